@@ -1,0 +1,18 @@
+"""Finds what a JAX model will waste on a TPU, at the source line, without a TPU."""
+
+from typing import TYPE_CHECKING, Any
+
+__version__ = "0.1.0"
+__all__ = ["Finding", "Report", "UsageError", "lint"]
+
+if TYPE_CHECKING:
+    from tpulint.api import Finding, Report, UsageError, lint
+
+
+def __getattr__(name: str) -> Any:
+    # Lazy, because the worker imports this package under an interpreter that may lack rich.
+    if name in __all__:
+        from tpulint import api
+
+        return getattr(api, name)
+    raise AttributeError(f"module 'tpulint' has no attribute {name!r}")

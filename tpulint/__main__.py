@@ -1,0 +1,5 @@
+import sys
+
+from tpulint.cli import main
+
+sys.exit(main())

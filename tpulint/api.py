@@ -1,0 +1,56 @@
+"""Lints a call in the running process, for notebooks and tests."""
+
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from tpulint.cost.chips import DEFAULT_CHIP
+from tpulint.engine.analysis import analyse, ranked
+from tpulint.engine.settings import Settings
+from tpulint.errors import UsageError
+from tpulint.findings import Finding
+from tpulint.graph import Frame
+from tpulint.messages import Trace
+from tpulint.report import Report
+from tpulint.source.files import Sources
+
+__all__ = ["Finding", "Report", "UsageError", "lint"]
+
+
+def lint(
+    fn: Callable[..., Any],
+    *args: Any,
+    tpu: str = DEFAULT_CHIP,
+    train: bool = False,
+    select: Sequence[str] = ("TPU",),
+    ignore: Sequence[str] = (),
+    thresholds: Mapping[str, float] | None = None,
+    kwargs: Mapping[str, Any] | None = None,
+) -> Report:
+    """Reports what `fn(*args, **kwargs)` would waste on a TPU, without computing it.
+
+    `fn` is a function or a module. Arrays among the arguments may be real or `jax.ShapeDtypeStruct`s.
+    A call that does not trace gives a finding, not an exception. A bad option raises `UsageError`.
+    """
+    options = {"tpu": tpu, "select": _listed(select), "ignore": _listed(ignore), "thresholds": dict(thresholds or {})}
+    settings = Settings().updated(options, Path.cwd(), lambda key: f"{key}=")
+    if not callable(fn) and not hasattr(fn, "apply"):
+        raise UsageError(f"lint() takes a function or a module and then its arguments, not a {type(fn).__name__}")
+
+    from tpulint.worker.frames import definition_of
+    from tpulint.worker.frameworks import Call
+    from tpulint.worker.tracer import trace_here
+
+    caller = sys._getframe(1)
+    anchor = definition_of(fn) or Frame(caller.f_code.co_filename, caller.f_lineno)
+    trace = Trace(getattr(fn, "__name__", type(fn).__name__), anchor.path, "declared", anchor)
+    trace = trace_here(trace, Call(lambda: fn, args, dict(kwargs or {})), train=train)
+    sources = Sources()
+    summary, findings = analyse(trace, settings, sources, alone=True)
+    untraced = trace.failure is not None and not trace.failure.dynamic
+    return Report(settings.tpu.name, (summary,), ranked(findings), incomplete=untraced, sources=sources)
+
+
+def _listed(codes: Sequence[str]) -> list[str]:
+    return codes.split(",") if isinstance(codes, str) else list(codes)

@@ -1,0 +1,67 @@
+"""The command line: one file for each command."""
+
+import argparse
+import importlib
+import os
+import sys
+import traceback
+from collections.abc import Sequence
+from typing import NoReturn
+
+from tpulint import __version__
+from tpulint.errors import UsageError, suggest
+from tpulint.report.text import printable
+
+COMMANDS = {
+    "check": "lint files, folders and notebooks (the default)",
+    "rule": "list the rules, or show one's page",
+    "chips": "show the hardware figures in use, with their sources",
+}
+CLEAN, FINDINGS, TROUBLE, INTERRUPTED = 0, 1, 2, 130
+
+
+class Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        unknown = message.removeprefix("unrecognized arguments: ").split()[0].partition("=")[0]
+        nearest = suggest(unknown, self._option_string_actions) if message.startswith("unrecognized") else ""
+        raise UsageError(f"{message}.{nearest} See `{self.prog} --help`.")
+
+
+def complain(message: str) -> None:
+    print(f"tpulint: error: {printable(message)}", file=sys.stderr)
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    words = list(sys.argv[1:] if arguments is None else arguments)
+    name = words.pop(0) if words and words[0] in COMMANDS else "check"
+    command = importlib.import_module(f"tpulint.cli.{name}")
+    parser = Parser(
+        prog=f"tpulint {name}",
+        description=command.__doc__,
+        epilog="commands:\n" + "\n".join(f"  {other:8}{summary}" for other, summary in COMMANDS.items()),
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        allow_abbrev=False,
+    )
+    parser.add_argument("-V", "--version", action="version", version=f"tpulint {__version__}")
+    command.add_arguments(parser)
+    for stream in (sys.stdout, sys.stderr):
+        if hasattr(stream, "reconfigure"):
+            stream.reconfigure(errors="replace")
+    try:
+        status: int = command.run(parser.parse_intermixed_args(words))
+        sys.stdout.flush()
+        return status
+    except UsageError as error:
+        complain(str(error))
+    except KeyboardInterrupt:
+        return INTERRUPTED
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except Exception as error:
+        if os.environ.get("TPULINT_DEBUG"):
+            traceback.print_exc()
+        cause = (str(error).strip().splitlines() or [""])[-1]
+        complain(
+            f"a fault in tpulint ({type(error).__name__}: {cause}). TPULINT_DEBUG=1 shows where, for a bug report."
+        )
+    return TROUBLE

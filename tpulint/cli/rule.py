@@ -1,0 +1,25 @@
+"""Lists the rules, or shows one's page."""
+
+import argparse
+import sys
+
+from rich.console import Console
+from rich.markdown import Markdown
+
+from tpulint.cli import CLEAN
+from tpulint.rules import RULES, find_rule, page_of
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("code", nargs="?", metavar="CODE", help="a rule's code or name, such as TPU101")
+
+
+def run(options: argparse.Namespace) -> int:
+    if not options.code:
+        width = max(len(rule.name) for rule in RULES)
+        print("\n".join(f"{rule.code}  {rule.name:{width}}  {rule.summary}" for rule in RULES))
+    elif sys.stdout.isatty():
+        Console().print(Markdown(page_of(find_rule(options.code))))
+    else:
+        sys.stdout.write(page_of(find_rule(options.code)))
+    return CLEAN

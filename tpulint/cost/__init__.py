@@ -1,0 +1,1 @@
+"""Prices a Program on a Chip. Pure functions, with no jax."""

@@ -1,0 +1,66 @@
+"""Finds the arrays in HBM whose tiles are largely padding."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from tpulint.cost.chips import Chip
+from tpulint.cost.estimate import Estimate
+from tpulint.cost.layout import best_tile, bytes_in_tile, hbm_bytes
+from tpulint.cost.mxu import spread_batch
+from tpulint.graph import Op, Tensor
+
+
+class StoredArray(NamedTuple):
+    tensor: Tensor
+    stored_bytes: int
+    tile: tuple[int, int]
+    """The lengths of the two axes in the tile; batch and channels where a convolution pins them."""
+    op: Op | None
+    """The op that pins, makes or first reads it."""
+    pinned: bool = False
+
+    @property
+    def wasted_bytes(self) -> int:
+        return self.stored_bytes - self.tensor.data_bytes
+
+    @property
+    def growth(self) -> float:
+        return self.stored_bytes / self.tensor.data_bytes
+
+
+def stored_arrays(estimate: Estimate) -> list[StoredArray]:
+    """Each argument, and each result that leaves a kernel, once, in the largest layout that it takes."""
+    largest: dict[int, StoredArray] = {}
+    for array in (*_free_arrays(estimate), *_pinned_arrays(estimate)):
+        known = largest.get(array.tensor.id)
+        if known is None or array.stored_bytes > known.stored_bytes:
+            largest[array.tensor.id] = array
+    return list(largest.values())
+
+
+def _free_arrays(estimate: Estimate) -> Iterator[StoredArray]:
+    body, chip = estimate.program.body, estimate.chip
+    first_reader = {tensor.id: op for op in reversed(body.ops) for tensor in op.inputs}
+    arrays = [(first_reader.get(tensor.id), tensor) for tensor in body.inputs]
+    arrays += [written for kernel, _ in estimate.kernels() for written in kernel.writes]
+    for op, tensor in arrays:
+        if len(tensor.shape) > 1 and tensor.data_bytes:
+            yield StoredArray(tensor, hbm_bytes(tensor, chip), best_tile(tensor, chip), op)
+
+
+def _pinned_arrays(estimate: Estimate) -> Iterator[StoredArray]:
+    for op, shape, _ in estimate.matmuls:
+        if shape.convolution and shape.flops:
+            input_axes, _, output_axes = op.params["dimension_numbers"]
+            for tensor, axes in ((op.inputs[0], input_axes), (op.outputs[0], output_axes)):
+                batch, channels = tensor.shape[axes[0]], tensor.shape[axes[1]]
+                size = convolution_bytes(tensor, batch, channels, estimate.chip)
+                # An array with no image to speak of is a weight gradient, which takes the weights' layout.
+                if tensor.size > 64 * batch * channels:
+                    yield StoredArray(tensor, size, (batch, channels), op, pinned=True)
+
+
+def convolution_bytes(tensor: Tensor, batch: int, channels: int, chip: Chip) -> int:
+    """A convolution keeps batch and channels in the tile, whichever way round pads less."""
+    batch = spread_batch(batch, chip)
+    return min(bytes_in_tile(tensor, batch, channels, chip), bytes_in_tile(tensor, channels, batch, chip))

@@ -1,0 +1,127 @@
+"""Traces the MXU's padding back to the sizes that cause it."""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from tpulint.cost.attention import Heads, attention_heads
+from tpulint.cost.estimate import Estimate, MatmulUse
+from tpulint.cost.layout import round_up
+from tpulint.cost.mxu import ROLES, Padded, Role, padded_flops, padded_shape
+from tpulint.cost.sites import telling_frames
+from tpulint.graph import Frame, Op
+
+
+class Misfit(NamedTuple):
+    """One matmul, and its dimensions that have one size which is no multiple of the MXU's width."""
+
+    use: MatmulUse
+    roles: tuple[Role, ...]
+    """The one that pads most comes first."""
+    padded: Padded
+    flops: int
+    wasted_flops: float
+    site: Frame | None
+
+
+class Resize(NamedTuple):
+    size: int
+    change: float
+    """In the whole program's MXU work: -0.25 is a quarter less."""
+
+
+@dataclass(frozen=True)
+class Cause:
+    """One size, with every matmul that has it, costliest line first."""
+
+    size: int
+    heads: Heads | None
+    lines: tuple[tuple[Misfit, ...], ...]
+    estimate: Estimate
+
+    @property
+    def misfits(self) -> list[Misfit]:
+        return [misfit for line in self.lines for misfit in line]
+
+    @property
+    def worst(self) -> Misfit:
+        return self.lines[0][0]
+
+    @property
+    def role(self) -> Role:
+        return self.worst.roles[0]
+
+    @property
+    def padded_size(self) -> int:
+        return math.ceil(self.worst.padded.size(self.role))
+
+    @property
+    def wasted_flops(self) -> int:
+        return round(sum(misfit.wasted_flops for misfit in self.misfits))
+
+    @property
+    def op_share(self) -> float:
+        """Of the work of the costliest line's matmuls."""
+        return sum(m.wasted_flops for m in self.lines[0]) / sum(m.flops for m in self.lines[0])
+
+    @property
+    def model_share(self) -> float:
+        return self.wasted_flops / self.estimate.padded_matmul_flops
+
+    @property
+    def seconds(self) -> float:
+        return self.wasted_flops / self.estimate.chip.bf16_flops
+
+    def resize(self, size: int) -> Resize:
+        """Prices every matmul that shares the size, since it is K to one and N to the next."""
+        chip = self.estimate.chip
+        after = sum(padded_flops(m.use.shape.resized(m.roles, size), chip) * m.use.times for m in self.misfits)
+        return Resize(size, (after - sum(m.flops for m in self.misfits)) / self.estimate.padded_matmul_flops)
+
+    def nearest(self) -> tuple[Resize | None, Resize]:
+        """The good sizes below and above. There is none below a size that is under the MXU's width."""
+        width = self.estimate.chip.mxu_width
+        below = self.size // width * width
+        return self.resize(below) if below else None, self.resize(round_up(self.size, width))
+
+    def filling_batch(self) -> int | None:
+        """The batch at which M would take the MXU's width, leaving N to pad only to 8."""
+        shape, chip = self.worst.use.shape, self.estimate.chip
+        batch = round_up(shape.m, chip.mxu_width)
+        return batch if self.role == "n" and padded_shape(shape._replace(m=batch), chip).n < self.padded_size else None
+
+
+def runs_of(line: tuple[Misfit, ...]) -> int:
+    return sum(misfit.use.times for misfit in line)
+
+
+def padding_causes(estimate: Estimate, *, convolutions: bool, skip: Callable[[Op], bool]) -> list[Cause]:
+    sites = telling_frames(use.op for use in estimate.matmuls)
+    heads = {} if convolutions else attention_heads(estimate)
+    groups: dict[tuple[int, Heads | None], dict[Frame | None, list[Misfit]]] = defaultdict(lambda: defaultdict(list))
+    for use in estimate.matmuls:
+        if use.shape.convolution == convolutions and use.shape.on_mxu and not skip(use.op):
+            for size, misfit in _misfits(use, estimate, sites.get(use.op.frames)):
+                groups[size, heads.get((use.op.frames, size))][misfit.site].append(misfit)
+    causes = []
+    for (size, its_heads), by_site in groups.items():
+        lines = [tuple(sorted(line, key=lambda misfit: -misfit.wasted_flops)) for line in by_site.values()]
+        lines.sort(key=lambda line: -sum(misfit.wasted_flops for misfit in line))
+        causes.append(Cause(size, its_heads, tuple(lines), estimate))
+    return causes
+
+
+def _misfits(use: MatmulUse, estimate: Estimate, site: Frame | None) -> Iterator[tuple[int, Misfit]]:
+    shape, chip = use.shape, estimate.chip
+    padded, flops = padded_shape(shape, chip), padded_flops(shape, chip) * use.times
+    # Paddings multiply, so each dimension takes the part of the waste that its logarithm gives it.
+    growth = {role: math.log(padded.size(role) / shape.size(role)) for role in ROLES}
+    waste = (flops - shape.flops * use.times) / (sum(growth.values()) or 1)
+    by_size: dict[int, list[Role]] = defaultdict(list)
+    for role in sorted(("k", "n", "m"), key=lambda role: -growth[role]):  # type: ignore[index]
+        if shape.size(role) % chip.mxu_width:
+            by_size[shape.size(role)].append(role)
+    for size, roles in by_size.items():
+        yield size, Misfit(use, tuple(roles), padded, flops, waste * sum(growth[role] for role in roles), site)

@@ -1,0 +1,46 @@
+"""Measures the time in which the MXU waits, and finds the lines that spend it."""
+
+from collections import Counter, defaultdict
+from typing import NamedTuple
+
+from tpulint.cost.estimate import Estimate
+from tpulint.cost.kinds import kind_of
+from tpulint.graph import Frame, Op
+
+_MOST_LINES = 5
+
+
+class IdleLine(NamedTuple):
+    frame: Frame | None
+    share: float
+    """Of the whole program's time."""
+    kinds: tuple[str, ...]
+
+
+class Idle(NamedTuple):
+    seconds: float
+    share: float
+    lines: tuple[IdleLine, ...]
+    """Those that hold most of it, costliest first."""
+
+
+def idle_time(estimate: Estimate) -> Idle:
+    """The time of the kernels that hold no matmul."""
+    by_line: dict[tuple[str, int] | None, list[tuple[Op, float]]] = defaultdict(list)
+    for kernel, times in estimate.kernels():
+        if not kernel.has_matmul and kernel.seconds:
+            frames = kernel.root.frames
+            by_line[frames[0][:2] if frames else None].append((kernel.root, kernel.seconds * times))
+    ranked = sorted(by_line.values(), key=lambda costs: -sum(seconds for _, seconds in costs))
+    total = sum(seconds for costs in ranked for _, seconds in costs)
+    lines: list[IdleLine] = []
+    for costs in ranked[:_MOST_LINES]:
+        if sum(line.share for line in lines) * estimate.seconds >= 0.9 * total:
+            break
+        kinds: dict[str, float] = Counter()
+        for op, seconds in costs:
+            kinds[kind_of(op)] += seconds
+        frames = max(costs, key=lambda cost: cost[1])[0].frames
+        share = sum(kinds.values()) / estimate.seconds
+        lines.append(IdleLine(frames[0] if frames else None, share, tuple(sorted(kinds, key=lambda k: -kinds[k]))))
+    return Idle(total, total / estimate.seconds if total else 0.0, tuple(lines))

@@ -1,0 +1,1 @@
+"""Runs a check: settings, files, workers and rules. It never imports jax."""

@@ -1,0 +1,66 @@
+"""Prices a traced target and runs the rules on it."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+from tpulint.cost.estimate import Estimate
+from tpulint.engine.settings import Settings
+from tpulint.findings import SEVERITIES, Finding, TargetSummary
+from tpulint.messages import Trace
+from tpulint.rules import RULES
+from tpulint.rules.base import Subject
+from tpulint.source.files import Sources, display_path
+
+
+def analyse(trace: Trace, settings: Settings, sources: Sources, *, alone: bool) -> tuple[TargetSummary, list[Finding]]:
+    estimate, rival = (Estimate(program, settings.tpu) if program else None for program in (trace.program, trace.rival))
+    subject = Subject(trace, settings.tpu, settings.thresholds, sources, estimate, rival, alone)
+    findings = [finding for rule in RULES if settings.enables(rule.code) for finding in rule.check(subject)]
+    return _summary(subject), [finding for finding in findings if not is_silenced(finding, sources)]
+
+
+def is_silenced(finding: Finding, sources: Sources) -> bool:
+    return sources.silences(finding.code, finding.path, finding.line, finding.span.cell)
+
+
+def ranked(findings: Iterable[Finding]) -> tuple[Finding, ...]:
+    """The gravest first, and within a severity the costliest."""
+
+    def rank(finding: Finding) -> tuple[object, ...]:
+        span = finding.span
+        place = span.path, span.cell or 0, span.line, span.column
+        return -SEVERITIES.index(finding.severity), -finding.seconds, place, finding.code, finding.message
+
+    return tuple(sorted(findings, key=rank))
+
+
+def _summary(subject: Subject) -> TargetSummary:
+    trace, estimate = subject.trace, subject.estimate
+    summary = TargetSummary(
+        name=trace.name,
+        path=display_path(trace.path),
+        status="traced" if estimate else "failed",
+        reason=trace.failure.reason if trace.failure else None,
+        origin=trace.origin,
+        chip=subject.chip.name,
+        call=trace.call,
+        guessed=trace.guessed,
+        assumed=trace.assumed,
+    )
+    if not estimate:
+        return summary
+    loops = (subject.sources.span(loop.frames[0] if loop.frames else trace.anchor) for loop in estimate.open_loops)
+    unknown = dict.fromkeys(f"the while loop at {span} has an unknown trip count, and counts once" for span in loops)
+    return replace(
+        summary,
+        assumed=(*trace.assumed, *unknown),
+        unpriced=estimate.unpriced,
+        op_counts=estimate.op_counts,
+        op_bytes=estimate.op_bytes,
+        matmul_flops=estimate.matmul_flops,
+        padded_matmul_flops=estimate.padded_matmul_flops,
+        argument_bytes=estimate.argument_bytes,
+        traffic_bytes=estimate.traffic_bytes,
+        seconds=estimate.seconds,
+        bound=estimate.bound,
+    )

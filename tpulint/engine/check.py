@@ -1,0 +1,110 @@
+"""Lints files, from their paths to a Report."""
+
+import os
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from tpulint.engine.analysis import analyse, is_silenced, ranked
+from tpulint.engine.config import Config
+from tpulint.engine.files import collect_files
+from tpulint.engine.interpreter import candidate_interpreters
+from tpulint.engine.settings import Settings
+from tpulint.engine.workers import Delivery, Order, trace_files
+from tpulint.findings import Finding, TargetSummary
+from tpulint.graph import Frame
+from tpulint.messages import Failure, Job, Trace
+from tpulint.report import FileRemark, Report
+from tpulint.rules.unreadable_file import unreadable
+from tpulint.source.files import Sources, display_path
+from tpulint.source.survey import survey
+from tpulint.source.text import Unreadable, read_source
+
+_TEST_FILE = re.compile(r"test_.*|.*_test|conftest")
+Progress = Callable[[str, int], None]
+"""Told each file as its turn comes, and how many there are."""
+
+
+@dataclass
+class Check:
+    config: Config
+    calls: Sequence[str] = ()
+    """Targets from the command line, which take the place of all others."""
+    in_hook: bool = False
+    _sources: Sources = field(default_factory=Sources)
+    _targets: list[TargetSummary] = field(default_factory=list)
+    _findings: list[tuple[object, Finding]] = field(default_factory=list)
+    _remarks: list[FileRemark] = field(default_factory=list)
+    _declared_failed: bool = False
+
+    def run(self, paths: Sequence[str], settings: Settings, progress: Progress) -> Report:
+        files, problems = collect_files(paths, self.config, with_declared=self.in_hook)
+        orders = [order for path, named in files.items() if (order := self._order(path, named and not self.in_hook))]
+        deliveries = trace_files(orders, lambda path: progress(display_path(path), len(orders))) if orders else []
+        for order, delivery in zip(orders, deliveries):
+            path = Path(order.job.path)
+            self._judge(path, delivery, named=files[path] and not self.in_hook)
+        passed_over = dict.fromkeys(f"{why}, so {d.python} was used" for d in deliveries for why in d.passed_over)
+        return Report(
+            chip=settings.tpu.name,
+            targets=tuple(self._targets),
+            findings=self._once_each(),
+            problems=tuple(problems),
+            remarks=(*(FileRemark("", "passed over", text) for text in passed_over), *self._remarks),
+            files=len(files),
+            traced=not settings.no_trace,
+            incomplete=bool(problems) or self._declared_failed,
+            sources=self._sources,
+        )
+
+    def _order(self, path: Path, named: bool) -> Order | None:
+        settings = self.config.settings_for(path)
+        declared = [(t.name, t.call) for t in settings.targets if t.file.resolve() == path.resolve()]
+        calls = tuple(dict([(call, call) for call in self.calls] or declared).items())
+        try:
+            found = survey(read_source(path).parse())
+        except Unreadable as error:
+            finding = unreadable(str(path), error, self._sources)
+            if settings.enables(finding.code) and not is_silenced(finding, self._sources):
+                self._findings.append((finding.span, finding))
+            self._declared_failed |= bool(calls)
+            return None
+        if settings.no_trace or not (calls or named or found.may_hold_model):
+            return None
+        if not (calls or named or found.has_hook) and _TEST_FILE.fullmatch(path.stem):
+            self._remarks.append(FileRemark(display_path(path), "skipped", "a test file; name it to lint it"))
+            return None
+        job = Job(str(path), str(settings.root), calls, found.has_hook, settings.tpu.name, settings.train)
+        return Order(job, candidate_interpreters(settings.python, settings.root), settings.timeout, found.libraries)
+
+    def _judge(self, path: Path, delivery: Delivery, *, named: bool) -> None:
+        settings, traces = self.config.settings_for(path), delivery.traces
+        self._remarks += [FileRemark(display_path(path), remark.kind, remark.text) for remark in delivery.remarks]
+        alone = named and not any(trace.program or (trace.failure and trace.failure.dynamic) for trace in traces)
+        nothing_found = Failure("it has no module, jitted function or script call that tpulint recognises")
+        placeholder = Trace(os.path.basename(path), str(path), "discovered", Frame(str(path), 1), None, nothing_found)
+        for trace in traces or [placeholder] * named:
+            summary, findings = analyse(trace, settings, self._sources, alone=alone)
+            if traces:
+                self._targets.append(summary)
+            # Each declared target keeps its own findings, unless another's are the same to the letter.
+            own = trace.origin == "declared"
+            self._findings += [((f.code, f.span, _gist(f), f.label if own else ""), f) for f in findings]
+            self._declared_failed |= own and trace.failure is not None and not trace.failure.dynamic
+
+    def _once_each(self) -> tuple[Finding, ...]:
+        """A layer that several models share is reported for the one where it costs most."""
+        groups: dict[object, list[Finding]] = {}
+        for key, finding in self._findings:
+            groups.setdefault(key, []).append(finding)
+        kept = []
+        for group in groups.values():
+            first, *others = ranked(group)
+            names = [name for name in dict.fromkeys(other.target for other in others) if name != first.target]
+            kept.append(replace(first, cost={**first.cost, "other_targets": names}) if names else first)
+        return ranked(kept)
+
+
+def _gist(finding: Finding) -> object:
+    return finding.cost.get("size") or ("idle" if "idle_share" in finding.cost else finding.message)

@@ -1,0 +1,186 @@
+"""The engine's handle on one worker process."""
+
+import contextlib
+import os
+import pickle
+import re
+import signal
+import subprocess
+import tempfile
+import time
+from collections.abc import Collection, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from pathlib import Path
+from typing import NamedTuple
+
+from tpulint.errors import UsageError
+from tpulint.graph import Frame
+from tpulint.messages import Event, Failure, Job
+
+_BOOT = Path(__file__).parents[1] / "worker" / "boot.py"
+_LONGEST_START = 300
+_ENVIRONMENT = {
+    # Tracing needs no accelerator. Should libtpu load all the same, the rest keep it off the metadata server.
+    "JAX_PLATFORMS": "cpu",
+    "TPU_SKIP_MDS_QUERY": "1",
+    "ENABLE_RUNTIME_UPTIME_TELEMETRY": "0",
+    "TPU_LOG_DIR": "disabled",
+    "ALLOW_MULTIPLE_LIBTPU_LOAD": "1",
+    "TPU_ACCELERATOR_TYPE": "v5litepod-4",
+    "TPU_WORKER_HOSTNAMES": "localhost",
+    "TPU_WORKER_ID": "0",
+    # The frames that jax hides tell which construct failed.
+    "JAX_TRACEBACK_FILTERING": "off",
+    "JAX_DISABLE_JIT": "0",
+    "JAX_ENABLE_COMPILATION_CACHE": "0",
+    "MPLBACKEND": "Agg",
+    "PYTHONHASHSEED": "0",
+}
+
+
+class WorkerFault(Exception):
+    """A bug in tpulint itself, with the worker's traceback."""
+
+
+class Attempt(NamedTuple):
+    events: list[Event]
+    death: Failure | None
+    """Why the process ended before it had finished."""
+
+
+class Server:
+    def __init__(self, candidates: Sequence[str], preload: Collection[str]) -> None:
+        self._candidates, self._preload = candidates, sorted(preload)
+        self._process: subprocess.Popen[bytes] | None = None
+        self._reader = ThreadPoolExecutor(1)
+        self._closed = False
+        self.python: str | None = None
+        self.passed_over: list[str] = []
+        """Why the interpreters before `python` could not be used."""
+
+    def _answer(self) -> Future[bytes]:
+        assert self._process and self._process.stdout
+        return self._reader.submit(self._process.stdout.readline)
+
+    def _start(self) -> None:
+        for python in [self.python] if self.python else self._candidates:
+            with tempfile.TemporaryFile() as errors:
+                try:
+                    self._launch(python, errors.fileno())
+                except OSError as error:
+                    self.passed_over.append(f"{python}: {error.strerror}")
+                    continue
+                errors.seek(0)
+                if self._process:
+                    self.python = python
+                    return
+                complaint = errors.read().decode(errors="replace").strip().splitlines()
+                self.passed_over.append(f"{python}: {complaint[-1] if complaint else 'it did not start'}")
+        raise UsageError(
+            f"cannot trace under {'; nor under '.join(self.passed_over)}. "
+            "Install jax there, or name the project's interpreter with --python."
+        )
+
+    def _launch(self, python: str, errors: int) -> None:
+        self._process = subprocess.Popen(
+            [python, str(_BOOT), *self._preload],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=errors,
+            env=os.environ | _ENVIRONMENT,
+            start_new_session=True,
+        )
+        # A `sitecustomize` may print before the worker gets to.
+        while not self._closed and wait([answer := self._answer()], _LONGEST_START).done and answer.result():
+            if answer.result().endswith(b"ready\n"):
+                return
+        self._stop()
+
+    def run(self, job: Job, timeout: float) -> Attempt:
+        """`timeout` is for each step: loading the file, or tracing one target."""
+        if not self._process:
+            self._start()
+        process = self._process
+        assert process and process.stdin
+        with tempfile.TemporaryDirectory(prefix="tpulint-", ignore_cleanup_errors=True) as name:
+            scratch = Path(name)
+            (scratch / "job").write_bytes(pickle.dumps(job, protocol=5))
+            with contextlib.suppress(BrokenPipeError):
+                process.stdin.write(os.fsencode(scratch) + b"\n")
+                process.stdin.flush()
+            answer = self._answer()
+            if not _ends_in_time(answer, scratch / "events", timeout):
+                self._ask_where(scratch)
+                ending = f"it was still running after {timeout:g} s, so it timed out (--timeout sets the limit)"
+                self._stop()
+            elif answer.result():
+                ending = _ending(int(answer.result()))
+            else:
+                ending = _ending(process.wait())
+                self._stop()
+            if (scratch / "fault").exists():
+                raise WorkerFault((scratch / "fault").read_text(encoding="utf-8"))
+            events, finished = _read_events(scratch / "events")
+            return Attempt(events, None if finished else Failure(ending, _last_frames(scratch, job)))
+
+    def _ask_where(self, scratch: Path) -> None:
+        """The worker answers this signal with its stack."""
+        if self._process and hasattr(signal, "SIGUSR1"):
+            with contextlib.suppress(OSError):
+                os.killpg(self._process.pid, signal.SIGUSR1)
+            time.sleep(0.2)
+
+    def _stop(self) -> None:
+        process, self._process = self._process, None
+        if process:
+            with contextlib.suppress(OSError):
+                os.killpg(process.pid, signal.SIGKILL) if hasattr(os, "killpg") else process.kill()
+            process.wait()
+            with contextlib.suppress(OSError):
+                for pipe in filter(None, (process.stdin, process.stdout)):
+                    pipe.close()
+
+    def close(self) -> None:
+        self._closed = True
+        self._stop()
+        self._reader.shutdown(wait=False)
+
+
+def _ends_in_time(answer: Future[bytes], events: Path, timeout: float) -> bool:
+    size, deadline = 0, time.monotonic() + timeout
+    while not wait([answer], 0.1).done:
+        if events.exists() and events.stat().st_size != size:
+            size, deadline = events.stat().st_size, time.monotonic() + timeout
+        if time.monotonic() > deadline:
+            return False
+    return True
+
+
+def _ending(status: int) -> str:
+    if status >= 0:
+        return f"the code ended its process, with exit status {status}"
+    name = signal.Signals(-status).name if -status in set(signal.Signals) else f"signal {-status}"
+    return f"its process was killed by {name}" + (", perhaps for lack of memory" if name == "SIGKILL" else "")
+
+
+def _read_events(path: Path) -> tuple[list[Event], bool]:
+    events: list[Event] = []
+    with contextlib.suppress(FileNotFoundError, EOFError, pickle.UnpicklingError), path.open("rb") as stream:
+        while event := pickle.load(stream):
+            events.append(event)
+        return events, True
+    return events, False
+
+
+def _last_frames(scratch: Path, job: Job) -> tuple[Frame, ...]:
+    """The project's frames in the stack that the worker wrote as it hung or crashed."""
+    output = scratch / "output"
+    stack = output.read_text(errors="replace") if output.exists() else ""
+    frames = (Frame(path, int(line)) for path, line in re.findall(r'File "(.+)", line (\d+)', stack))
+    ours = str(_BOOT.parents[1])
+    return tuple(
+        frame
+        for frame in frames
+        if frame.path == job.path
+        or (frame.path.startswith(job.root) and "-packages" not in frame.path and not frame.path.startswith(ours))
+    )

@@ -1,0 +1,188 @@
+"""The settings, and the checks that a value from a file or the command line must pass."""
+
+import dataclasses
+import math
+import os
+import re
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from tpulint.cost.chips import DEFAULT_CHIP, Chip, find_chip
+from tpulint.errors import UsageError, suggest
+from tpulint.findings import SEVERITIES, Severity
+from tpulint.notation import parse_target
+from tpulint.rules import RULES
+from tpulint.rules.base import Thresholds
+
+SETTINGS_VERSION = 1
+OUTPUT_FORMATS = ("full", "concise", "json", "github")
+
+
+class DeclaredTarget(NamedTuple):
+    file: Path
+    call: str
+    name: str
+
+
+@dataclass(frozen=True)
+class Settings:
+    root: Path = field(default_factory=Path.cwd)
+    tpu: Chip = field(default_factory=lambda: find_chip(DEFAULT_CHIP))
+    output_format: str = "full"
+    output_file: Path | None = None
+    select: tuple[str, ...] = ("TPU",)
+    extend_select: tuple[str, ...] = ()
+    ignore: tuple[str, ...] = ()
+    exclude: tuple[tuple[Path, str], ...] = ()
+    """Patterns, each after the folder that it is relative to."""
+    force_exclude: bool = False
+    fail_on: Severity = "warning"
+    exit_zero: bool = False
+    no_trace: bool = False
+    no_cache: bool = False
+    train: bool = False
+    python: str | None = None
+    timeout: float = 120
+    targets: tuple[DeclaredTarget, ...] = ()
+    thresholds: Thresholds = field(default_factory=Thresholds)
+
+    def enables(self, code: str) -> bool:
+        """The longest prefix decides, and `ignore` wins a tie. The TPU0 rules stay on unless they are ignored."""
+
+        def longest(prefixes: Iterable[str]) -> int:
+            return max((len(prefix) for prefix in prefixes if code.startswith(prefix)), default=0)
+
+        selected = longest(self.select + self.extend_select) or code.startswith("TPU0")
+        return selected > longest(self.ignore)
+
+    def updated(self, values: Mapping[str, Any], folder: Path, where: Callable[[str], str]) -> "Settings":
+        """With these values, whose paths are relative to `folder`. `where` says how the user wrote a key."""
+        changes = {}
+        for key, value in values.items():
+            if key not in _READERS:
+                nearest = suggest(key, _READERS) or f" The settings are {', '.join(_READERS)}."
+                raise UsageError(f"unknown setting {where(key)}.{nearest}")
+            try:
+                changes[key.replace("-", "_")] = _READERS[key](value, folder)
+            except UsageError as error:
+                raise UsageError(f"{where(key)}: {error}") from None
+        changes.pop("version", None)
+        changes["exclude"] = self.exclude + changes.get("exclude", ())
+        return dataclasses.replace(self, **changes)
+
+
+def _expect(value: Any, kind: type, description: str) -> Any:
+    if not isinstance(value, kind):
+        raise UsageError(f"expected {description}, got {value!r}")
+    return value
+
+
+def _text(value: Any) -> str:
+    return str(_expect(value, str, "a string"))
+
+
+def _texts(value: Any) -> list[str]:
+    return [_text(item) for item in _expect(value, list, 'a list of strings, such as ["..."]')]
+
+
+def _flag(value: Any, _: Path) -> bool:
+    return bool(_expect(value, bool, "true or false"))
+
+
+def _choice(options: tuple[str, ...]) -> Callable[[Any, Path], str]:
+    def read(value: Any, _: Path) -> str:
+        if value not in options:
+            raise UsageError(f"unknown value {value!r}.{suggest(str(value), options)} Use one of {', '.join(options)}.")
+        return str(value)
+
+    return read
+
+
+def _number(value: Any, most: float = math.inf) -> float:
+    if isinstance(value, bool) or not isinstance(value, int | float) or not 0 <= value <= most or math.isinf(value):
+        expected = "a share from 0 to 1, such as 0.03" if most == 1 else "a number that is not negative"
+        raise UsageError(f"expected {expected}, got {value!r}")
+    return value
+
+
+def _timeout(value: Any, _: Path) -> float:
+    if not _number(value):
+        raise UsageError("expected more than 0 seconds")
+    return float(value)
+
+
+def _selectors(value: Any, _: Path) -> tuple[str, ...]:
+    codes = {rule.name: rule.code for rule in RULES} | {"all": "TPU"}
+    selectors = []
+    for text in _texts(value):
+        selector = codes.get(text.lower(), text.upper())
+        if not re.fullmatch(r"TPU[0-8]?", selector) and not (
+            selector.startswith("TPU") and any(rule.code.startswith(selector) for rule in RULES)
+        ):
+            nearest = suggest(selector, [rule.code for rule in RULES]) or suggest(text, codes)
+            raise UsageError(f"unknown rule {text!r}.{nearest} `tpulint rule` lists them.")
+        selectors.append(selector)
+    return tuple(selectors)
+
+
+def _python(value: Any, folder: Path) -> str:
+    path = folder / os.path.expanduser(_text(value))
+    # A bare name, such as python3.12, is looked up on the PATH.
+    return str(path) if path.exists() or os.path.dirname(value) else value
+
+
+def _table(value: Any, keys: Iterable[str]) -> dict[str, Any]:
+    for key in _expect(value, dict, "a table"):
+        if key not in keys:
+            raise UsageError(f"unknown key {key!r}.{suggest(key, keys)} The keys are {', '.join(keys)}.")
+    return dict(value)
+
+
+def _targets(value: Any, folder: Path) -> tuple[DeclaredTarget, ...]:
+    targets = []
+    for item in _expect(value, list, "[[tool.tpulint.targets]] tables"):
+        table = _table(item, ("file", "call", "name"))
+        if missing := [key for key in ("file", "call") if key not in table]:
+            raise UsageError(f"a target lacks its {missing[0]!r}")
+        parse_target(_text(table["call"]))
+        name = _text(table.get("name", table["call"]))
+        targets.append(DeclaredTarget(Path(os.path.abspath(folder / _text(table["file"]))), table["call"], name))
+    return tuple(targets)
+
+
+def _thresholds(value: Any, _: Path) -> Thresholds:
+    fields = {item.name.replace("_", "-"): item for item in dataclasses.fields(Thresholds)}
+    table = _table(value, fields)
+    return Thresholds(
+        **{fields[k].name: _number(v, fields[k].metadata.get("most", math.inf)) for k, v in table.items()}
+    )
+
+
+def _version(value: Any, _: Path) -> int:
+    if value != SETTINGS_VERSION:
+        raise UsageError(f"this tpulint reads version {SETTINGS_VERSION} of the settings, not {value!r}. Upgrade it.")
+    return SETTINGS_VERSION
+
+
+_READERS: dict[str, Callable[[Any, Path], Any]] = {
+    "version": _version,
+    "tpu": lambda value, _: find_chip(_text(value)),
+    "output-format": _choice(OUTPUT_FORMATS),
+    "output-file": lambda value, folder: folder / _text(value),
+    "select": _selectors,
+    "extend-select": _selectors,
+    "ignore": _selectors,
+    "exclude": lambda value, folder: tuple((folder, pattern) for pattern in _texts(value)),
+    "force-exclude": _flag,
+    "fail-on": _choice(SEVERITIES),
+    "exit-zero": _flag,
+    "no-trace": _flag,
+    "no-cache": _flag,
+    "train": _flag,
+    "python": _python,
+    "timeout": _timeout,
+    "targets": _targets,
+    "thresholds": _thresholds,
+}

@@ -1,0 +1,86 @@
+"""Shares files out among worker processes, and carries on past the targets that hang or crash."""
+
+import os
+import queue
+from collections import Counter
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+from tpulint.engine.server import Server
+from tpulint.messages import Job, Remark, Started, Trace
+
+_MOST_SERVERS = 8
+
+
+class Order(NamedTuple):
+    job: Job
+    interpreters: tuple[str, ...]
+    timeout: float
+    libraries: frozenset[str]
+
+
+@dataclass
+class Delivery:
+    traces: list[Trace] = field(default_factory=list)
+    remarks: list[Remark] = field(default_factory=list)
+    python: str = ""
+    passed_over: tuple[str, ...] = ()
+
+
+def trace_files(orders: Sequence[Order], on_start: Callable[[str], None]) -> list[Delivery]:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    count = max(1, min(cores, _MOST_SERVERS, len(orders)))
+    uses = Counter(library for order in orders for library in order.libraries)
+    preload = [library for library, files in uses.items() if files > count]
+    idle: dict[tuple[str, ...], queue.LifoQueue[Server]] = {}
+    servers = []
+    for interpreters in {order.interpreters for order in orders}:
+        idle[interpreters] = queue.LifoQueue()
+        for _ in range(count):
+            servers.append(Server(interpreters, preload))
+            idle[interpreters].put(servers[-1])
+
+    def fulfil(order: Order) -> Delivery:
+        server = idle[order.interpreters].get()
+        try:
+            on_start(order.job.path)
+            return _trace_file(server, order.job, order.timeout)
+        finally:
+            idle[order.interpreters].put(server)
+
+    pool = ThreadPoolExecutor(count)
+    try:
+        return list(pool.map(fulfil, orders))
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
+        for server in servers:
+            server.close()
+
+
+def _trace_file(server: Server, job: Job, timeout: float) -> Delivery:
+    traces: dict[str, Trace] = {}
+    remarks: dict[Remark, None] = {}
+    while True:
+        events, death = server.run(replace(job, skip=frozenset(traces)), timeout)
+        underway = None
+        for event in events:
+            if isinstance(event, Remark):
+                remarks[event] = None
+            elif isinstance(event, Started):
+                underway = event.trace
+            else:
+                traces[event.name], underway = event, None
+        wanted = max((trace.failure.devices or 0 for trace in traces.values() if trace.failure), default=0)
+        if wanted > (job.devices or 0):
+            # The device count is fixed once a backend starts, so more devices take a new process.
+            job = replace(job, devices=wanted)
+            traces = {name: trace for name, trace in traces.items() if not (trace.failure and trace.failure.devices)}
+        elif death and underway:
+            traces[underway.name] = replace(underway, failure=death)
+        else:
+            if death:
+                unfinished = replace(job, skip=frozenset(traces)).unstarted()
+                traces |= {trace.name: replace(trace, failure=death) for trace in unfinished}
+            return Delivery(list(traces.values()), list(remarks), server.python or "", tuple(server.passed_over))

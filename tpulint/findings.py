@@ -1,0 +1,87 @@
+"""What a run found, independent of any output format."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple
+
+from tpulint.messages import Origin
+
+Severity = Literal["note", "warning", "error"]
+SEVERITIES: tuple[Severity, ...] = ("note", "warning", "error")
+
+
+class Span(NamedTuple):
+    """Lines and characters count from 1, and the end column is the first one past the span."""
+
+    path: str
+    line: int = 1
+    column: int = 1
+    end_line: int = 1
+    end_column: int = 1
+    cell: int | None = None
+
+    def __str__(self) -> str:
+        return f"{self.path}:{f'cell {self.cell}:' if self.cell else ''}{self.line}:{self.column}"
+
+
+class Related(NamedTuple):
+    span: Span
+    message: str
+
+
+@dataclass(frozen=True)
+class Finding:
+    code: str
+    name: str
+    severity: Severity
+    message: str
+    help: str
+    span: Span
+    target: str | None = None
+    occurrences: int = 1
+    basis: Literal["source", "estimate", "observed", "compiler"] = "estimate"
+    cost: Mapping[str, Any] = field(default_factory=dict)
+    related: tuple[Related, ...] = ()
+    label: str = ""
+    """What stands under the span in the code frame."""
+    detail: str = ""
+    """The cost, in words."""
+    seconds: float = 0.0
+    """The estimated time at stake, by which findings are ranked."""
+
+    @property
+    def path(self) -> str:
+        return self.span.path
+
+    @property
+    def line(self) -> int:
+        return self.span.line
+
+    @property
+    def column(self) -> int:
+        return self.span.column
+
+
+@dataclass(frozen=True)
+class TargetSummary:
+    """Figures are per device and per call. One that was not computed is None."""
+
+    name: str
+    path: str
+    status: Literal["traced", "failed"]
+    reason: str | None
+    origin: Origin
+    chip: str
+    call: str | None = None
+    guessed: tuple[str, ...] = ()
+    assumed: tuple[str, ...] = ()
+    unpriced: tuple[str, ...] = ()
+    op_counts: Mapping[str, int] | None = None
+    op_bytes: Mapping[str, int] | None = None
+    matmul_flops: int | None = None
+    padded_matmul_flops: int | None = None
+    argument_bytes: int | None = None
+    peak_bytes: int | None = None
+    traffic_bytes: int | None = None
+    seconds: float | None = None
+    bound: Literal["compute", "memory", "network", "host"] | None = None

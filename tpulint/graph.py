@@ -1,0 +1,61 @@
+"""A traced call as plain data. It holds no jax object, so it can cross the process boundary."""
+
+import math
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+
+class Frame(NamedTuple):
+    """A span of the user's source. Lines count from 1; columns are UTF-8 offsets from 0, as Python keeps them."""
+
+    path: str
+    line: int
+    column: int | None = None
+    end_line: int | None = None
+    end_column: int | None = None
+    function: str = ""
+
+
+class Tensor(NamedTuple):
+    id: int
+    shape: tuple[int, ...]
+    dtype: str
+    bits: int
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def data_bytes(self) -> int:
+        return -(-self.size * self.bits // 8)
+
+    def __str__(self) -> str:
+        return f"{self.dtype}[{','.join(map(str, self.shape))}]"
+
+
+class Op(NamedTuple):
+    primitive: str
+    inputs: tuple[Tensor, ...]
+    outputs: tuple[Tensor, ...]
+    params: Mapping[str, Any]
+    frames: tuple[Frame, ...] = ()
+    """The user's frames, innermost first."""
+    module: str = ""
+    """The module path, where the framework records one."""
+    bodies: "tuple[Block, ...]" = ()
+    """The code inside a loop, a branch or a per-device region. Plain calls are inlined."""
+    trips: int | None = 1
+    """How often the bodies run, or None when the data decides."""
+
+
+class Block(NamedTuple):
+    inputs: tuple[Tensor, ...]
+    ops: tuple[Op, ...]
+    outputs: tuple[Tensor, ...]
+
+
+class Program(NamedTuple):
+    body: Block
+    """Its inputs are the call's arguments, weights included."""
+    constants: tuple[Tensor, ...] = ()

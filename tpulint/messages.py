@@ -1,0 +1,96 @@
+"""What the engine asks of a worker, and what the worker answers."""
+
+import os
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from tpulint.graph import Frame, Program
+
+Origin = Literal["declared", "discovered", "observed"]
+
+
+class Varying(NamedTuple):
+    """A dimension declared to change from call to call. Both ends are included."""
+
+    low: int
+    high: int
+    step: int = 1
+
+    @property
+    def sizes(self) -> range:
+        return range(self.low, self.high + 1, self.step)
+
+    def __str__(self) -> str:
+        return f"{self.low}:{self.high}" + (f":{self.step}" if self.step > 1 else "")
+
+
+@dataclass(frozen=True)
+class Job:
+    path: str
+    root: str
+    """The project's folder, from which its packages can be imported."""
+    calls: tuple[tuple[str, str], ...] = ()
+    """The one-line targets, each after its name."""
+    has_hook: bool = False
+    chip: str = "v5e"
+    train: bool = False
+    devices: int | None = None
+    skip: frozenset[str] = frozenset()
+    """Targets that an earlier process for this file already settled."""
+
+    def unstarted(self) -> "list[Trace]":
+        """What fails if the file does not load: its one-line targets, or else the file as a whole."""
+        top = Frame(self.path, 1)
+        if not self.calls:
+            return [Trace(os.path.basename(self.path), self.path, "declared" if self.has_hook else "discovered", top)]
+        return [
+            Trace(name, self.path, "declared", top, call=call) for name, call in self.calls if name not in self.skip
+        ]
+
+
+@dataclass(frozen=True)
+class Failure:
+    reason: str
+    frames: tuple[Frame, ...] = ()
+    dynamic: str | None = None
+    """The construct, such as `mask` or `branch`, when the trace stopped on a value that depends on the data."""
+    devices: int | None = None
+    """How many devices the code asked for, when it stopped for lack of them."""
+
+
+@dataclass(frozen=True)
+class Trace:
+    """One target: its program, or why there is none."""
+
+    name: str
+    path: str
+    origin: Origin
+    anchor: Frame
+    """Where to report what belongs to the whole call."""
+    program: Program | None = None
+    failure: Failure | None = None
+    call: str | None = None
+    """A one-line target for this call. For a failure, a template to fill in."""
+    varying: tuple[Varying, ...] = ()
+    guessed: tuple[str, ...] = ()
+    assumed: tuple[str, ...] = ()
+    rival: Program | None = None
+    """The same call with other guesses: what differs between the two rests on a guess."""
+
+
+@dataclass(frozen=True)
+class Started:
+    """Sent before a target is traced, so that a crash or a hang can be pinned on it."""
+
+    trace: Trace
+
+
+@dataclass(frozen=True)
+class Remark:
+    """Something about a file that the user should be able to see."""
+
+    kind: Literal["stood in for", "skipped"]
+    text: str
+
+
+Event = Started | Trace | Remark

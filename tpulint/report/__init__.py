@@ -1,0 +1,65 @@
+"""The result of a run, and one module for each way to show it."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from tpulint.findings import SEVERITIES, Finding, Severity, TargetSummary
+from tpulint.source.files import Sources
+from tpulint.units import plural
+
+
+class FileRemark(NamedTuple):
+    path: str
+    kind: str
+    text: str
+
+
+@dataclass(frozen=True, repr=False)
+class Report:
+    chip: str
+    targets: tuple[TargetSummary, ...]
+    findings: tuple[Finding, ...]
+    problems: tuple[str, ...] = ()
+    """Paths that could not be linted."""
+    remarks: tuple[FileRemark, ...] = ()
+    files: int = 1
+    traced: bool = True
+    incomplete: bool = False
+    """A path or a declared target could not be looked at."""
+    sources: Sources = field(default_factory=Sources, compare=False)
+
+    def fails(self, fail_on: Severity = "warning") -> bool:
+        return any(SEVERITIES.index(finding.severity) >= SEVERITIES.index(fail_on) for finding in self.findings)
+
+    def closing_line(self) -> str:
+        counts = Counter(finding.severity for finding in self.findings)
+        tally = ", ".join(plural(counts[severity], severity) for severity in reversed(SEVERITIES) if counts[severity])
+        traced = sum(target.status == "traced" for target in self.targets)
+        if not self.traced:
+            looked = f"Traced 0 models: with --no-trace, {plural(self.files, 'file')} had only a syntax check."
+        else:
+            where = f" in {plural(self.files, 'file')}" if self.files != 1 else ""
+            looked = f"Traced {traced} of {len(self.targets)} models{where}."
+        return f"{looked} {tally}." if tally else f"{looked} No findings." if traced else looked
+
+    def to_dict(self) -> dict[str, Any]:
+        """The JSON report."""
+        from tpulint.report.json import as_data
+
+        return as_data(self)
+
+    def __rich__(self) -> Any:
+        from tpulint.report.full import render
+
+        return render(self)
+
+    def __repr__(self) -> str:
+        from tpulint.report.full import as_text
+
+        return as_text(self).rstrip()
+
+    def _repr_html_(self) -> str:
+        from tpulint.report.html import as_html
+
+        return as_html(self)

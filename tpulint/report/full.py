@@ -1,0 +1,93 @@
+"""The terminal report. Every piece is a rich Text, so nothing that the user wrote is read as markup."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from rich.text import Text
+
+from tpulint.cost.kinds import COUNTED
+from tpulint.findings import Finding, TargetSummary
+from tpulint.report import Report
+from tpulint.report.code_frame import COLOURS, code_frame
+from tpulint.report.concise import one_line
+from tpulint.report.text import printable
+from tpulint.units import decimal, duration, plural
+
+_BAR_CELLS = 10
+_EIGHTHS = " ▏▎▍▌▋▊▉"
+_LONGEST_TITLE = 100
+_BRIEF_ITEMS = 3
+
+
+def as_text(report: Report, *, verbose: bool = False) -> str:
+    return render(report, verbose=verbose).plain + "\n"
+
+
+def render(report: Report, *, verbose: bool = False) -> Text:
+    sections = [
+        list(code_frame(finding, report.sources, in_target=_model_of(finding, report)))
+        for finding in report.findings
+        if finding.severity != "note"
+    ]
+    sections.append([_note(finding) for finding in report.findings if finding.severity == "note"])
+    traced = [target for target in report.targets if target.status == "traced"]
+    summaries = [line for target in traced for line in _summary(target, report.files > 1, verbose)]
+    sections.append([*summaries, *_remarks(report, verbose), Text(report.closing_line(), "bold")])
+    return Text("\n\n").join(Text("\n").join(lines) for lines in sections if lines)
+
+
+def _model_of(finding: Finding, report: Report) -> str | None:
+    if len(report.targets) < 2 or not finding.target or finding.code == "TPU001":
+        return None
+    others = len(finding.cost.get("other_targets", ()))
+    return _title(finding.target) + (f", and {plural(others, 'other')}" if others else "")
+
+
+def _title(text: str) -> str:
+    return text if len(text) <= _LONGEST_TITLE else f"{text[:45]} ... {text[-50:]}"
+
+
+def _note(finding: Finding) -> Text:
+    place = printable(f" {finding.span}: ")
+    return Text.assemble((f"note[{finding.code}]", COLOURS["note"]), (place, "dim"), printable(one_line(finding)))
+
+
+def _bar(share: float) -> Text:
+    whole, part = divmod(int(share * _BAR_CELLS * 8), 8)
+    filled = "█" * whole + _EIGHTHS[part].strip()
+    colour = "green" if share >= 0.9 else "yellow" if share >= 0.6 else "red"
+    return Text.assemble((filled, colour), ("░" * (_BAR_CELLS - len(filled)), "dim"))
+
+
+def _summary(target: TargetSummary, with_path: bool, verbose: bool) -> Iterator[Text]:
+    title = target.name if target.origin == "declared" else target.call or target.name
+    place = f"  {target.path}" if with_path else ""
+    yield Text.assemble((printable(title if verbose else _title(title)), "bold"), (printable(place), "dim"))
+    line = Text(f"  {target.chip}  ")
+    if target.matmul_flops and target.padded_matmul_flops:
+        useful = target.matmul_flops / target.padded_matmul_flops
+        line += Text.assemble("MXU work ", _bar(useful), f" {int(useful * 100)}% useful")
+        line += f"  {decimal(target.matmul_flops, 'FLOP')}"
+    else:
+        line += "no MXU work"
+    yield line + f"  estimated {duration(target.seconds or 0)}, {target.bound}-bound"
+    counts = target.op_counts or {}
+    if any(counts.get(kind) for kind in COUNTED):
+        yield Text("  " + ", ".join(f"{counts[kind]:,} {kind}" for kind in COUNTED if counts.get(kind)), "dim")
+    for heading, items in (("guessed", target.guessed), ("assumed", target.assumed), ("not priced", target.unpriced)):
+        if items:
+            yield Text(printable(f"  {heading}: {_listed(list(items), verbose)}"), "dim")
+
+
+def _listed(items: list[str], verbose: bool) -> str:
+    if verbose or len(items) <= _BRIEF_ITEMS:
+        return "; ".join(items)
+    return f"{'; '.join(items[:_BRIEF_ITEMS])}; and {len(items) - _BRIEF_ITEMS} more (-v lists them)"
+
+
+def _remarks(report: Report, verbose: bool) -> Iterator[Text]:
+    for kind in Counter(remark.kind for remark in report.remarks):
+        remarks = [remark for remark in report.remarks if remark.kind == kind]
+        placed = verbose or kind == "skipped"
+        items = [f"{r.path}: {r.text}" if placed and r.path and report.files > 1 else r.text for r in remarks]
+        yield Text(printable(f"{kind.capitalize()}: {_listed(list(dict.fromkeys(items)), verbose)}"), "dim")

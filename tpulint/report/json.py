@@ -1,0 +1,49 @@
+"""The JSON report. `docs/output.md` describes its fields."""
+
+import dataclasses
+import json
+from typing import Any
+
+from tpulint.findings import Finding
+from tpulint.report import Report
+
+JSON_VERSION = 1
+
+
+def as_text(report: Report) -> str:
+    return json.dumps(as_data(report), indent=2) + "\n"
+
+
+def as_data(report: Report) -> dict[str, Any]:
+    return {
+        "version": JSON_VERSION,
+        "chip": report.chip,
+        "targets": [
+            {key: list(value) if isinstance(value, tuple) else value for key, value in dataclasses.asdict(t).items()}
+            for t in report.targets
+        ],
+        "findings": [_finding(finding) for finding in report.findings],
+        "remarks": [remark._asdict() for remark in report.remarks],
+        "problems": list(report.problems),
+    }
+
+
+def _finding(finding: Finding) -> dict[str, Any]:
+    return {
+        "code": finding.code,
+        "name": finding.name,
+        "severity": finding.severity,
+        "message": finding.message,
+        "help": finding.help,
+        **finding.span._asdict(),
+        "target": finding.target,
+        "occurrences": finding.occurrences,
+        "basis": finding.basis,
+        "label": finding.label,
+        "detail": finding.detail,
+        "cost": dict(finding.cost),
+        "related": [
+            {"path": span.path, "line": span.line, "cell": span.cell, "message": message}
+            for span, message in finding.related
+        ],
+    }

@@ -1,0 +1,44 @@
+"""The rules. Each holds a threshold and a message, and asks the cost model for every figure."""
+
+from importlib.resources import files
+from pathlib import Path
+
+from tpulint.errors import UsageError, suggest
+from tpulint.rules import (
+    data_dependent_shape,
+    misaligned_convolution,
+    misaligned_matmul,
+    padded_array,
+    starved_mxu,
+    unreadable_file,
+    untraced_model,
+    varying_shape,
+)
+from tpulint.rules.base import Rule
+
+RULES = (
+    untraced_model.RULE,
+    unreadable_file.RULE,
+    misaligned_matmul.RULE,
+    misaligned_convolution.RULE,
+    padded_array.RULE,
+    data_dependent_shape.RULE,
+    varying_shape.RULE,
+    starved_mxu.RULE,
+)
+
+
+def find_rule(code: str) -> Rule:
+    names = {name: rule for rule in RULES for name in (rule.code, rule.name)}
+    for spelling in (code, code.upper(), f"TPU{code}"):
+        if spelling in names:
+            return names[spelling]
+    nearest = suggest(code.upper(), names) or suggest(code, names)
+    raise UsageError(f"unknown rule {code!r}.{nearest} `tpulint rule` lists them.")
+
+
+def page_of(rule: Rule) -> str:
+    # The wheel carries the pages inside the package; a checkout has them beside it.
+    shipped = files("tpulint") / "rule_pages"
+    folder = shipped if shipped.is_dir() else Path(__file__).parents[2] / "rules"
+    return (folder / f"{rule.code}.md").read_text(encoding="utf-8")

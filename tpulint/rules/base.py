@@ -1,0 +1,70 @@
+"""What a rule is, and what it is given."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+from tpulint.cost.chips import Chip
+from tpulint.cost.estimate import Estimate
+from tpulint.findings import Finding, Related, Severity
+from tpulint.graph import Frame, Op
+from tpulint.messages import Trace
+from tpulint.source.files import Sources
+
+
+def _share(default: float) -> Any:
+    return field(default=default, metadata={"most": 1})
+
+
+@dataclass(frozen=True)
+class Thresholds:
+    """Where a note becomes a warning. Each is a key of `[tool.tpulint.thresholds]`, with hyphens."""
+
+    padding_share: float = _share(0.03)
+    memory_padding_mib: float = 256
+    compiles: float = 8
+    idle_share: float = _share(0.5)
+    idle_traffic_mb: float = 16
+
+
+@dataclass(frozen=True)
+class Subject:
+    """One target, as the rules see it."""
+
+    trace: Trace
+    chip: Chip
+    thresholds: Thresholds
+    sources: Sources
+    estimate: Estimate | None = None
+    rival: Estimate | None = None
+    """The target priced with other guesses."""
+    alone: bool = False
+    """The user named this file, and nothing in it was traced."""
+
+    def silenced(self, code: str) -> Callable[[Op], bool]:
+        """A comment on any line of an op's call chain silences it."""
+        return lambda op: any(self.sources.silences(code, frame.path, frame.line) for frame in op.frames)
+
+    def related(self, frame: Frame | None, message: str) -> Related:
+        return Related(self.sources.span(frame or self.trace.anchor), message)
+
+
+@dataclass(frozen=True)
+class Rule:
+    code: str
+    name: str
+    summary: str
+    check: Callable[[Subject], Iterable[Finding]] = lambda subject: ()
+
+    def finding(
+        self, subject: Subject, frame: Frame | None, severity: Severity, message: str, help: str, **more: Any
+    ) -> Finding:
+        span = subject.sources.span(frame or subject.trace.anchor)
+        return Finding(self.code, self.name, severity, message, help, span, subject.trace.name, **more)
+
+
+def unless_guessed(subject: Subject, severity: Severity, message: str) -> tuple[Severity, str]:
+    """A finding that rests on a guess is at most a note."""
+    if subject.trace.guessed and severity != "note":
+        return "note", f"{message} (with guessed sizes)"
+    return severity, message

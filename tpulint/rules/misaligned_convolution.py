@@ -1,0 +1,32 @@
+from collections.abc import Iterator
+
+from tpulint.cost.padding import Cause
+from tpulint.findings import Finding
+from tpulint.rules.base import Rule, Subject
+from tpulint.rules.mxu_padding import Wording, check_padding
+from tpulint.units import plural
+
+_MOST_IMAGE_CHANNELS = 4
+
+
+def check(subject: Subject) -> Iterator[Finding]:
+    return check_padding(RULE, subject, _word, convolutions=True)
+
+
+def _word(cause: Cause) -> Wording:
+    op, shape, _ = cause.worst.use
+    subject = {
+        "m": f"convolution has a batch of {cause.size}",
+        "k": f"convolution reads {plural(cause.size, 'channel')}{' a group' if shape.groups > 1 else ''}",
+        "n": f"convolution writes {plural(cause.size, 'channel')}",
+    }[cause.role]
+    images, inputs, outputs = map(round, cause.worst.padded)
+    label = f"{op.inputs[0]} * {op.inputs[1]} runs as a batch of {images}, {inputs} channels in, {outputs} out"
+    if cause.size <= _MOST_IMAGE_CHANNELS and cause.role != "m" and shape.groups == 1:
+        return Wording(subject, label, "so few channels are the data's own, and no other size would serve")
+    batch = cause.filling_batch()
+    advice = f"a batch of {batch} would fill the MXU in place of the channels" if batch else ""
+    return Wording(subject, label, advice=advice)
+
+
+RULE = Rule("TPU102", "misaligned-convolution", "A convolution's channels or batch do not fill the MXU", check)

@@ -1,0 +1,119 @@
+"""The threshold and the words that TPU101 and TPU102 share."""
+
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+from tpulint.cost.chips import LANES, Chip
+from tpulint.cost.mxu import ROLES
+from tpulint.cost.padding import Cause, Resize, padding_causes, runs_of
+from tpulint.findings import Finding, Severity
+from tpulint.rules.base import Rule, Subject
+from tpulint.units import percent, plural
+
+_MOST_RELATED = 8
+
+
+class Wording(NamedTuple):
+    subject: str
+    """Such as "matmul contracts over 300"."""
+    label: str
+    cheap_because: str | None = None
+    """Why the compiler does not charge for this padding, whatever its share."""
+    advice: str = ""
+
+
+def check_padding(
+    rule: Rule, subject: Subject, word: Callable[[Cause], Wording], *, convolutions: bool
+) -> Iterator[Finding]:
+    if not subject.estimate:
+        return
+    skip = subject.silenced(rule.code)
+    rivals = padding_causes(subject.rival, convolutions=convolutions, skip=skip) if subject.rival else []
+    rival_shares = {cause.size: cause.model_share for cause in rivals}
+    for cause in padding_causes(subject.estimate, convolutions=convolutions, skip=skip):
+        if subject.trace.guessed and subject.rival and cause.size not in rival_shares and not cause.wasted_flops:
+            continue
+        wording, threshold = word(cause), subject.thresholds.padding_share
+        severity: Severity = "note"
+        if not cause.wasted_flops:
+            verdict = "; free, since this side needs only a multiple of 8"
+        elif wording.cheap_because:
+            verdict = f"; cheap, since {wording.cheap_because}"
+        elif cause.model_share < threshold:
+            verdict = f"; cheap, at {percent(cause.model_share)} of the model's MXU work"
+        elif subject.trace.guessed and rival_shares.get(cause.size, -1) < threshold:
+            verdict = f"; {percent(cause.model_share)} of the model's MXU work, but with guessed sizes"
+        else:
+            severity, verdict = "warning", ""
+        pads = f", which {subject.chip.name} pads to {cause.padded_size}" if cause.padded_size > cause.size else ""
+        yield rule.finding(
+            subject,
+            cause.worst.site,
+            severity,
+            f"{wording.subject}{pads} ({_misalignment(cause.size, subject.chip)}){verdict}",
+            "; ".join(filter(None, (wording.advice, _good_sizes(cause)))),
+            occurrences=runs_of(cause.lines[0]),
+            label=wording.label + _times(runs_of(cause.lines[0])),
+            detail=_cost_in_words(cause, "convolution" if convolutions else "matmul"),
+            cost=_figures(cause),
+            seconds=0.0 if wording.cheap_because else cause.seconds,
+            related=tuple(
+                subject.related(line[0].site, f"{cause.size} is here too{_times(runs_of(line))}")
+                for line in cause.lines[1 : _MOST_RELATED + 1]
+            ),
+        )
+
+
+def _times(count: int) -> str:
+    return f", {count:,} times" if count > 1 else ""
+
+
+def _misalignment(size: int, chip: Chip) -> str:
+    if size % 8:
+        return "not even a multiple of 8"
+    if size % LANES:
+        return f"not a multiple of {LANES}"
+    return f"fits {LANES}, but misses this {chip.mxu_width}-wide MXU"
+
+
+def _cost_in_words(cause: Cause, noun: str) -> str:
+    these = f"these {noun}s" if runs_of(cause.lines[0]) > 1 else f"this {noun}"
+    others = f" with {plural(len(cause.lines) - 1, 'other line')}" if len(cause.lines) > 1 else ""
+    return (
+        f"{percent(cause.op_share)} of {these} is padding;{others} {percent(cause.model_share)} of the model's MXU work"
+    )
+
+
+def _work(resize: Resize) -> str:
+    if abs(resize.change) < 0.0005:
+        return "the same MXU work"
+    return f"{percent(abs(resize.change))} {'more' if resize.change > 0 else 'less'} MXU work"
+
+
+def _good_sizes(cause: Cause) -> str:
+    below, above = cause.nearest()
+    options = [f"{below.size} does {_work(below)}"] if below else []
+    wider = above.size / cause.size
+    options.append(
+        f"{above.size} is {f'{wider:.3g}x as large' if wider >= 2 else f'{percent(wider - 1)} larger'} for {_work(above)}"
+    )
+    if cause.size < cause.padded_size < above.size and cause.padded_size % 8 == 0:
+        options.append(f"{cause.padded_size} is enough here, for {_work(cause.resize(cause.padded_size))}")
+    return "; ".join(options)
+
+
+def _figures(cause: Cause) -> dict[str, Any]:
+    below, above = cause.nearest()
+    worst = cause.worst
+    return {
+        "size": cause.size,
+        "padded_size": cause.padded_size,
+        "dimension": cause.role,
+        "shape": [worst.use.shape.size(role) for role in ROLES],
+        "padded_shape": [round(size) for size in worst.padded],
+        "op_share": cause.op_share,
+        "model_share": cause.model_share,
+        "wasted_flops": cause.wasted_flops,
+        "ops": sum(map(runs_of, cause.lines)),
+        "good_sizes": [{"size": r.size, "mxu_work_change": r.change} for r in (below, above) if r],
+    }

@@ -1,0 +1,68 @@
+from collections import defaultdict
+from collections.abc import Iterator
+
+from tpulint.cost.chips import LANES
+from tpulint.cost.memory import StoredArray, stored_arrays
+from tpulint.findings import Finding, Severity
+from tpulint.rules.base import Rule, Subject, unless_guessed
+from tpulint.units import memory, percent
+
+_LEAST_GROWTH = 1.5
+_NOTE_FROM = 1 / 8
+"""Of the threshold."""
+
+
+def check(subject: Subject) -> Iterator[Finding]:
+    if not subject.estimate:
+        return
+    threshold, skip = subject.thresholds.memory_padding_mib * 2**20, subject.silenced(RULE.code)
+    causes: dict[tuple[bool, object], list[StoredArray]] = defaultdict(list)
+    for array in stored_arrays(subject.estimate):
+        if array.growth >= _LEAST_GROWTH and array.wasted_bytes >= threshold * _NOTE_FROM:
+            if not (array.op and skip(array.op)):
+                # Under convolutions, one small batch is the cause for all the layers.
+                causes[array.pinned, array.tile[0] if array.pinned else array.tile].append(array)
+    for arrays in causes.values():
+        worst = max(arrays, key=lambda array: array.wasted_bytes)
+        severity: Severity = "warning" if worst.wasted_bytes >= threshold else "note"
+        sizes = f"takes {memory(worst.stored_bytes)} for {memory(worst.tensor.data_bytes)} of data"
+        cheap = f"; cheap, at under {memory(threshold)} of padding" if severity == "note" else ""
+        pinned = ", in the layout that a convolution pins" if worst.pinned else ""
+        frames = {array.op.frames[0]: array for array in arrays if array.op and array.op.frames}
+        frame = worst.op.frames[0] if worst.op and worst.op.frames else None
+        yield RULE.finding(
+            subject,
+            frame,
+            *unless_guessed(subject, severity, f"{worst.tensor} {sizes}{pinned}{cheap}"),
+            _advice(worst),
+            occurrences=len(arrays),
+            label=f"{worst.tensor} grows {worst.growth:.3g}x",
+            detail=f"{memory(worst.wasted_bytes)} of padding, "
+            f"{percent(worst.wasted_bytes / subject.chip.hbm_bytes)} of a {subject.chip.name}'s HBM",
+            cost={
+                "shape": list(worst.tensor.shape),
+                "data_bytes": worst.tensor.data_bytes,
+                "padded_bytes": worst.stored_bytes,
+                "wasted_bytes": worst.wasted_bytes,
+                "pinned": worst.pinned,
+            },
+            seconds=2 * sum(array.wasted_bytes for array in arrays) / subject.chip.hbm_rate,
+            related=tuple(
+                subject.related(other, f"{array.tensor} grows {array.growth:.3g}x")
+                for other, array in frames.items()
+                if other != frame
+            ),
+        )
+
+
+def _advice(array: StoredArray) -> str:
+    if array.pinned:
+        return (
+            f"a convolution tiles its batch ({array.tile[0]}) and channels ({array.tile[1]}), and one of them must fill "
+            f"{LANES} lanes: raise the batch, fold an axis that the window does not span into it, "
+            "or fold pixels into channels"
+        )
+    return f"no axis comes close to filling {LANES} lanes: merge axes, or make one a multiple of {LANES}"
+
+
+RULE = Rule("TPU103", "padded-array", "An array takes far more memory than its data", check)

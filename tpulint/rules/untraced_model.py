@@ -1,0 +1,37 @@
+import shlex
+from collections.abc import Iterator
+
+from tpulint.findings import Finding, Severity
+from tpulint.notation import EXAMPLE
+from tpulint.rules.base import Rule, Subject
+from tpulint.source.files import display_path
+
+
+def check(subject: Subject) -> Iterator[Finding]:
+    trace, failure = subject.trace, subject.trace.failure
+    if not failure or failure.dynamic:
+        return
+    severity: Severity = "warning" if subject.alone or trace.origin == "declared" else "note"
+    frame, *callers = failure.frames or (trace.anchor,)
+    if trace.origin == "declared" and not trace.call:
+        advice = "fix the error, or the function and the arguments that are declared for it"
+    else:
+        command = f"tpulint {shell_word(display_path(trace.path))} --target {shell_word(trace.call or EXAMPLE)}"
+        opening = (
+            "fix the error or the target" if trace.origin == "declared" else "say how to call it, with its real sizes"
+        )
+        advice = f"{opening}: {command}"
+    related = tuple(subject.related(caller, "called from here") for caller in callers[-1:])
+    message = f"could not trace {shortened(trace.name)}: {failure.reason}"
+    yield RULE.finding(subject, frame, severity, message, advice, related=related, basis="source")
+
+
+def shell_word(text: str) -> str:
+    return f'"{text}"' if "'" in text and not set(text) & set('"$`\\!') else shlex.quote(text)
+
+
+def shortened(name: str) -> str:
+    return name if len(name) <= 60 else f"{name.partition('(')[0]}(...)"
+
+
+RULE = Rule("TPU001", "untraced-model", "A model could not be traced, so nothing is known about it", check)

@@ -1,0 +1,1 @@
+"""Reads the user's files as text and syntax, without running them."""

@@ -1,0 +1,60 @@
+"""The source files that a report points into, each read once."""
+
+import linecache
+import os
+from pathlib import Path
+
+from tpulint.findings import Span
+from tpulint.graph import Frame
+from tpulint.source.suppressions import Suppressions, read_suppressions
+from tpulint.source.text import SourceText, Unreadable, read_source
+
+
+def display_path(path: str | Path) -> str:
+    """Relative to the current folder for a file below it, else absolute."""
+    if str(path).startswith("<"):
+        return str(path)
+    for absolute in (Path(os.path.abspath(path)), Path(path).resolve()):
+        if absolute.is_relative_to(Path.cwd()):
+            return absolute.relative_to(Path.cwd()).as_posix()
+    return Path(os.path.abspath(path)).as_posix()
+
+
+class Sources:
+    def __init__(self) -> None:
+        self._texts: dict[str, SourceText] = {}
+        self._suppressions: dict[str, Suppressions] = {}
+
+    def text(self, path: str) -> SourceText:
+        if path not in self._texts:
+            try:
+                self._texts[path] = read_source(Path(path))
+            except Unreadable:
+                # A running notebook keeps its cells only there.
+                self._texts[path] = SourceText("".join(linecache.getlines(path)))
+        return self._texts[path]
+
+    def line(self, span: Span) -> str:
+        source = self.text(span.path)
+        return source.line(source.joined_line(span.cell, span.line))
+
+    def span(self, frame: Frame) -> Span:
+        """A frame with no columns covers its line's code."""
+        source = self.text(frame.path)
+        end = frame.end_line or frame.line
+        first, last = source.line(frame.line), source.line(end)
+        column = _characters(first, frame.column, len(first) - len(first.lstrip()))
+        end_column = _characters(last, frame.end_column, len(last.rstrip()))
+        cell, line = source.in_cell(frame.line)
+        return Span(display_path(frame.path), line, column + 1, line + end - frame.line, end_column + 1, cell)
+
+    def silences(self, code: str, path: str, line: int, cell: int | None = None) -> bool:
+        if path not in self._suppressions:
+            self._suppressions[path] = read_suppressions(self.text(path).text)
+        return self._suppressions[path].silences(code, self.text(path).joined_line(cell, line))
+
+
+def _characters(line: str, offset: int | None, default: int) -> int:
+    if offset is None:
+        return default
+    return len(line.encode(errors="replace")[:offset].decode(errors="ignore")) if line else offset

@@ -1,0 +1,145 @@
+"""Reads a Python file or a notebook as Python source."""
+
+import ast
+import bisect
+import io
+import json
+import re
+import sys
+import tokenize
+import warnings
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+_PYTHON_CELL_MAGICS = ("time", "timeit", "capture", "prun", "debug")
+_MAGIC = re.compile(r"(\s*)(?:[\w, ]+=\s*)?[%!]|(\s*)\?|(\s*)[\w.]+\?\??\s*$")
+# Syntax that later Pythons added, by the version that added it.
+_NEWER_SYNTAX = {
+    (3, 12): r"""^\s*(type\s+\w+.*=|(async\s+)?(def|class)\s+\w+\s*\[)|\bf(["']).*\{[^}]*\4""",
+    (3, 13): r"^\s*(type|def|class)\s+\w+\s*\[[^\]]*=",
+    (3, 14): r"""\bt["']|^\s*except\s+[\w.]+\s*,""",
+}
+
+
+class Unreadable(Exception):
+    def __init__(self, reason: str, line: int = 1, column: int = 1) -> None:
+        super().__init__(reason)
+        self.line, self.column = line, column
+
+
+@dataclass(frozen=True)
+class SourceText:
+    text: str
+    cells: tuple[tuple[int, int], ...] = ()
+    """For a notebook, whose code cells are joined: each one's first line, and its number among all the cells."""
+
+    @cached_property
+    def lines(self) -> list[str]:
+        # Not `splitlines`, which also cuts at form feeds and other marks that Python does not count.
+        return self.text.split("\n")
+
+    def line(self, number: int) -> str:
+        return self.lines[number - 1] if 0 < number <= len(self.lines) else ""
+
+    def in_cell(self, line: int) -> tuple[int | None, int]:
+        """The cell that holds a line of the joined text, and the line's number there."""
+        if not self.cells:
+            return None, line
+        first, cell = self.cells[max(0, bisect.bisect_right(self.cells, (line, sys.maxsize)) - 1)]
+        return cell, line - first + 1
+
+    def joined_line(self, cell: int | None, line: int) -> int:
+        return next((first + line - 1 for first, number in self.cells if number == cell), line)
+
+    def parse(self) -> ast.Module:
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                return ast.parse(self.text)
+        except SyntaxError as error:
+            line = error.lineno or 1
+            raise Unreadable(f"syntax error: {error.msg}{self._newer_syntax(line)}", line, error.offset or 1) from None
+        except (ValueError, RecursionError, MemoryError) as error:
+            raise Unreadable(f"Python cannot parse it: {error or 'it is nested too deeply'}") from None
+
+    def _newer_syntax(self, line: int) -> str:
+        for version, pattern in reversed(_NEWER_SYNTAX.items()):
+            if sys.version_info < version and re.search(pattern, self.line(line)):
+                needed, running = (".".join(map(str, v[:2])) for v in (version, sys.version_info))
+                return f". This looks like syntax from Python {needed}, which is newer than tpulint's Python {running}"
+        return ""
+
+
+def read_source(path: Path) -> SourceText:
+    try:
+        data = path.read_bytes()
+    except OSError as error:
+        raise Unreadable(f"cannot read the file: {error.strerror}") from None
+    if path.suffix == ".ipynb":
+        return _notebook(data)
+    try:
+        encoding, _ = tokenize.detect_encoding(io.BytesIO(data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")).readline)
+        return SourceText(_unix_lines(data.decode(encoding)))
+    except (SyntaxError, UnicodeDecodeError, LookupError) as error:
+        line = data.count(b"\n", 0, getattr(error, "start", 0)) + 1
+        raise Unreadable(
+            "the file is not UTF-8, and has no valid `# coding:` line that says what it is", line
+        ) from None
+
+
+def _unix_lines(text: str) -> str:
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def _notebook(data: bytes) -> SourceText:
+    try:
+        notebook = json.loads(data)
+        language = notebook.get("metadata", {}).get("kernelspec", {}).get("language", "python")
+        sources = {
+            number: _unix_lines("".join(cell["source"]))
+            for number, cell in enumerate(notebook["cells"], 1)
+            if cell["cell_type"] == "code" and language.lower().startswith("python")
+        }
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        raise Unreadable(f"the file is not a Jupyter notebook of format 4 ({type(error).__name__}: {error})") from None
+    lines: list[str] = []
+    cells = []
+    for number, source in sources.items():
+        cells.append((len(lines) + 1, number))
+        lines += _without_magics(source)
+    return SourceText("\n".join(lines) + "\n", tuple(cells))
+
+
+def _without_magics(cell: str) -> list[str]:
+    lines = cell.split("\n")
+    first = cell.lstrip()
+    if first.startswith("%%") and first[2:].split(maxsplit=1)[:1] not in ([name] for name in _PYTHON_CELL_MAGICS):
+        return [f"# {line}" for line in lines]
+    if _parses(cell):
+        return lines
+    kept: list[str] = []
+    continued = False
+    for line in lines:
+        # A line may also start with `%` or `!=` in the middle of an expression.
+        magic = _MAGIC.match(line) if continued or _is_between_statements(kept) else None
+        indent = line[: len(line) - len(line.lstrip())]
+        kept.append(f"# {line}" if continued else f"{indent}pass  # {line.strip()}" if magic else line)
+        continued = bool(magic or continued) and line.endswith("\\")
+    return kept
+
+
+def _parses(code: str) -> bool:
+    try:
+        SourceText(code).parse()
+    except Unreadable:
+        return False
+    return True
+
+
+def _is_between_statements(lines: list[str]) -> bool:
+    try:
+        for _ in tokenize.generate_tokens(io.StringIO("\n".join(lines) + "\n").readline):
+            pass
+    except (tokenize.TokenError, SyntaxError):
+        return False
+    return True

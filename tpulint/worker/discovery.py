@@ -1,0 +1,2 @@
+def discover(scope, project, tracer):
+    pass

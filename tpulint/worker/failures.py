@@ -1,0 +1,95 @@
+"""Explains why a trace stopped."""
+
+import re
+
+import jax
+
+from tpulint.messages import Failure
+from tpulint.worker.abstract import needs_values
+from tpulint.worker.frames import frames_of_error, is_user_file, stack_of
+
+_LONGEST_REASON = 600
+_DEVICES_ASKED = re.compile(
+    r"requires (\d+) (?:logical )?devices|product of mesh_shape \(([\d, ]+)\)|product of mesh_shape \[([\d, ]+)\]"
+    r"|array of size \d+ into shape \(([-\d, a-z]+)\)|[Ss]harded function.*?(\d+) devices"
+)
+_SIZED_BY_DATA = {
+    "argwhere": "nonzero",
+    "bincount": "bincount",
+    "compress": "mask",
+    "extract": "mask",
+    "flatnonzero": "nonzero",
+    "intersect1d": "unique",
+    "nonzero": "nonzero",
+    "repeat": "repeat",
+    "segment_max": "segment",
+    "segment_min": "segment",
+    "segment_prod": "segment",
+    "segment_sum": "segment",
+    "setdiff1d": "unique",
+    "setxor1d": "unique",
+    "slice_in_dim": "slice",
+    "union1d": "unique",
+    "unique": "unique",
+}
+
+
+def describe(error: BaseException, *, under_jit: bool = False) -> Failure:
+    """`under_jit` says that the code which raised is meant to be compiled, so it may not need its data's values."""
+    dynamic = _dynamic_construct(error) if under_jit else None
+    return Failure(reason_of(error), frames_of_error(error), dynamic, _devices_asked(error))
+
+
+def reason_of(error: BaseException) -> str:
+    if isinstance(error, SystemExit):
+        return f"the code called exit({error.code!r})"
+    try:
+        text = str(error)
+    except Exception:
+        text = ""
+    text = " ".join(re.split(r"\n\s*\n(?=See |For )|\nThe error occurred while|\nSee http", text.strip())[0].split())
+    text = re.sub(r" at 0x[0-9a-f]+", "", text)
+    text = text if len(text) <= _LONGEST_REASON else text[:_LONGEST_REASON] + "..."
+    return f"{type(error).__name__}: {text}" if text else type(error).__name__
+
+
+def _library_functions(error: BaseException) -> list[str]:
+    """The functions between the user's line and the error, outermost first."""
+    names = []
+    for code, _ in stack_of(error.__traceback__):
+        if is_user_file(code.co_filename):
+            break
+        names.append(code.co_name)
+    return names[::-1]
+
+
+def _dynamic_construct(error: BaseException) -> str | None:
+    if isinstance(error, jax.errors.TracerArrayConversionError) or not needs_values(error):
+        return None
+    if isinstance(error, jax.errors.NonConcreteBooleanIndexError):
+        return "mask"
+    functions = _library_functions(error)
+    for function in functions:
+        if function in _SIZED_BY_DATA:
+            return _SIZED_BY_DATA[function]
+    if isinstance(error, IndexError):
+        return "slice" if "slice" in str(error).lower() else None
+    if isinstance(error, TypeError) and not isinstance(error, jax.errors.JAXTypeError):
+        return "shape" if "Shapes must be" in str(error) or "tile" in functions else None
+    if isinstance(error, jax.errors.TracerBoolConversionError):
+        return "branch"
+    if functions[:1] == ["__index__"]:
+        return "count"
+    return "value" if {"__int__", "__float__", "_item", "tolist"} & set(functions) else "shape"
+
+
+def _devices_asked(error: BaseException) -> int | None:
+    if not isinstance(error, ValueError):
+        return None
+    asked = _DEVICES_ASKED.search(str(error))
+    if not asked or (asked[4] and f"array of size {jax.device_count()} " not in str(error)):
+        return None
+    count = 1
+    for size in re.findall(r"(?<![-\d])\d+", next(group for group in asked.groups() if group)):
+        count *= int(size)
+    return count if jax.device_count() < count <= 1024 else None

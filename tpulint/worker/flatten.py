@@ -1,0 +1,155 @@
+"""Turns a jaxpr into a Program: calls inlined, dead code dropped, and nothing of jax left in it."""
+
+import itertools
+import math
+import re
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from jax.extend.core import Literal, jaxprs_in_params
+from jax.interpreters import partial_eval
+
+from tpulint.graph import Block, Frame, Op, Program, Tensor
+from tpulint.worker.frames import frames_of_equation
+
+_KEPT_PARAMS = (
+    "axes",
+    "batch_group_count",
+    "dimension",
+    "feature_group_count",
+    "lhs_dilation",
+    "permutation",
+    "rhs_dilation",
+    "window_strides",
+)
+_SHORT_KINDS = {"bfloat": "bf", "float": "f", "uint": "u", "int": "i", "complex": "c"}
+
+
+def short_dtype(dtype: Any) -> str:
+    if jax.dtypes.issubdtype(dtype, jax.dtypes.prng_key):
+        return "key"
+    return re.sub(r"^(bfloat|float|uint|int|complex)", lambda kind: _SHORT_KINDS[kind[1]], str(dtype)).replace("_", "")
+
+
+def _bits(dtype: Any) -> int:
+    width = re.match(r"[a-z]+(\d+)", short_dtype(dtype))
+    return int(width[1]) if width else 8 * getattr(dtype, "itemsize", 0)
+
+
+def to_program(closed: Any) -> Program:
+    """Arrays that the call closes over count as arguments if they are abstract, as weights are."""
+    jaxpr, _ = partial_eval.dce_jaxpr(closed.jaxpr, True, instantiate=True)
+    flattener = _Flattener()
+    inputs = [flattener.tensor(var.aval) for var in jaxpr.invars]
+    captured = {var: flattener.tensor(var.aval) for var in jaxpr.constvars}
+    for tensor, value in zip(captured.values(), closed.consts):
+        (inputs if isinstance(value, jax.core.Tracer) else flattener.constants).append(tensor)
+    ops: list[Op] = []
+    outputs = flattener.inline(jaxpr, dict(zip(jaxpr.invars, inputs)) | captured, ops, (), "")
+    return Program(_block(inputs, ops, outputs), tuple(flattener.constants))
+
+
+def _block(inputs: Sequence[Tensor], ops: list[Op], outputs: Sequence[Tensor]) -> Block:
+    return Block(tuple(inputs), tuple(ops), tuple(outputs))
+
+
+class _Flattener:
+    def __init__(self) -> None:
+        self.constants: list[Tensor] = []
+        self._ids = itertools.count()
+        self._dtypes: dict[Any, tuple[str, int]] = {None: ("token", 0)}
+        self._chains: dict[tuple[Frame, ...], tuple[Frame, ...]] = {}
+
+    def tensor(self, aval: Any) -> Tensor:
+        dtype = getattr(aval, "dtype", None)
+        if dtype not in self._dtypes:
+            self._dtypes[dtype] = short_dtype(dtype), _bits(dtype)
+        return Tensor(next(self._ids), tuple(map(int, getattr(aval, "shape", ()))), *self._dtypes[dtype])
+
+    def inline(
+        self, jaxpr: Any, known: dict[Any, Tensor], ops: list[Op], outer: tuple[Frame, ...], scope: str
+    ) -> list[Tensor]:
+        """Appends the jaxpr's ops to `ops`, and returns its results."""
+
+        def read(var: Any) -> Tensor:
+            if not isinstance(var, Literal) and var in known:
+                return known[var]
+            constant = self.tensor(var.aval)
+            if constant.shape:
+                self.constants.append(constant)
+            if not isinstance(var, Literal):
+                known[var] = constant
+            return constant
+
+        for equation in jaxpr.eqns:
+            frames = frames_of_equation(equation.source_info.traceback, outer)
+            frames = self._chains.setdefault(frames, frames)
+            module = "/".join(filter(None, (scope, str(equation.source_info.name_stack))))
+            outputs = self._equation(equation, [read(var) for var in equation.invars], ops, frames, module)
+            known.update(zip(equation.outvars, outputs))
+        return [read(var) for var in jaxpr.outvars]
+
+    def _equation(
+        self, equation: Any, inputs: list[Tensor], ops: list[Op], frames: tuple[Frame, ...], module: str
+    ) -> Sequence[Tensor]:
+        name, params = equation.primitive.name, equation.params
+        inner = list(jaxprs_in_params(params))
+        if name in _CHOSEN_BODIES:
+            inner = _CHOSEN_BODIES[name](params, inner)
+        if name == "cond" and len(inner) == 1:
+            inputs = inputs[1:]
+        if name not in _OWN_SCOPE and len(inner) == 1 and _is_plain_call(inner[0], inputs, equation):
+            return self.inline(inner[0], dict(zip(inner[0].invars, inputs)), ops, frames, module)
+        outputs = tuple(self.tensor(var.aval) for var in equation.outvars)
+        bodies = tuple(self._body(jaxpr, frames, module) for jaxpr in inner)
+        trips = None if name == "while" else int(params["length"]) if name == "scan" else 1
+        ops.append(Op(name, tuple(inputs), outputs, _plain_params(name, params), frames, module, bodies, trips))
+        return outputs
+
+    def _body(self, jaxpr: Any, frames: tuple[Frame, ...], module: str) -> Block:
+        inputs = [self.tensor(var.aval) for var in jaxpr.invars]
+        ops: list[Op] = []
+        return _block(inputs, ops, self.inline(jaxpr, dict(zip(jaxpr.invars, inputs)), ops, frames, module))
+
+
+def _is_plain_call(jaxpr: Any, inputs: list[Tensor], equation: Any) -> bool:
+    def shapes(variables: Sequence[Any]) -> list[tuple[int, ...]]:
+        return [tuple(getattr(var.aval, "shape", ())) for var in variables]
+
+    return shapes(jaxpr.invars) == [t.shape for t in inputs] and shapes(jaxpr.outvars) == shapes(equation.outvars)
+
+
+def _tpu_branch(params: dict[str, Any], branches: list[Any]) -> list[Any]:
+    """`lax.platform_dependent` is a cond whose branch is fixed when it is compiled."""
+    platforms = params.get("branches_platforms") or ()
+    return [branch for branch, names in zip(branches, platforms) if names is None or "tpu" in names][:1] or branches
+
+
+_OWN_SCOPE = ("scan", "while", "shard_map")
+_CHOSEN_BODIES: dict[str, Callable[[dict[str, Any], list[Any]], list[Any]]] = {
+    "cond": _tpu_branch,
+    # Its other bodies exist for differentiation only.
+    "custom_linear_solve": lambda params, _: list(jaxprs_in_params({"solve": params["jaxprs"].solve})),
+    # A kernel's ops work on blocks in VMEM, which the cost model does not describe.
+    "pallas_call": lambda params, _: [],
+}
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, tuple | list):
+        return tuple(_plain(item) for item in value)
+    return int(value) if isinstance(value, int | np.integer) else str(value)
+
+
+def _plain_params(name: str, params: dict[str, Any]) -> dict[str, Any]:
+    plain = {key: _plain(params[key]) for key in _KEPT_PARAMS if key in params}
+    if name in ("dot_general", "conv_general_dilated"):
+        plain["dimension_numbers"] = _plain(params["dimension_numbers"])
+    elif ragged := params.get("ragged_dot_dimension_numbers"):
+        plain["dimension_numbers"] = _plain(ragged.dot_dimension_numbers)
+        plain["group_dimensions"] = _plain(ragged.rhs_group_dimensions)
+    elif name == "shard_map":
+        plain["devices"] = math.prod(params["mesh"].shape.values())
+    return plain

@@ -1,0 +1,153 @@
+"""Makes a call on a Linen, NNX, Equinox or Haiku model a pure function of arrays."""
+
+import functools
+import inspect
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple
+
+import jax
+import numpy as np
+
+Framework = Literal["linen", "nnx", "equinox", "haiku"]
+_PACKAGES: dict[Framework, str] = {"linen": "flax.linen", "nnx": "flax.nnx", "equinox": "equinox", "haiku": "haiku"}
+
+
+@dataclass(frozen=True)
+class Call:
+    make_callee: Callable[[], Any]
+    """Deferred, because a Haiku module can be built only inside its transform."""
+    args: tuple[Any, ...] = ()
+    kwargs: dict[str, Any] = field(default_factory=dict)
+
+
+class Pure(NamedTuple):
+    function: Callable[..., tuple[Any, Any]]
+    """From the arrays to the call's result and the state that it changed."""
+    arrays: list[Any]
+    weights: list[bool]
+    """Which of the arrays a module holds as its parameters."""
+
+
+def library(framework: Framework) -> Any:
+    """The framework's package if the user's code has imported it. tpulint never imports one itself."""
+    return sys.modules.get(_PACKAGES[framework])
+
+
+def framework_of(kind: Any) -> Framework | None:
+    if inspect.isclass(kind):
+        for framework in _PACKAGES:
+            if issubclass(kind, getattr(library(framework), "Module", ())):
+                return framework
+    return None
+
+
+def is_array(value: Any) -> bool:
+    if isinstance(value, np.ndarray):
+        return value.dtype.kind not in "OUSM"
+    return isinstance(value, jax.Array | jax.ShapeDtypeStruct)
+
+
+def _is_nnx_object(value: Any) -> bool:
+    return isinstance(value, getattr(library("nnx"), "Pytree", ()))
+
+
+def _lift(weights: Any, state: Any, inputs: Any, run: Callable[[Any, Any, Any], tuple[Any, Any]]) -> Pure:
+    """Makes the arrays in these trees arguments. Other leaves, such as `train=False`, stay Python values."""
+    leaves, structure = jax.tree.flatten((weights, state, inputs))
+    slots = [index for index, leaf in enumerate(leaves) if is_array(leaf)]
+    weight_count = len(jax.tree.leaves(weights))
+
+    def function(*arrays: Any) -> tuple[Any, Any]:
+        filled = list(leaves)
+        for slot, array in zip(slots, arrays):
+            filled[slot] = array
+        return run(*jax.tree.unflatten(structure, filled))
+
+    return Pure(function, [leaves[slot] for slot in slots], [slot < weight_count for slot in slots])
+
+
+def purify(callee: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Pure:
+    while type(callee) is functools.partial:
+        callee, args, kwargs = callee.func, (*callee.args, *args), {**callee.keywords, **kwargs}
+    owner, method = (callee.__self__, callee.__name__) if inspect.ismethod(callee) else (callee, "__call__")
+    if framework_of(type(owner)) == "linen" and owner.scope is None and not method.startswith(("apply", "init")):
+        return _linen(owner, method, args, kwargs)
+    haiku = library("haiku")
+    if haiku and isinstance(callee, haiku.Transformed | haiku.TransformedWithState):
+        return _haiku(haiku.with_empty_state(callee) if isinstance(callee, haiku.Transformed) else callee, args, kwargs)
+    if not callable(callee):
+        raise TypeError(f"a value of type {type(callee).__name__} cannot be called")
+    if _is_nnx_object(owner):
+        return _plain(lambda owner, *args, **kwargs: getattr(owner, method)(*args, **kwargs), (owner, *args), kwargs)
+    if framework_of(type(callee)) == "equinox":
+        return _plain(lambda module, *args, **kwargs: module(*args, **kwargs), (callee, *args), kwargs)
+    return _plain(callee, args, kwargs)
+
+
+def purify_haiku(call: Call) -> Pure:
+    transformed = library("haiku").transform_with_state(lambda *args, **kwargs: call.make_callee()(*args, **kwargs))
+    return _haiku(transformed, call.args, call.kwargs)
+
+
+def _initial(init: Callable[..., Any], inputs: Any) -> Any:
+    pure = _lift(None, None, inputs, lambda _weights, _state, inputs: (init(*inputs[0], **inputs[1]), None))
+    return jax.eval_shape(pure.function, *pure.arrays)[0]
+
+
+def _haiku(transformed: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Pure:
+    params, state = _initial(lambda *a, **k: transformed.init(jax.random.key(0), *a, **k), (args, kwargs))
+
+    def run(params: Any, state: Any, inputs: Any) -> tuple[Any, Any]:
+        result, state = transformed.apply(params, state, jax.random.key(0), *inputs[0], **inputs[1])
+        return result, state
+
+    return _lift(params, state, (args, kwargs), run)
+
+
+def _linen(module: Any, method: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Pure:
+    def bound(*args: Any, **kwargs: Any) -> Callable[[Any], Any]:
+        # Closing over the arguments keeps a model's own `rngs` or `mutable` apart from those of `apply`.
+        return lambda module: getattr(module, method)(*args, **kwargs)
+
+    def streams() -> dict[str, Any]:
+        # Linen takes any stream that it is not given from `params`.
+        return {"params": jax.random.key(0), "dropout": jax.random.key(1)}
+
+    state = dict(_initial(lambda *a, **k: module.init(streams(), method=bound(*a, **k)), (args, kwargs)))
+    params = {"params": state.pop("params")} if "params" in state else {}
+
+    def run(params: Any, state: Any, inputs: Any) -> tuple[Any, Any]:
+        call = bound(*inputs[0], **inputs[1])
+        result, state = module.apply(params | state, method=call, rngs=streams(), mutable=list(state))
+        return result, state
+
+    return _lift(params, state, (args, kwargs), run)
+
+
+def _plain(callee: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Pure:
+    """Modules among the arguments give the weights. NNX ones are rebuilt inside the trace, where they may change."""
+    nnx = library("nnx")
+
+    def is_module(value: Any) -> bool:
+        return _is_nnx_object(value) or framework_of(type(value)) == "equinox"
+
+    leaves, structure = jax.tree.flatten((args, kwargs), is_leaf=is_module)
+    graphs = {index: leaf for index, leaf in enumerate(leaves) if _is_nnx_object(leaf)}
+    trees = {index: leaf for index, leaf in enumerate(leaves) if is_module(leaf) and index not in graphs}
+    others = {index: leaf for index, leaf in enumerate(leaves) if not is_module(leaf)}
+    graph, params, state = nnx.split(graphs, nnx.Param, ...) if graphs else (None, None, None)
+
+    def run(weights: Any, state: Any, others: Any) -> tuple[Any, Any]:
+        params, trees = weights
+        before = jax.tree.leaves((params, state))
+        rebuilt = nnx.merge(graph, params, state, copy=True) if graphs else {}
+        filled = rebuilt | trees | others
+        args, kwargs = jax.tree.unflatten(structure, [filled[index] for index in range(len(leaves))])
+        result = callee(*args, **kwargs)
+        unchanged = set(map(id, before))
+        after = jax.tree.leaves(nnx.state(rebuilt)) if graphs else []
+        return result, [leaf for leaf in after if id(leaf) not in unchanged]
+
+    return _lift((params, trees), state, others, run)

@@ -1,0 +1,95 @@
+"""Traces one file's targets."""
+
+import functools
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from tpulint.graph import Frame
+from tpulint.messages import Event, Job, Remark, Started, Trace
+from tpulint.worker import surroundings
+from tpulint.worker.abstract import Workshop
+from tpulint.worker.declared import HOOK, OneLineTarget, hook_call, hook_entries
+from tpulint.worker.discovery import discover
+from tpulint.worker.failures import describe
+from tpulint.worker.frames import definition_of
+from tpulint.worker.guard import install_guard
+from tpulint.worker.loader import Project, scope_of
+from tpulint.worker.scope import Unbound
+from tpulint.worker.standins import IMPORTS
+from tpulint.worker.tracer import CAUGHT, Tracer
+
+
+def run_job(job: Job, scratch: Path, send: Callable[[Event], None]) -> None:
+    surroundings.prepare(job.path, job.chip, job.devices)
+    install_guard(scratch)
+    Workshop.open(lambda workshop: _trace_file(Tracer(job, workshop, send)))
+    for package in IMPORTS.stood_in:
+        send(Remark("stood in for", package))
+
+
+def _trace_file(tracer: Tracer) -> None:
+    job = tracer.job
+    project = Project(tracer.workshop, Path(job.root))
+    try:
+        module = project.load(Path(job.path))
+    except CAUGHT as error:
+        for trace in job.unstarted():
+            tracer.send(replace(trace, failure=describe(error)))
+        return
+    scope = scope_of(module)
+    if job.calls:
+        for trace in job.unstarted():
+            _trace_one_line(trace, module, tracer)
+    elif HOOK in vars(module) or (scope and HOOK in scope.setters):
+        _trace_hook(module, tracer)
+    elif scope:
+        discover(scope, project, tracer)
+
+
+def _lookup(module: ModuleType, name: str) -> Any:
+    scope = scope_of(module)
+    if scope:
+        return scope.lookup(name)
+    if name not in vars(module):
+        raise Unbound(name)
+    return vars(module)[name]
+
+
+def _trace_one_line(trace: Trace, module: ModuleType, tracer: Tracer) -> None:
+    tracer.send(Started(trace))
+    target = OneLineTarget(trace.call or "", functools.partial(_lookup, module), tracer.workshop)
+    try:
+        trace = replace(trace, anchor=target.definition() or trace.anchor)
+        call = target.call()
+    except CAUGHT as error:
+        trace = replace(trace, failure=describe(error))
+    else:
+        trace = replace(tracer.trace(trace, call), varying=tuple(target.varying))
+    scope = scope_of(module)
+    tracer.send(target.with_suggestion(trace, [*vars(module), *(scope.setters if scope else ())]))
+
+
+def _trace_hook(module: ModuleType, tracer: Tracer) -> None:
+    path = tracer.job.path
+    whole = Trace(f"{HOOK}()", path, "declared", Frame(path, 1))
+    if not tracer.start(whole):
+        return
+    try:
+        hook = _lookup(module, HOOK)
+        whole = replace(whole, anchor=definition_of(hook) or whole.anchor)
+        entries = hook_entries(hook, tracer.workshop)
+    except CAUGHT as error:
+        tracer.send(replace(whole, failure=describe(error)))
+        return
+    for name, entry in entries.items():
+        trace = replace(whole, name=name)
+        if tracer.start(trace):
+            try:
+                call = hook_call(name, entry)
+            except TypeError as error:
+                tracer.send(replace(trace, failure=describe(error)))
+            else:
+                tracer.send(tracer.trace(replace(trace, anchor=definition_of(entry[0]) or whole.anchor), call))

@@ -1,0 +1,105 @@
+"""Gives the user's code what it expects around it: a TPU, an empty command line and its environment variables."""
+
+import argparse
+import contextlib
+import functools
+import os
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.extend.backend
+
+from tpulint.worker.abstract import concretely
+from tpulint.worker.frames import is_user_file
+
+_DEVICE_KINDS = {"v5e": "TPU v5 lite", "v5p": "TPU v5", "v6e": "TPU v6 lite", "v4i": "TPU v4 lite"}
+_OURS = ("JAX_PLATFORMS", "JAX_PLATFORM_NAME", "JAX_TRACEBACK_FILTERING", "JAX_DISABLE_JIT")
+_applied = dict(os.environ)
+
+
+def prepare(path: str, chip: str, devices: int | None) -> None:
+    sys.argv = [path]
+    if devices:
+        jax.config.update("jax_num_cpu_devices", devices)
+    _present_tpu(_DEVICE_KINDS.get(chip) or (f"TPU{chip[1:]}" if chip[1] in "78" else f"TPU {chip}"))
+    _keep_our_options()
+    _parse_no_arguments()
+    set_mesh = jax.set_mesh
+
+    def set_mesh_in_trace(mesh: Any) -> Any:
+        # jax refuses this inside a trace, and the user's code does not know that it is in one.
+        with concretely():
+            return set_mesh(mesh)
+
+    jax.set_mesh = jax.sharding.set_mesh = set_mesh_in_trace  # type: ignore[assignment, misc]
+
+
+def _asked_by_user() -> bool:
+    return is_user_file(sys._getframe(2).f_code.co_filename)
+
+
+def _present_tpu(kind: str) -> None:
+    """Only to the user's code: jax itself must go on seeing the CPU that it runs on."""
+
+    def disguise(owner: Any, name: str, answer: str) -> None:
+        real = getattr(owner, name)
+        setattr(owner, name, property(lambda self: answer if _asked_by_user() else real.__get__(self)))
+
+    def on_cpu(function: Callable[..., Any]) -> Callable[..., Any]:
+        @functools.wraps(function)
+        def redirected(*args: Any, **kwargs: Any) -> Any:
+            args = tuple("cpu" if value == "tpu" else value for value in args)
+            return function(*args, **{key: "cpu" if value == "tpu" else value for key, value in kwargs.items()})
+
+        return redirected
+
+    disguise(jax.Device, "platform", "tpu")
+    disguise(jax.Device, "device_kind", kind)
+    disguise(sys.modules[jax.Device.__module__].Client, "platform", "tpu")
+    for name in ("devices", "local_devices", "device_count", "local_device_count"):
+        setattr(jax, name, on_cpu(getattr(jax, name)))
+    jax.default_backend = lambda: "tpu" if _asked_by_user() else "cpu"
+    jax.distributed.initialize = lambda *args, **kwargs: None
+
+
+def _keep_our_options() -> None:
+    update = jax.config.update
+
+    def update_unless_ours(name: str, value: Any) -> None:
+        if name.upper() not in _OURS:
+            update(name, value)
+
+    jax.config.update = update_unless_ours  # type: ignore[method-assign, assignment]
+
+
+def _parse_no_arguments() -> None:
+    parse = argparse.ArgumentParser.parse_known_args
+
+    def parse_defaults(parser: argparse.ArgumentParser, args: Any = None, namespace: Any = None) -> Any:
+        for action in parser._actions:
+            action.required = False
+        return parse(parser, args, namespace)
+
+    argparse.ArgumentParser.parse_known_args = parse_defaults  # type: ignore[method-assign, assignment]
+
+
+def settle_flags() -> None:
+    """Lets absl flags be read, at their defaults."""
+    flags = getattr(sys.modules.get("absl.flags"), "FLAGS", None)
+    if flags is not None:
+        flags.mark_as_parsed()
+
+
+def apply_environment() -> None:
+    """Passes on the `JAX_*` variables that a file sets before it imports jax, which here was imported already."""
+    for name, text in os.environ.items():
+        option = name.lower()
+        if _applied.get(name) != text and name.startswith("JAX_") and option in jax.config.values:
+            _applied[name] = text
+            value: Any = int(text) if text.lstrip("-").isdigit() else text
+            if isinstance(jax.config.values[option], bool):
+                value = text.lower() in ("1", "true", "t", "yes", "y", "on")
+            with contextlib.suppress(ValueError, RuntimeError):
+                jax.config.update(option, value)

@@ -1,0 +1,52 @@
+"""Traces calls for one job, and turns whatever the user's code raises into a result."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import jax
+
+from tpulint.messages import Event, Job, Started, Trace
+from tpulint.worker.abstract import Workshop
+from tpulint.worker.failures import describe
+from tpulint.worker.frameworks import Call
+from tpulint.worker.tracing import Builder, SetUpFailed, trace_call
+
+CAUGHT = (Exception, SystemExit, KeyboardInterrupt)
+
+
+@dataclass(frozen=True)
+class Tracer:
+    job: Job
+    workshop: Workshop
+    send: Callable[[Event], None]
+
+    def start(self, trace: Trace) -> bool:
+        """Announces a target, unless an earlier process has settled it."""
+        if trace.name in self.job.skip:
+            return False
+        self.send(Started(trace))
+        return True
+
+    def trace(self, trace: Trace, call: Call) -> Trace:
+        return _attempt(trace, call, self.job.train, self.workshop.build, CAUGHT)
+
+
+def trace_here(trace: Trace, call: Call, *, train: bool) -> Trace:
+    """In the user's own process, where Ctrl-C must still interrupt."""
+    filtering = jax.config.values["jax_traceback_filtering"]
+    # The frames that jax hides tell which construct failed.
+    jax.config.update("jax_traceback_filtering", "off")
+    try:
+        return _attempt(trace, call, train, lambda make: make(), (Exception, SystemExit))
+    finally:
+        jax.config.update("jax_traceback_filtering", filtering)
+
+
+def _attempt(trace: Trace, call: Call, train: bool, build: Builder, caught: tuple[type[BaseException], ...]) -> Trace:
+    try:
+        traced = trace_call(call, train=train, build=build)
+    except SetUpFailed as error:
+        return replace(trace, failure=describe(error.cause))
+    except caught as error:
+        return replace(trace, failure=describe(error, under_jit=True))
+    return replace(trace, program=traced.program, assumed=trace.assumed + traced.assumed)

@@ -1,0 +1,98 @@
+"""Traces one call to a Program."""
+
+import contextlib
+import re
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+
+from tpulint.graph import Program
+from tpulint.worker.flatten import to_program
+from tpulint.worker.frameworks import Call, Pure, is_array, library, purify, purify_haiku
+from tpulint.worker.training import with_gradients
+
+_UNBOUND_AXIS = re.compile(r"[Uu]nbound axis name: ([^\s.]+)")
+_OUTSIDE_TRANSFORM = re.compile(r"(inside|part of) an? `?hk\.transform")
+_NO_MESH = re.compile(r"auto mesh context or metadata is required")
+Builder = Callable[[Callable[[], Any]], Any]
+
+
+class SetUpFailed(Exception):
+    """The model could not be built, as opposed to called. Only the call is compiled, so only it must suit jit."""
+
+    def __init__(self, cause: Exception) -> None:
+        self.cause = cause
+
+
+class Traced(NamedTuple):
+    program: Program
+    assumed: tuple[str, ...]
+
+
+def trace_call(call: Call, *, train: bool, build: Builder) -> Traced:
+    """Supplies what a model takes from its surroundings (a transform, named axes) as its errors ask for it."""
+    axes: list[str] = []
+    in_haiku = unsharded = False
+    while True:
+        built = False
+        try:
+            with _eager_sharding_off() if unsharded else contextlib.nullcontext():
+                callee = None if in_haiku else build(call.make_callee)
+                built = True
+                traced = _trace(call, callee, in_haiku, axes, train)
+        except Exception as error:
+            axis = _UNBOUND_AXIS.search(str(error))
+            if axis and axis[1] not in axes:
+                axes.append(axis[1])
+            elif not in_haiku and library("haiku") and _OUTSIDE_TRANSFORM.search(str(error)):
+                in_haiku = True
+            elif not unsharded and library("nnx") and _NO_MESH.search(str(error)):
+                unsharded = True
+            elif built:
+                raise
+            else:
+                raise SetUpFailed(error) from error
+        else:
+            bound = tuple(f"the axis {axis!r} has one device" for axis in axes)
+            return Traced(traced.program, bound + traced.assumed)
+
+
+def _eager_sharding_off() -> contextlib.AbstractContextManager[Any]:
+    context: contextlib.AbstractContextManager[Any] = library("nnx").use_eager_sharding(False)
+    return context
+
+
+def _trace(call: Call, callee: Any, in_haiku: bool, axes: list[str], train: bool) -> Traced:
+    axis_env = [(axis, 1) for axis in axes]
+    made: list[Pure] = []
+
+    def prepare() -> None:
+        made.append(purify_haiku(call) if in_haiku else purify(callee, call.args, call.kwargs))
+
+    # Initialising a module runs it, so that needs the axes too.
+    jax.make_jaxpr(prepare, axis_env=axis_env)() if axes else prepare()
+    pure, result_count = made[0], []
+
+    def arrays_out(*arrays: Any) -> list[Any]:
+        result, state = pure.function(*arrays)
+        results = _arrays_in(result)
+        result_count.append(len(results))
+        return results + _arrays_in(state)
+
+    closed = jax.make_jaxpr(arrays_out, axis_env=axis_env)(*pure.arrays)
+    assumed: tuple[str, ...] = ()
+    if train:
+        closed, assumed = with_gradients(closed, pure, result_count[0], callee, call, axis_env)
+    return Traced(to_program(closed), assumed)
+
+
+def _arrays_in(value: Any, depth: int = 3) -> list[Any]:
+    """Also those inside plain objects, whose work would otherwise be dropped as dead code."""
+    arrays = []
+    for leaf in jax.tree.leaves(value):
+        if isinstance(leaf, jax.Array):
+            arrays.append(leaf)
+        elif depth and not is_array(leaf) and not callable(leaf):
+            arrays += _arrays_in(list(getattr(leaf, "__dict__", {}).values()), depth - 1)
+    return arrays
