@@ -74,6 +74,7 @@ class TargetSummary:
     chip: str
     call: str | None = None
     guessed: tuple[str, ...] = ()
+    found: tuple[str, ...] = ()
     assumed: tuple[str, ...] = ()
     unpriced: tuple[str, ...] = ()
     op_counts: Mapping[str, int] | None = None

@@ -34,6 +34,7 @@ class Job:
     has_hook: bool = False
     chip: str = "v5e"
     train: bool = False
+    timeout: float = 120
     devices: int | None = None
     skip: frozenset[str] = frozenset()
     """Targets that an earlier process for this file already settled."""
@@ -54,6 +55,8 @@ class Failure:
     frames: tuple[Frame, ...] = ()
     dynamic: str | None = None
     """The construct, such as `mask` or `branch`, when the trace stopped on a value that depends on the data."""
+    in_set_up: bool = False
+    """It happened while the model was being built, before it was called."""
     devices: int | None = None
     """How many devices the code asked for, when it stopped for lack of them."""
 
@@ -73,6 +76,8 @@ class Trace:
     """A one-line target for this call. For a failure, a template to fill in."""
     varying: tuple[Varying, ...] = ()
     guessed: tuple[str, ...] = ()
+    found: tuple[str, ...] = ()
+    """Which arguments were taken from where."""
     assumed: tuple[str, ...] = ()
     rival: Program | None = None
     """The same call with other guesses: what differs between the two rests on a guess."""

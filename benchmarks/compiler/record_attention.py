@@ -2,8 +2,7 @@
 
 usage: record_attention.py
 
-Each head size is recorded beside the next multiple of 128 (256 for a size of 128) with the same
-number of heads, so that both hold the same scores and only the head size differs.
+The number of heads is fixed, so that all cases of one length hold the same scores and only the head size differs.
 """
 
 import itertools

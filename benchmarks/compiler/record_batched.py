@@ -7,7 +7,7 @@ import json
 import random
 import sys
 
-from offline import compile_for, estimated_cycles, jax
+from offline import compile_for, jax, mxu_cycles
 
 rng = random.Random(int(sys.argv[1]))
 
@@ -17,5 +17,5 @@ for index in range(int(sys.argv[2])):
     batch, m, k, n = rng.choice([2, 3, 8, 12]), rng.randint(low, 3000), rng.randint(2048, 5000), rng.randint(low, 2000)
     shapes = [jax.ShapeDtypeStruct(s, "bfloat16") for s in [(batch, m, k), (batch, k, n)]]
     compiled = compile_for(chip, lambda a, b: a @ b, shapes)
-    case = {"chip": chip, "batch": batch, "m": m, "k": k, "n": n, "cycles": estimated_cycles(compiled)}
+    case = {"chip": chip, "batch": batch, "m": m, "k": k, "n": n, "cycles": mxu_cycles(compiled)}
     print(json.dumps(case | {"copies": compiled.as_text().split("ENTRY")[1].count(" copy(")}), flush=True)

@@ -12,7 +12,7 @@ import random
 import re
 import sys
 
-from offline import compile_for, jax
+from offline import compile_for, jax, mxu_cycles, mxu_kernels
 
 rng = random.Random(int(sys.argv[2]))
 
@@ -78,9 +78,8 @@ def compile_case(case):
 for _ in range(int(sys.argv[3])):
     case = {"wide": wide, "narrow": narrow}[sys.argv[1]]()
     compiled = compile_case(case)
-    # Only the kernels that name an emitter run on the MXU; the others are layout copies.
-    kernels = [line for line in compiled.as_text().split("ENTRY")[1].splitlines() if '"emitter"' in line]
-    case["cycles"] = sum(int(n) for line in kernels for n in re.findall(r'"estimated_cycles":"(\d+)"', line))
+    kernels = mxu_kernels(compiled)
+    case["cycles"] = mxu_cycles(compiled)
     case["emitter"] = ",".join(re.search(r'"emitter":"(\w+)"', line)[1] for line in kernels)
     case["layout"] = ",".join(line.split(" = ")[1].split()[0] for line in kernels)
     case["temp_bytes"] = compiled.memory_analysis().temp_size_in_bytes

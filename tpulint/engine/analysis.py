@@ -45,6 +45,7 @@ def _summary(subject: Subject) -> TargetSummary:
         chip=subject.chip.name,
         call=trace.call,
         guessed=trace.guessed,
+        found=trace.found,
         assumed=trace.assumed,
     )
     if not estimate:

@@ -75,8 +75,10 @@ class Check:
         if not (calls or named or found.has_hook) and _TEST_FILE.fullmatch(path.stem):
             self._remarks.append(FileRemark(display_path(path), "skipped", "a test file; name it to lint it"))
             return None
-        job = Job(str(path), str(settings.root), calls, found.has_hook, settings.tpu.name, settings.train)
-        return Order(job, candidate_interpreters(settings.python, settings.root), settings.timeout, found.libraries)
+        job = Job(
+            str(path), str(settings.root), calls, found.has_hook, settings.tpu.name, settings.train, settings.timeout
+        )
+        return Order(job, candidate_interpreters(settings.python, settings.root), found.libraries)
 
     def _judge(self, path: Path, delivery: Delivery, *, named: bool) -> None:
         settings, traces = self.config.settings_for(path), delivery.traces

@@ -96,8 +96,8 @@ class Server:
                 return
         self._stop()
 
-    def run(self, job: Job, timeout: float) -> Attempt:
-        """`timeout` is for each step: loading the file, or tracing one target."""
+    def run(self, job: Job) -> Attempt:
+        """The timeout is for each step: loading the file, or tracing one target."""
         if not self._process:
             self._start()
         process = self._process
@@ -109,9 +109,9 @@ class Server:
                 process.stdin.write(os.fsencode(scratch) + b"\n")
                 process.stdin.flush()
             answer = self._answer()
-            if not _ends_in_time(answer, scratch / "events", timeout):
+            if not _ends_in_time(answer, scratch / "events", job.timeout):
                 self._ask_where(scratch)
-                ending = f"it was still running after {timeout:g} s, so it timed out (--timeout sets the limit)"
+                ending = f"it was still running after {job.timeout:g} s, so it timed out (--timeout sets the limit)"
                 self._stop()
             elif answer.result():
                 ending = _ending(int(answer.result()))

@@ -17,7 +17,6 @@ _MOST_SERVERS = 8
 class Order(NamedTuple):
     job: Job
     interpreters: tuple[str, ...]
-    timeout: float
     libraries: frozenset[str]
 
 
@@ -46,7 +45,7 @@ def trace_files(orders: Sequence[Order], on_start: Callable[[str], None]) -> lis
         server = idle[order.interpreters].get()
         try:
             on_start(order.job.path)
-            return _trace_file(server, order.job, order.timeout)
+            return _trace_file(server, order.job)
         finally:
             idle[order.interpreters].put(server)
 
@@ -59,11 +58,11 @@ def trace_files(orders: Sequence[Order], on_start: Callable[[str], None]) -> lis
             server.close()
 
 
-def _trace_file(server: Server, job: Job, timeout: float) -> Delivery:
+def _trace_file(server: Server, job: Job) -> Delivery:
     traces: dict[str, Trace] = {}
     remarks: dict[Remark, None] = {}
     while True:
-        events, death = server.run(replace(job, skip=frozenset(traces)), timeout)
+        events, death = server.run(replace(job, skip=frozenset(traces)))
         underway = None
         for event in events:
             if isinstance(event, Remark):

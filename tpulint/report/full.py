@@ -74,7 +74,12 @@ def _summary(target: TargetSummary, with_path: bool, verbose: bool) -> Iterator[
     counts = target.op_counts or {}
     if any(counts.get(kind) for kind in COUNTED):
         yield Text("  " + ", ".join(f"{counts[kind]:,} {kind}" for kind in COUNTED if counts.get(kind)), "dim")
-    for heading, items in (("guessed", target.guessed), ("assumed", target.assumed), ("not priced", target.unpriced)):
+    for heading, items in (
+        ("found", target.found),
+        ("guessed", target.guessed),
+        ("assumed", target.assumed),
+        ("not priced", target.unpriced),
+    ):
         if items:
             yield Text(printable(f"  {heading}: {_listed(list(items), verbose)}"), "dim")
 

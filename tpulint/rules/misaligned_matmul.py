@@ -21,6 +21,8 @@ def _word(cause: Cause) -> Wording:
     lhs, rhs = cause.worst.use.op.inputs[:2]
     m, k, n = map(round, cause.worst.padded)
     label = f"{lhs} @ {rhs} runs as [{m},{k}] @ [{k},{n}]"
+    if cause.size == 1:
+        return Wording("matmul has a vector on one side", label, "its time goes to reading the matrix, not to the MXU")
     if not cause.heads:
         return Wording(_SUBJECTS[cause.role].format(cause.size), label)
     subject = f"attention has a head size of {cause.size}"

@@ -24,7 +24,8 @@ def check(subject: Subject) -> Iterator[Finding]:
     if not estimate:
         return
     idle = idle_time(estimate)
-    if idle.share <= limits.idle_share:
+    # With no matmul in sight, the share says nothing if a kernel that was not priced may hold them.
+    if idle.share <= limits.idle_share or (estimate.unpriced and not estimate.matmuls):
         return
     if not estimate.matmuls:
         excuse = "; there is no matmul to hide it behind"

@@ -17,7 +17,7 @@ from tpulint.messages import Trace, Varying
 from tpulint.notation import DTYPES, dimension, is_array_literal, parse_target
 from tpulint.worker.abstract import Workshop
 from tpulint.worker.frames import TARGET_FILE, definition_of
-from tpulint.worker.frameworks import Call, library
+from tpulint.worker.frameworks import Call, framework_of, library
 from tpulint.worker.scope import Names, Unbound
 
 HOOK = "tpulint_targets"
@@ -81,13 +81,23 @@ class OneLineTarget:
         reason = f"the file defines no {unknown[1]!r}.{suggest(unknown[1], [*known, *_OWN_NAMES])}"
         return replace(trace, failure=replace(failure, reason=reason))
 
-    def call(self) -> Call:
-        tree = self._tree
+    def call(self, built: dict[str, Any] | None = None) -> Call:
+        """`built` keeps callees between tries, since a large model takes seconds to build."""
+        tree, built = self._tree, {} if built is None else built
         if not isinstance(tree, ast.Call) or any(map(_computes_on_inputs, ast.iter_child_nodes(tree))):
             return self._whole_expression()
         gather = ast.Call(ast.parse("lambda *a, **k: (a, k)", mode="eval").body, tree.args, tree.keywords)
         args, kwargs = self.workshop.build(lambda: self._evaluate(gather))
-        return Call(lambda: self._evaluate(tree.func), args, kwargs)
+
+        def make_callee() -> Any:
+            code = ast.unparse(tree.func)
+            callee = built[code] if code in built else self._evaluate(tree.func)
+            # A Haiku module belongs to the one transform in which it was made.
+            if framework_of(type(getattr(callee, "__self__", callee))) in ("linen", "nnx", "equinox"):
+                built[code] = callee
+            return callee
+
+        return Call(make_callee, args, kwargs)
 
     def _whole_expression(self) -> Call:
         """For `loss(Model(rngs)(f32[8, 8]))`: everything that is computed from an input belongs to the trace."""

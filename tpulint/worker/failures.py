@@ -37,7 +37,7 @@ _SIZED_BY_DATA = {
 def describe(error: BaseException, *, under_jit: bool = False) -> Failure:
     """`under_jit` says that the code which raised is meant to be compiled, so it may not need its data's values."""
     dynamic = _dynamic_construct(error) if under_jit else None
-    return Failure(reason_of(error), frames_of_error(error), dynamic, _devices_asked(error))
+    return Failure(reason_of(error), frames_of_error(error), dynamic, devices=_devices_asked(error))
 
 
 def reason_of(error: BaseException) -> str:

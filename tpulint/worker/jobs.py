@@ -70,6 +70,10 @@ class JobReader:
         sources = self.reach(node, position, through_values=False)
         return any(words_in(s.node) & (COMPILERS | GRADIENTS) for s in sources if not isinstance(s.node, IMPORTS))
 
+    def calls_jitted_code(self, callee: ast.expr, position: int) -> bool:
+        sources = self.reach(ast.Call(callee, [], []), position, through_values=False)
+        return any(words_in(source.node) & COMPILERS for source in sources if not isinstance(source.node, IMPORTS))
+
     def is_job(self, block: ast.AST, position: int) -> bool:
         """Whether a loop does the script's work, unlike one that fills a table or a list of layers."""
         return (
@@ -78,14 +82,14 @@ class JobReader:
             or self.calls_compiled_code(block, position)
         )
 
-    def function_of(self, call: ast.AST, position: int) -> Source | None:
-        """The undecorated function of the project that this calls."""
+    def function_of(self, call: ast.AST, position: int, *, compiled_too: bool = False) -> Source | None:
+        """The function of the project that this calls."""
         if not isinstance(call, ast.Call):
             return None
         name, _, attribute = dotted(call.func).partition(".")
         for origin in self.origins(name, position)[:1]:
             found = _imported_definition(origin, name, attribute) or (None if attribute else origin)
-            if found and isinstance(found.node, ast.FunctionDef) and not is_compiled(found.node):
+            if found and isinstance(found.node, ast.FunctionDef) and (compiled_too or not is_compiled(found.node)):
                 return found
         return None
 

@@ -16,7 +16,7 @@ from typing import Any
 
 from tpulint.worker.abstract import Workshop, concretely
 from tpulint.worker.jobs import JobReader
-from tpulint.worker.standins import import_or_stand_in
+from tpulint.worker.standins import StandIn, import_or_stand_in
 from tpulint.worker.steps import Step, names_in, split_steps
 
 _SEEDED = re.compile(r"random|rng|key|\binit", re.IGNORECASE)
@@ -61,6 +61,8 @@ class Scope:
         self.path, self.workshop, self.namespace, self.parent = path, workshop, namespace, parent
         self.arguments = arguments or {}
         """A function's parameters, each as an expression at a position of its caller; None if nothing is passed."""
+        self.fallbacks: dict[str, Callable[[], Any]] = {}
+        """Values for parameters whose argument is missing or cannot be evaluated."""
         self.position = len(self.steps)
         """Where the scope stands for the functions that it has defined: they see the steps before it."""
         self.setters: dict[str, list[int]] = defaultdict(list)
@@ -81,7 +83,7 @@ class Scope:
         changes: list[int] = []
         for index in reversed(earlier):
             step = self.steps[index]
-            if not self.is_reached(index) or (step.is_block and self.reader.is_job(step.node, index)):
+            if not self.is_reached(index, position) or (step.is_block and self.reader.is_job(step.node, index)):
                 continue
             if name not in step.binds:
                 changes.append(index)
@@ -98,15 +100,31 @@ class Scope:
 
     def _inherited(self, name: str) -> Any:
         if name in self.arguments:
-            source = self.arguments[name]
-            if source is None:
-                raise LookupError(f"nothing says what is passed as {name!r}")
-            return self._once(name, lambda: source[0].evaluate(source[1], source[2]))
+            return self._once(name, lambda: self._argument(name))
         if self.parent:
             return self.parent.lookup(name)
         if name in self.namespace:
             return self.namespace[name]
         raise Unbound(name)
+
+    def _argument(self, name: str) -> Any:
+        source = self.arguments[name]
+        try:
+            if source is None:
+                raise LookupError(f"nothing says what is passed as {name!r}")
+            value = source[0].evaluate(source[1], source[2])
+        except Exception:
+            if name not in self.fallbacks:
+                raise
+            value = None
+        missing = value is None or isinstance(value, StandIn)
+        return self.fallbacks[name]() if missing and name in self.fallbacks else value
+
+    def constants(self) -> dict[str, int]:
+        """The names that are set to a whole number."""
+        assigned = ((step.binds, getattr(step.node, "value", None)) for step in self.steps if not step.in_block)
+        literals = ((names, value.value) for names, value in assigned if isinstance(value, ast.Constant))
+        return {name: value for names, value in literals for name in names if type(value) is int}
 
     def _is_carried(self, name: str, index: int) -> bool:
         """`state = train(state)` keeps the shapes of `state`, so the value before it will do."""
@@ -115,9 +133,10 @@ class Scope:
             return False
         return step.in_block or self.reader.trains(step.node, index)
 
-    def is_reached(self, index: int) -> bool:
-        step = self.steps[index]
-        for test, taken in step.conditions:
+    def is_reached(self, index: int, given: int | None = None) -> bool:
+        """Whether the step's conditions hold, apart from those that it shares with the step at `given`."""
+        granted = self.steps[given].conditions if given is not None and given < len(self.steps) else ()
+        for test, taken in (condition for condition in self.steps[index].conditions if condition not in granted):
             # A test is evaluated where its `if` stands, before any step of either branch.
             start = next(n for n, other in enumerate(self.steps) if any(test is t for t, _ in other.conditions))
             if self._once(test, lambda test=test, start=start: bool(self.evaluate(test, start))) != taken:  # type: ignore[misc]

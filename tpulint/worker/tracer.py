@@ -46,7 +46,7 @@ def _attempt(trace: Trace, call: Call, train: bool, build: Builder, caught: tupl
     try:
         traced = trace_call(call, train=train, build=build)
     except SetUpFailed as error:
-        return replace(trace, failure=describe(error.cause))
+        return replace(trace, failure=replace(describe(error.cause), in_set_up=True))
     except caught as error:
         return replace(trace, failure=describe(error, under_jit=True))
     return replace(trace, program=traced.program, assumed=trace.assumed + traced.assumed)

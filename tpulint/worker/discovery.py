@@ -1,2 +1,0 @@
-def discover(scope, project, tracer):
-    pass

@@ -1,0 +1,153 @@
+"""Finds what to trace in a file that declares no target."""
+
+import ast
+import itertools
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from tpulint.graph import Block, Frame, Op
+from tpulint.messages import Remark, Trace
+from tpulint.worker.discovery import models
+from tpulint.worker.discovery.evidence import Evidence
+from tpulint.worker.discovery.models import Definition, Model, Sketcher
+from tpulint.worker.discovery.probing import Prober
+from tpulint.worker.discovery.script import Script
+from tpulint.worker.discovery.sketch import Bindings, Sketch
+from tpulint.worker.failures import describe
+from tpulint.worker.frames import definition_of
+from tpulint.worker.loader import Project
+from tpulint.worker.scope import Scope
+from tpulint.worker.tracer import CAUGHT, Tracer
+
+
+def discover(scope: Scope, project: Project, tracer: Tracer) -> None:
+    """The script's own calls come first. Modules and functions that those did not reach are then probed."""
+    search = _Search(scope, tracer)
+    Script(scope, search.bindings, search.script_call).follow(scope)
+    sketcher = Sketcher(scope, Evidence(scope, project, Path(tracer.job.root)), search.bindings, tracer.job.train)
+    modules = [module for module in models.top_level_modules(scope) if not search.has_reached(module)]
+    for family in _families(modules, scope):
+        chosen = models.representative(family)
+        for model in chosen:
+            search.model(model.name, sketcher.of_module(model), model.kind)
+        if rest := [model.name for model in family if model not in chosen]:
+            tracer.send(Remark("skipped", f"other presets ({', '.join(rest)})"))
+    for function in models.entry_functions(scope):
+        if not search.has_reached(function):
+            search.function(function, sketcher)
+    search.report_broken_classes()
+    search.report_script_failures()
+
+
+def _families(modules: list[Definition], scope: Scope) -> Iterator[list[Model]]:
+    """Each module's presets. Subclasses that only set their base's fields are presets of that base."""
+    subclasses: dict[type, list[Model]] = {}
+    for module in modules:
+        kind = scope.namespace[module.name]
+        if any(isinstance(member, ast.FunctionDef) and member.name != "__init__" for member in module.node.body):
+            yield models.presets(module, scope) or [Model(module.name, kind, kind)]
+        else:
+            subclasses.setdefault(kind.__mro__[1], []).append(Model(module.name, kind, kind))
+    yield from subclasses.values()
+
+
+def _ops(block: Block) -> Iterator[Op]:
+    for op in block.ops:
+        yield op
+        for body in op.bodies:
+            yield from _ops(body)
+
+
+def _is_settled(trace: Trace) -> bool:
+    return not trace.failure or bool(trace.failure.dynamic)
+
+
+class _Search:
+    def __init__(self, scope: Scope, tracer: Tracer) -> None:
+        self._scope, self._tracer = scope, tracer
+        self.bindings = Bindings()
+        self._prober = Prober(scope, self.bindings, tracer)
+        self._names: set[str] = set()
+        self._calls: set[tuple[str, object]] = set()
+        self._reached: set[int] = set()
+        self._script_failures: dict[str, Trace] = {}
+
+    def has_reached(self, definition: Definition) -> bool:
+        lines = range(definition.node.lineno, (definition.node.end_lineno or 0) + 1)
+        return any(line in self._reached for line in lines) or definition.name in self._names
+
+    def _unique(self, name: str) -> str:
+        names = itertools.chain([name], (f"{name} #{number}" for number in itertools.count(2)))
+        return next(option for option in names if option not in self._names)
+
+    def _send(self, trace: Trace) -> None:
+        self._names.add(trace.name)
+        chains = {op.frames for op in _ops(trace.program.body)} if trace.program else set()
+        chains |= {trace.failure.frames} if trace.failure else set()
+        self._reached |= {frame.line for chain in chains for frame in chain if frame.path == self._scope.path}
+        self._tracer.send(trace)
+
+    def _start(self, name: str, anchor: Frame) -> bool:
+        self._prober.start_clock()
+        if self._tracer.start(Trace(name, self._scope.path, "discovered", anchor)):
+            return True
+        self._names.add(name)
+        return False
+
+    def script_call(self, sketch: Sketch, quiet: bool) -> bool:
+        name = self._unique(sketch.name)
+        if not self._start(name, sketch.anchor):
+            return True
+        trace = self._prober.probe(sketch, name)
+        if not _is_settled(trace):
+            if not quiet:
+                # The missing argument is the cause, not whatever a guess in its place ran into.
+                failure = describe(sketch.missing) if sketch.missing else trace.failure
+                self._script_failures.setdefault(sketch.name, replace(trace, failure=failure))
+            return False
+        ops = list(_ops(trace.program.body)) if trace.program else []
+        if not sketch.compiled and not any(op.params.get("dimension_numbers") for op in ops):
+            return False
+        signature = (sketch.name, tuple((op.primitive, *map(str, op.inputs)) for op in ops) or trace.failure)
+        if signature not in self._calls:
+            self._calls.add(signature)
+            self._send(trace)
+        return True
+
+    def model(self, name: str, sketches: Iterable[Sketch], subject: object) -> None:
+        anchor = definition_of(subject) or Frame(self._scope.path, 1)
+        name = self._unique(name)
+        if not self._start(name, anchor):
+            return
+        result = None
+        try:
+            for sketch in sketches:
+                trace = self._prober.probe(sketch, name)
+                result = trace if _is_settled(trace) or not result else result
+                if _is_settled(trace) or self._prober.out_of_time:
+                    break
+        except CAUGHT as error:
+            result = result or Trace(name, self._scope.path, "discovered", anchor, failure=describe(error))
+        assert result
+        self._send(result)
+
+    def function(self, function: Definition, sketcher: Sketcher) -> None:
+        if function.name not in self._script_failures:
+            self.model(function.name, sketcher.of_function(function), self._scope.namespace.get(function.name))
+
+    def report_broken_classes(self) -> None:
+        """A class whose own definition raised is a model that nobody would otherwise hear of."""
+        for name, node, position in models.definitions(self._scope):
+            methods = {getattr(member, "name", "") for member in node.body}
+            if isinstance(node, ast.ClassDef) and node.bases and methods & {"__call__", "setup"}:
+                try:
+                    self._scope.is_reached(position) and self._scope.run(position)
+                except CAUGHT as error:
+                    anchor = Frame(self._scope.path, node.lineno)
+                    self._send(Trace(name, self._scope.path, "discovered", anchor, failure=describe(error)))
+
+    def report_script_failures(self) -> None:
+        for name, trace in self._script_failures.items():
+            if name not in self._names:
+                self._send(replace(trace, name=name))

@@ -1,0 +1,133 @@
+"""Looks through the file and its neighbours for calls that show how a model is built and fed."""
+
+import ast
+import contextlib
+import functools
+import os
+import re
+from collections.abc import Collection, Iterator
+from pathlib import Path
+from typing import Any
+
+import jax
+
+from tpulint.worker.discovery.sites import Site, sites_in
+from tpulint.worker.jobs import Source
+from tpulint.worker.loader import Project, scope_of
+from tpulint.worker.scope import Scope
+from tpulint.worker.steps import dotted
+from tpulint.worker.tracer import CAUGHT
+
+CONFIG_NAME = re.compile(r"\w*(config|cfg|hparams|hps)|conf|args|opts?|c", re.IGNORECASE)
+_CONFIG_FILES = ("configs/default.py", "config/default.py", "configs/base.py", "config.py", "configs.py")
+_MOST_FILES, _MOST_NEIGHBOURS = 3000, 4
+
+
+def is_test(path: str | Path) -> bool:
+    return bool(re.fullmatch(r"test_.*|.*_test|tests?", Path(path).stem))
+
+
+class Evidence:
+    def __init__(self, home: Scope, project: Project, root: Path) -> None:
+        self._home, self._project, self._root = home, project, root
+        self._folder = Path(home.path).parent
+
+    def _load(self, path: Path) -> Scope | None:
+        """A neighbour's jax settings are put back, so that they do not change this file's trace."""
+        before = dict(jax.config.values)
+        try:
+            return scope_of(self._project.load(path))
+        except CAUGHT:
+            return None
+        finally:
+            for name, value in jax.config.values.items():
+                if before.get(name, value) != value:
+                    with contextlib.suppress(Exception):
+                        jax.config.update(name, before[name])
+
+    @functools.cached_property
+    def _candidates(self) -> dict[Path, str]:
+        """The files that import this one, nearest first, and training scripts before tests."""
+        home = Path(self._home.path)
+        module = home.parent.name if home.stem == "__init__" else home.stem
+        imports = re.compile(rf"^\s*(from|import)\b.*\b({re.escape(module)}|{re.escape(home.parent.name)})\b", re.M)
+        folders = [self._folder, *(self._folder / name for name in ("tests", "scripts"))]
+        if (self._folder / "__init__.py").exists() or self._folder.name in ("models", "src"):
+            above = [f for f in self._folder.parents if f.is_relative_to(self._root)][:3]
+            folders += [f / name for f in above for name in ("", "tests", "scripts", "examples")]
+        texts = {}
+        for path in [path for folder in folders for path in sorted(folder.glob("*.py"))][:_MOST_FILES]:
+            with contextlib.suppress(OSError):
+                if path != home and imports.search(text := path.read_text(errors="replace")):
+                    texts[path] = text
+        order = sorted(texts, key=lambda path: (is_test(path), not re.search("train|main|run", path.stem)))
+        return {path: texts[path] for path in order}
+
+    def sites(self, names: Collection[str]) -> Iterator[Site]:
+        """Every call in this file, then in each neighbour that mentions one of the names."""
+        yield from self._sites_of(self._home)
+        mention = re.compile(rf"\b({'|'.join(map(re.escape, names))})\b")
+        paths = [path for path, text in self._candidates.items() if mention.search(text)]
+        for scope in filter(None, map(self._load, paths[:_MOST_NEIGHBOURS])):
+            yield from self._sites_of(scope)
+
+    @functools.cache  # noqa: B019
+    def _sites_of(self, module: Scope) -> list[Site]:
+        """A function is entered through a call to it where there is one, which gives its parameters their values."""
+        sites: list[Site] = []
+        entered: set[ast.AST] = set()
+
+        def visit(scope: Scope, depth: int) -> None:
+            if scope.parent:
+                self._assume_config(scope)
+            for site in sites_in(scope):
+                sites.append(site)
+                function = scope.reader.function_of(site.call, site.position, compiled_too=True)
+                if function and function.scope.path == module.path and function.node not in entered and depth < 5:
+                    entered.add(function.node)
+                    visit(scope.reader.enter(function, site.call, site.position), depth + 1)
+            functions = [
+                Source(scope, node, position)
+                for position, step in enumerate(scope.steps)
+                for node in (_test_methods(step.node) if isinstance(step.node, ast.ClassDef) else [step.node])
+                if isinstance(node, ast.FunctionDef)
+            ]
+            called = {dotted(n.func) for f in functions for n in ast.walk(f.node) if isinstance(n, ast.Call)}
+            for function in sorted(functions, key=lambda function: getattr(function.node, "name", "") in called):
+                if function.node not in entered:
+                    entered.add(function.node)
+                    visit(scope.reader.enter(function, None, 0), depth + 1)
+
+        visit(module, 0)
+        return sites
+
+    def _assume_config(self, scope: Scope) -> None:
+        """A `config` that nobody is seen to pass is the project's default one."""
+        for name in scope.arguments:
+            if CONFIG_NAME.fullmatch(name):
+                scope.fallbacks[name] = self._default_config
+
+    def _default_config(self) -> Any:
+        if not self.config:
+            raise LookupError("no config file was found")
+        return self.config[0]
+
+    @functools.cached_property
+    def config(self) -> tuple[Any, str] | None:
+        """The object that the project's config file makes, and that file."""
+        folders = [self._folder, *(f for f in list(self._folder.parents)[:1] if f.is_relative_to(self._root))]
+        paths = [folder / name for folder in folders for name in _CONFIG_FILES]
+        paths += sorted(self._folder.glob("configs/[!_]*.py"))[:1]
+        for path in paths:
+            scope = self._load(path) if path.is_file() and str(path) != self._home.path else None
+            for name in ("get_config", "config", "CONFIG", "cfg", "Config") if scope else ():
+                with contextlib.suppress(*CAUGHT):
+                    assert scope
+                    value = scope.lookup(name)
+                    made = scope.workshop.build(value) if name in ("get_config", "Config") else value
+                    return made, os.path.relpath(path, self._folder)
+        return None
+
+
+def _test_methods(node: ast.ClassDef) -> list[ast.stmt]:
+    return node.body if "Test" in node.name else []

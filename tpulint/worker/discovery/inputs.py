@@ -1,0 +1,176 @@
+"""Offers values for a call's arguments: from annotations, docstrings and names, and last from habit."""
+
+import ast
+import contextlib
+import inspect
+import re
+import textwrap
+from collections.abc import Mapping
+from typing import Any
+
+from tpulint.worker.discovery.sizes import BATCH, LENGTH, SIDE, WIDTH, fixed, hinted, size_named
+from tpulint.worker.discovery.sketch import Bindings, Option, Slot
+from tpulint.worker.discovery.spelling import array_literal
+from tpulint.worker.frameworks import framework_of
+from tpulint.worker.scope import Scope
+
+_JAXTYPES = {"Float": "f32", "BFloat16": "bf16", "Float16": "f16", "Bool": "bool", "UInt8": "u8", "UInt32": "u32"}
+_TOKENS = re.compile(r"token|(^|_)ids?($|_)|idx|indices|text|words|_BxL$")
+_IMAGES = re.compile(r"im(a)?g|pixel|frame|video")
+_TRAINING = re.compile(r"(is_)?train(ing)?(_mode)?|enable_dropout")
+_EVALUATING = re.compile(r"deterministic|inference|(is_)?eval(uate|_mode)?|use_running_average|test")
+_KEY = re.compile(r"(\w+_)?(prng|rng)(_?key)?|((prng|random|dropout|sample|noise)_?)?key")
+_WEIGHTS = re.compile(r"params?|parameters|weights|variables|theta")
+# Arguments beside the main input, by name. `{main}` is the main input's batch and length.
+_COMPANIONS = {
+    r"\w*mask\w*": ["bool[{main}]", "bool[{main}, {length}]", "bool[{batch}, 1, {length}, {length}]", "None"],
+    r"\w*(position|segment)\w*|pos": ["i32[{main}]"],
+    r"\w*(lengths?|lens)": ["i32[{batch}]"],
+    r"\w*(cache|state|carry|memory)": ["None", f"f32[{{batch}}, {WIDTH}]"],
+    r"t|ts|time\w*|sigma\w*|noise_level": ["f32[{batch}]", "i32[{batch}]", "f32[{batch}, 1]"],
+    r"y|labels?|class\w*|actions?": ["i32[{batch}]", f"f32[{{batch}}, {WIDTH}]", "i32[{main}]"],
+    r"w\d*|w_\w+|weight|kernel": [f"f32[{WIDTH}, {WIDTH}]"],
+    r"b\d*|bias": [f"f32[{WIDTH}]", f"f32[{WIDTH}, {WIDTH}]"],
+}
+
+
+def called_function(callee: Any, method: str = "") -> Any:
+    """The function whose parameters the call's arguments go to."""
+    if inspect.isclass(callee) or framework_of(type(callee)):
+        return getattr(callee if inspect.isclass(callee) else type(callee), method or "__call__")
+    return callee
+
+
+def parameters_of(callee: Any, method: str = "") -> list[inspect.Parameter]:
+    function = called_function(callee, method)
+    try:
+        parameters = list(inspect.signature(function).parameters.values())[function is not callee :]
+    except (TypeError, ValueError):
+        return []
+    return [p for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
+
+
+def source_of(value: Any) -> str:
+    try:
+        return textwrap.dedent(inspect.getsource(inspect.unwrap(value) if inspect.isroutine(value) else value))
+    except (OSError, TypeError, SyntaxError, ValueError):
+        return ""
+
+
+def is_supplied(parameter: inspect.Parameter, train: bool) -> bool:
+    """Optional arguments keep their defaults, except those that a model often cannot do without."""
+    name, default = parameter.name, parameter.default
+    is_mode = bool(_TRAINING.fullmatch(name) or _EVALUATING.fullmatch(name))
+    wanted = is_mode or _KEY.fullmatch(name) or name == "rngs"
+    return default is parameter.empty or bool(wanted and default is None) or (is_mode and train)
+
+
+def plain_option(name: str, annotation: str, train: bool) -> str | None:
+    """For an argument that is no array."""
+    if _TRAINING.fullmatch(name) or _EVALUATING.fullmatch(name):
+        return str(train == bool(_TRAINING.fullmatch(name)))
+    if name == "rngs" or "Rngs" in annotation:
+        return "rngs"
+    if _KEY.fullmatch(name) or "PRNGKey" in annotation:
+        return "key"
+    return {"bool": fixed(False), "float": fixed(0.1), "int": fixed(8)}.get(annotation)
+
+
+def annotation_of(function: Any, name: str) -> ast.expr | None:
+    with contextlib.suppress(SyntaxError):
+        for node in ast.walk(ast.parse(source_of(function))):
+            if isinstance(node, ast.arg) and node.arg == name:
+                text = node.annotation.value if isinstance(node.annotation, ast.Constant) else None
+                return ast.parse(text, mode="eval").body if isinstance(text, str) else node.annotation
+    return None
+
+
+def _annotated(annotation: ast.expr | None, hints: Mapping[str, Any]) -> tuple[str, list[str]] | None:
+    """jaxtyping's `Float[Array, "batch 784"]`."""
+    for node in ast.walk(annotation) if annotation else ():
+        match node:
+            case ast.Subscript(value=kind, slice=ast.Tuple(elts=[_, ast.Constant(value=str(axes))])):
+                name = ast.unparse(kind).rpartition(".")[2]
+                dtype = _JAXTYPES.get(name, "i32" if "Int" in name else "f32")
+                return dtype, [size_named(axis.rpartition("=")[2], hints) for axis in axes.split()]
+    return None
+
+
+def _documented(text: str, name: str, hints: Mapping[str, Any], only: bool) -> list[str] | None:
+    """`x: images of shape [batch, 28, 28, 1]`, in a docstring or a comment."""
+    shape = r"[\[(]\s*((?:[\w.]+\s*,\s*)+[\w.]+)\s*[\])]"
+    prose = "\n".join(re.findall(r'"""[\s\S]*?"""|#.*', text))
+    found = re.search(rf"\b{re.escape(name)}\b(?:(?!\n\s*\w+:)[^\[]){{0,120}}?{shape}", prose)
+    found = found or (re.search(rf"shape\W{{0,8}}?{shape}", prose) if only else None)
+    return [size_named(axis.strip(), hints) for axis in found[1].split(",")] if found else None
+
+
+def _habitual(name: str, body: str, hints: Mapping[str, Any], per_example: bool) -> list[str]:
+    """The usual inputs, with first the kind that the argument's name or the model's layers suggest."""
+    length, width = hinted("length", hints) or LENGTH, hinted("width", hints) or WIDTH
+    channels = hinted("channels", hints) or fixed(3)
+
+    def image(side: object, channels: object) -> str:
+        return array_literal("f32", [BATCH, *([channels, side, side] if per_example else [side, side, channels])])
+
+    kinds = {
+        "tokens": [f"i32[{BATCH}, {length}]"],
+        "images": [
+            image(hinted("side", hints) or SIDE, channels),
+            image("«32|64»", channels),
+            image("«28|56»", fixed(1)),
+        ],
+        "sequences": [f"f32[{BATCH}, {length}, {width}]"],
+        "vectors": [f"f32[{BATCH}, {width}]"],
+    }
+    clues = {
+        "tokens": 4 * bool(_TOKENS.search(name)) + 2 * bool(re.search(r"Embed(ding)?\(|vocab", body)),
+        "images": 4 * bool(_IMAGES.search(name)) + 3 * bool(re.search(r"[cC]onv(2[dD]|Transpose)?\b|patch", body)),
+        "sequences": bool(re.search(r"[aA]ttention|attn|LSTM|GRU|RNN|scan|heads", body)),
+        "vectors": 0.5,
+    }
+    order = sorted(kinds, key=lambda kind: -clues[kind])
+    return [kinds[kind][0] for kind in order] + kinds["images"][1:]
+
+
+def input_slot(
+    callee: Any,
+    name: str,
+    hints: Mapping[str, Any],
+    home: Scope,
+    bindings: Bindings,
+    *,
+    method: str = "",
+    train: bool = False,
+) -> Slot:
+    from tpulint.worker.discovery.constructors import object_options
+
+    function = called_function(callee, method)
+    kind = callee if inspect.isclass(callee) else type(callee)
+    per_example = framework_of(kind) == "equinox"
+    annotation = annotation_of(function, name)
+    if plain := plain_option(name, ast.unparse(annotation) if annotation else "", train):
+        # In attention, `key` is an array.
+        if name != "key" or "value" not in (parameter.name for parameter in parameters_of(callee, method)):
+            return Slot(name, [Option(plain)])
+    hints = {**home.constants(), **hints}
+    arrays = [p.name for p in parameters_of(callee, method) if p.default is p.empty and not _WEIGHTS.fullmatch(p.name)]
+    body = source_of(kind) if framework_of(kind) else ""
+    habitual = _habitual(name, f"{body} {hints.get('<layers>', '')} {source_of(function)}", hints, per_example)
+    options = []
+    if typed := _annotated(annotation, hints):
+        options.append(Option(array_literal(typed[0], [BATCH] * per_example + typed[1]), "its annotation"))
+    if sizes := _documented(source_of(function) + body, name, hints, only=len(arrays) == 1):
+        sizes = [BATCH] * (per_example and sizes[0] != BATCH) + sizes
+        dtypes = ("i32", "f32") if len(sizes) <= 2 and habitual[0].startswith("i32") else ("f32",)
+        options += [Option(array_literal(dtype, sizes), "its docstring") for dtype in dtypes]
+    options += object_options(function, name, annotation, home, bindings, weights=bool(_WEIGHTS.fullmatch(name)))
+    length = hinted("length", hints) or LENGTH
+    is_main = arrays[:1] == [name] and not re.fullmatch(r"t|time|w\d*", name)
+    for pattern, forms in _COMPANIONS.items():
+        if re.fullmatch(pattern, name) and not is_main and not (name == "y" and "x" not in arrays):
+            options += [Option(form.format(main=f"{BATCH}, {length}", batch=BATCH, length=length)) for form in forms]
+    if keys := dict.fromkeys(re.findall(rf"\b{re.escape(name)}\[['\"](\w+)['\"]\]", source_of(function))):
+        fields = {key: input_slot(callee, key, hints, home, bindings, method=method).options[0].code for key in keys}
+        options.append(Option("{" + ", ".join(f"{key!r}: {code}" for key, code in fields.items()) + "}"))
+    return Slot(name, [*options, *map(Option, habitual)])

@@ -1,0 +1,172 @@
+"""Fills in a sketch by trying it, and lets each shape error suggest the next try."""
+
+import contextlib
+import heapq
+import itertools
+import math
+import re
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+from tpulint.graph import Program
+from tpulint.messages import Trace
+from tpulint.worker.declared import OneLineTarget
+from tpulint.worker.discovery.constructors import settings_of
+from tpulint.worker.discovery.sizes import BATCH, GUESS, settle
+from tpulint.worker.discovery.sketch import Bindings, Choice, Option, Sketch, Slot, neighbours
+from tpulint.worker.failures import describe
+from tpulint.worker.scope import Scope
+from tpulint.worker.tracer import CAUGHT, Tracer
+
+MOST_SECONDS = 20
+_MOST_TRIES, _MOST_BUILDS = 48, 8
+_FROM_ERROR = "what its layers need"
+_HOPELESS = re.compile(r"ModuleNotFoundError|ImportError|Refused|the code called exit|AttributeError: module ")
+
+
+class Prober:
+    def __init__(self, home: Scope, bindings: Bindings, tracer: Tracer) -> None:
+        self._home, self._bindings, self._tracer = home, bindings, tracer
+        self._built: dict[str, Any] = {}
+        self._deadline = 0.0
+
+    def start_clock(self) -> None:
+        self._deadline = time.monotonic() + min(MOST_SECONDS, self._tracer.job.timeout / 2)
+        self._built.clear()
+
+    @property
+    def out_of_time(self) -> bool:
+        return time.monotonic() > self._deadline
+
+    def _lookup(self, name: str) -> Any:
+        return self._bindings.values[name] if name in self._bindings.values else self._home.lookup(name)
+
+    def _trace(self, blank: Trace, code: str) -> Trace:
+        try:
+            call = OneLineTarget(code, self._lookup, self._tracer.workshop).call(self._built)
+        except CAUGHT as error:
+            return replace(blank, failure=describe(error))
+        return self._tracer.trace(blank, call)
+
+    def _hints(self, built: str) -> dict[str, Any]:
+        """The model's own settings. Sizes that were guessed are left out, so that they stay guesses."""
+        written = {name: int(size) for name, size in re.findall(r"(\w+)=(\d+)", self._bindings.shown(built))}
+        with contextlib.suppress(*CAUGHT):
+            target = OneLineTarget(f"{settle(built)}()", self._lookup, self._tracer.workshop)
+            model = self._tracer.workshop.build(target.call(self._built).make_callee)
+            written |= settings_of(getattr(model, "__self__", model))
+        guessed = {guess[1] for guess in GUESS.finditer(built)}
+        return {name: value for name, value in written.items() if type(value) is int and str(value) not in guessed}
+
+    def probe(self, sketch: Sketch, name: str) -> Trace:
+        """The first try that traces, or else the one that got furthest."""
+        blank = Trace(name, self._home.path, "discovered", sketch.anchor)
+        constructor = sketch.constructor or ()
+        first = tuple(slot.options[0] for slot in constructor)
+        best: Trace | None = None
+        for choice in list(dict.fromkeys([first, *neighbours(constructor, first)]))[:_MOST_BUILDS]:
+            trace = self._probe_inputs(sketch, blank, choice)
+            best = trace if not best or trace.program or _progress(trace) > _progress(best) else best
+            if not trace.failure or trace.failure.dynamic or _HOPELESS.match(trace.failure.reason) or self.out_of_time:
+                break
+        assert best
+        return best
+
+    def _probe_inputs(self, sketch: Sketch, blank: Trace, construction: Choice) -> Trace:
+        built = sketch.built(construction)
+        slots = sketch.inputs(self._hints(built))
+        order = itertools.count()
+        first = tuple(slot.options[0] for slot in slots)
+        pending: list[tuple[tuple[float, ...], int, Choice]] = [((), next(order), first)]
+        seen, best, reasons = {_codes(first)}, None, []
+        while pending and len(reasons) < _MOST_TRIES and not (best and self.out_of_time):
+            choice = heapq.heappop(pending)[2]
+            code = sketch.written(built, slots, choice)
+            trace = replace(self._trace(blank, settle(code)), call=self._bindings.shown(code))
+            trace = self._with_provenance(trace, sketch, [*(sketch.constructor or ()), *slots], construction + choice)
+            if not trace.failure:
+                return replace(trace, rival=self._rival(blank, code))
+            if trace.failure.dynamic and not sketch.compiled:
+                trace = replace(trace, failure=replace(trace.failure, dynamic=None))
+            assert trace.failure
+            best = trace if not best or _progress(trace) > _progress(best) else best
+            reasons.append(trace.failure.reason)
+            if trace.failure.dynamic or _HOPELESS.match(trace.failure.reason) or trace.failure.in_set_up:
+                return trace
+            # The further a try got, the sooner its variations come.
+            priority = (*(-step for step in _progress(trace)), math.inf)
+            repairs = _repairs(choice, trace.failure.reason, built)
+            for rank, others in enumerate((repairs, _together(slots, choice), neighbours(slots, choice))):
+                for other in others:
+                    if _codes(other) not in seen:
+                        seen.add(_codes(other))
+                        heapq.heappush(pending, ((*priority, min(rank, 1)), next(order), other))
+        assert best
+        return best
+
+    def _with_provenance(self, trace: Trace, sketch: Sketch, slots: Sequence[Slot], choice: Choice) -> Trace:
+        guessed = []
+        found: dict[str, list[str]] = {sketch.source: ["the call"]} if sketch.source else {}
+        for slot, option in zip(slots, choice):
+            if guesses := [guess[1] for guess in GUESS.finditer(option.code)]:
+                shown = self._bindings.shown(option.code)
+                whole = GUESS.fullmatch(option.code) or not re.search(r"\b\d", GUESS.sub("", option.code))
+                guessed.append(f"{slot.name}={shown}" if whole else f"{', '.join(guesses)} in {slot.name}={shown}")
+            if option.source:
+                found.setdefault(option.source, []).append(slot.name)
+        sources = tuple(f"{', '.join(names)} from {source}" for source, names in found.items())
+        return replace(trace, guessed=tuple(guessed), found=sources)
+
+    def _rival(self, blank: Trace, code: str) -> Program | None:
+        """With as many of the guesses changed as the model allows."""
+        guesses = list(dict.fromkeys(guess[0] for guess in GUESS.finditer(code) if guess[1] != guess[2]))
+        tries = [guesses, *([other for other in guesses if other != kept] for kept in guesses), [BATCH]]
+        for varied in dict.fromkeys(tuple(varied) for varied in tries if set(varied) & set(guesses)):
+            if program := self._trace(blank, settle(code, varied)).program:
+                return program
+        return None
+
+
+def _codes(choice: Choice) -> tuple[str, ...]:
+    return tuple(settle(option.code) for option in choice)
+
+
+def _progress(trace: Trace) -> tuple[int, ...]:
+    """Lines from the outermost frame in, which mostly rise as a call goes on."""
+    if not trace.failure or trace.failure.in_set_up:
+        return ()
+    return tuple(frame.line for frame in reversed(trace.failure.frames))
+
+
+def _together(slots: Sequence[Slot], choice: Choice) -> Iterator[Choice]:
+    """Arguments that are alike, such as a source and a target, change as one."""
+    for slot, option in zip(slots, choice):
+        if sum(other.code == option.code for other in choice) > 1:
+            for new in slot.options:
+                yield tuple(new if other.code == option.code else other for other in choice)
+
+
+def _repairs(choice: Choice, reason: str, built: str) -> Iterator[Choice]:
+    """Choices in which a guessed size becomes one that the error message mentions, or implies."""
+    numbers = list(dict.fromkeys(int(number) for number in re.findall(r"(?<![\w.])\d+(?![\w.])", reason)))[:10]
+    codes = " ".join(option.code for option in choice)
+    linked = {guess[1]: guess[0] for guess in GUESS.finditer(built)}
+    guesses = {g[0]: int(g[1]) for g in GUESS.finditer(codes) if g[1].isdigit() and g[0] != BATCH}
+    own = {*guesses.values(), int(settle(BATCH))}
+    ratios = [wanted / got for got, wanted in itertools.permutations(filter(None, numbers), 2)]
+    direct, scaled = [], []
+    for guess, size in guesses.items():
+        if size in numbers:
+            direct += [(guess, wanted) for wanted in numbers if wanted != size and wanted]
+        # A flattened image is too long or too short by the square of its side's error.
+        power = 0.5 if f"{guess}, {guess}" in codes else 1
+        sizes = (size * ratio**power for ratio in ratios)
+        scaled += [(guess, round(new)) for new in sizes if abs(new - round(new)) < 1e-6 and 4 <= new <= 4096]
+    direct.sort(key=lambda change: (change[1] in own, change[1] == 1))
+    for guess, size in direct[:5] + scaled[:3]:
+        new = linked.get(str(size), str(size))
+        yield tuple(
+            Option(o.code.replace(guess, new), o.source or _FROM_ERROR) if guess in o.code else o for o in choice
+        )

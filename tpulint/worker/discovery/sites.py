@@ -1,0 +1,114 @@
+"""A call in the project's source, whose callee and arguments can be evaluated without running the code around it."""
+
+import ast
+import contextlib
+import inspect
+from collections.abc import Iterator
+from types import ModuleType
+from typing import Any, NamedTuple
+
+from tpulint.graph import Frame
+from tpulint.worker.frames import definition_of
+from tpulint.worker.frameworks import framework_of
+from tpulint.worker.jobs import COMPILERS, GRADIENTS, words_in
+from tpulint.worker.scope import Scope
+from tpulint.worker.standins import StandIn
+from tpulint.worker.steps import IMPORTS, dotted, own_nodes
+from tpulint.worker.tracer import CAUGHT
+
+_TRANSFORMS = COMPILERS | GRADIENTS | {"vmap", "filter_vmap", "shard_map", "transform", "transform_with_state"}
+_MATMULS = {"dot", "matmul", "einsum", "dot_general", "tensordot", "ragged_dot", "conv_general_dilated", "apply"}
+
+
+class Unknown(NamedTuple):
+    """An argument that could not be evaluated, such as a batch from a data set."""
+
+    error: BaseException
+
+
+class Site(NamedTuple):
+    scope: Scope
+    call: ast.Call
+    position: int
+
+    @property
+    def frame(self) -> Frame:
+        call = self.call
+        return Frame(self.scope.path, call.lineno, call.col_offset, call.end_lineno, call.end_col_offset)
+
+    def value(self, node: ast.expr) -> Any:
+        try:
+            value = self.scope.evaluate(node, self.position)
+        except CAUGHT as error:
+            return Unknown(error)
+        return Unknown(ModuleNotFoundError(repr(value))) if isinstance(value, StandIn) else value
+
+    def arguments(self) -> tuple[list[tuple[Any, ast.expr | None]], dict[str, tuple[Any, ast.expr | None]]]:
+        """Each value with its source, which one that was unpacked from `*` or `**` lacks."""
+        args: list[tuple[Any, ast.expr | None]] = []
+        for node in self.call.args:
+            if not isinstance(node, ast.Starred):
+                args.append((self.value(node), node))
+            elif type(values := self.value(node.value)) in (tuple, list):
+                args += [(value, None) for value in values]
+            else:
+                break
+        kwargs: dict[str, tuple[Any, ast.expr | None]] = {}
+        for keyword in self.call.keywords:
+            value = self.value(keyword.value)
+            if keyword.arg:
+                kwargs[keyword.arg] = value, keyword.value
+            elif hasattr(value, "keys"):
+                kwargs |= {name: (value[name], None) for name in value.keys()}  # noqa: SIM118
+        return args, kwargs
+
+    def defined(self, node: ast.AST) -> Any:
+        return defined_value(self.scope, node, self.position)
+
+    def leads_to_model(self, node: ast.AST, *, or_matmul: bool = False) -> bool:
+        """Whether the source behind an expression builds a module or transforms a function. Runs no code."""
+        for scope, code, position in self.scope.reader.reach(node, self.position):
+            if isinstance(code, IMPORTS):
+                continue
+            words = words_in(code)
+            if words & _TRANSFORMS or (or_matmul and words & _MATMULS):
+                return True
+            for child in ast.walk(code):
+                if or_matmul and isinstance(child, ast.MatMult):
+                    return True
+                if isinstance(child, ast.Name | ast.Attribute):
+                    value = defined_value(scope, child, position)
+                    if framework_of(value) or framework_of(type(value)) or (is_jitted(value) and definition_of(value)):
+                        return True
+        return False
+
+
+def is_jitted(value: Any) -> bool:
+    return (
+        not inspect.isclass(value)
+        and not isinstance(value, StandIn)
+        and callable(getattr(value, "lower", None))
+        and callable(value)
+    )
+
+
+def defined_value(scope: Scope, node: ast.AST, position: int) -> Any:
+    """The value of a dotted name that an import, a `def` or a `class` has set; else None."""
+    name, *attributes = dotted(node).split(".")
+    origin = next(iter(scope.reader.origins(name, position)), None)
+    value = None
+    if origin and isinstance(origin.node, ast.stmt) and origin.scope.steps[origin.position].is_definition:
+        with contextlib.suppress(*CAUGHT):
+            value = scope.lookup(name, position)
+    elif not origin:
+        value = scope.namespace.get(name)
+    for attribute in attributes:
+        value = vars(value).get(attribute) if isinstance(value, ModuleType) else None
+    return value
+
+
+def sites_in(scope: Scope) -> Iterator[Site]:
+    """The calls that the scope's own statements make, in the order of the source."""
+    for position, step in enumerate(scope.steps):
+        if not step.is_definition and not step.is_block:
+            yield from (Site(scope, node, position) for node in own_nodes(step.node) if isinstance(node, ast.Call))

@@ -1,0 +1,95 @@
+"""A call with blanks in it: a one-line target in which each argument has several options, likeliest first."""
+
+import os
+import re
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from tpulint.graph import Frame
+from tpulint.source.text import read_source
+from tpulint.worker.discovery.sizes import settle
+from tpulint.worker.scope import Scope
+
+
+class Option(NamedTuple):
+    code: str
+    source: str = ""
+    """Where it was found, if it was."""
+
+
+class Slot(NamedTuple):
+    name: str
+    options: Sequence[Option]
+    by_keyword: bool = True
+
+    def written(self, option: Option) -> str:
+        return f"{self.name}={option.code}" if self.by_keyword else option.code
+
+
+Choice = tuple[Option, ...]
+
+
+def place(path: str, line: int, scope: Scope) -> str:
+    """A line of the project, as seen from the file that is being linted."""
+    cell, line = read_source(Path(path)).in_cell(line) if path.endswith(".ipynb") else (None, line)
+    return f"{os.path.relpath(path, os.path.dirname(scope.path))}:{f'cell {cell}:' if cell else ''}{line}"
+
+
+@dataclass
+class Bindings:
+    """Values found in the code. A target refers to them by name, and shows them as the user would write them."""
+
+    values: dict[str, Any] = field(default_factory=dict)
+    spellings: dict[str, str] = field(default_factory=dict)
+
+    def bind(self, value: Any, spelling: str | None) -> str:
+        name = f"_found{len(self.values)}_"
+        self.values[name], self.spellings[name] = value, spelling or f"<{type(value).__name__}>"
+        return name
+
+    def shown(self, code: str) -> str:
+        return re.sub(r"_found\d+_", lambda name: self.spellings[name[0]], settle(code))
+
+
+@dataclass
+class Sketch:
+    name: str
+    anchor: Frame
+    callee: str
+    constructor: Sequence[Slot] | None
+    """None if the callee is ready to be called."""
+    inputs: Callable[[dict[str, Any]], Sequence[Slot]]
+    """Given the settings of the built model, which hint at its sizes."""
+    method: str = ""
+    per_example: bool = False
+    """As Equinox models are written, so that the batch is added with vmap."""
+    compiled: bool = True
+    source: str = ""
+    missing: BaseException | None = None
+    """Why an argument of the call in the source could not be evaluated."""
+
+    def built(self, choice: Choice) -> str:
+        if self.constructor is None:
+            return self.callee
+        return f"{self.callee}({', '.join(slot.written(option) for slot, option in zip(self.constructor, choice))})"
+
+    def written(self, built: str, slots: Sequence[Slot], choice: Choice) -> str:
+        callee = built + (f".{self.method}" if self.method else "")
+        arguments = list(zip(slots, choice))
+        if self.per_example:
+            shared = [f"{slot.name}={option.code}" for slot, option in arguments if "[" not in option.code]
+            callee = (
+                f"jax.vmap(jax.tree_util.Partial({callee}, {', '.join(shared)}))" if shared else f"jax.vmap({callee})"
+            )
+            arguments = [(slot, option) for slot, option in arguments if "[" in option.code]
+        return f"{callee}({', '.join(slot.written(option) for slot, option in arguments)})"
+
+
+def neighbours(slots: Sequence[Slot], choice: Choice) -> Iterator[Choice]:
+    """The choices that differ from this one in one argument, likeliest first."""
+    for rank in range(max((len(slot.options) for slot in slots), default=0)):
+        for index, slot in enumerate(slots):
+            if rank < len(slot.options):
+                yield (*choice[:index], slot.options[rank], *choice[index + 1 :])

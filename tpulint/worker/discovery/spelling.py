@@ -1,0 +1,136 @@
+"""Writes a value the way a one-line target would."""
+
+import ast
+import copy
+import dataclasses
+import enum
+import functools
+import inspect
+import math
+from types import ModuleType
+from typing import Any
+
+import jax
+import numpy as np
+
+from tpulint.worker.flatten import short_dtype
+from tpulint.worker.frameworks import is_array, library
+from tpulint.worker.scope import Scope
+
+_LONGEST = 400
+
+
+class _Unspellable(Exception):
+    pass
+
+
+def array_literal(dtype: str, sizes: Any) -> str:
+    return f"{dtype}[{', '.join(map(str, sizes)) or '()'}]"
+
+
+def dtype_of(array: Any) -> str:
+    return short_dtype(array.dtype if short_dtype(array.dtype) == "key" else jax.dtypes.canonicalize_dtype(array.dtype))
+
+
+def is_key(value: Any) -> bool:
+    return is_array(value) and (dtype_of(value), value.shape) in (("key", ()), ("u32", (2,)))
+
+
+def spell(value: Any, home: Scope) -> str | None:
+    """In the names of `home`, the file that is being linted. None if they cannot express it briefly."""
+    try:
+        text = _spell(value, home)
+    except (_Unspellable, RecursionError):
+        return None
+    return text if len(text) <= _LONGEST else None
+
+
+def _spell(value: Any, home: Scope) -> str:
+    def each(values: Any) -> list[str]:
+        return [_spell(item, home) for item in values]
+
+    def call(function: Any, args: Any, kwargs: dict[str, Any]) -> str:
+        return f"{function}({', '.join(each(args) + [f'{k}={v}' for k, v in zip(kwargs, each(kwargs.values()))])})"
+
+    if isinstance(value, enum.Enum):
+        return f"{name_of(type(value), home)}.{value.name}"
+    if isinstance(value, np.generic):
+        value = value.item()
+    if value is None or type(value) in (bool, int, str) or (type(value) is float and math.isfinite(value)):
+        return repr(value)
+    if is_array(value):
+        return "key" if is_key(value) else array_literal(dtype_of(value), value.shape)
+    if isinstance(value, getattr(library("nnx"), "Rngs", ())):
+        return "rngs"
+    if isinstance(value, np.dtype) or isinstance(value, type(jax.numpy.float32)):
+        return f"jax.numpy.{np.dtype(value).name}"
+    if type(value) is tuple:
+        return f"({', '.join(each(value))}{',' * (len(value) == 1)})"
+    if type(value) is list:
+        return f"[{', '.join(each(value))}]"
+    if type(value) is dict:
+        return "{" + ", ".join(f"{k}: {v}" for k, v in zip(each(value), each(value.values()))) + "}"
+    if type(value) is functools.partial:
+        return call("jax.tree_util.Partial", (value.func, *value.args), value.keywords)
+    if isinstance(value, tuple) and hasattr(value, "_fields"):
+        return call(name_of(type(value), home), value, {})
+    if dataclasses.is_dataclass(value) and not inspect.isclass(value):
+        fields = [field for field in dataclasses.fields(value) if field.init and field.name not in ("parent", "name")]
+        if not {field.name for field in fields} <= set(inspect.signature(type(value)).parameters):
+            raise _Unspellable
+        given = {f.name: getattr(value, f.name) for f in fields if not _same(getattr(value, f.name), f.default)}
+        return call(name_of(type(value), home), (), given)
+    return name_of(value, home)
+
+
+def _same(value: Any, default: Any) -> bool:
+    return value is default or (type(value) in (bool, int, float, str, tuple) and repr(value) == repr(default))
+
+
+def name_of(value: Any, home: Scope) -> str:
+    names = dict(home.namespace)
+    for name, known in names.items():
+        if known is value and not name.startswith("__"):
+            return name
+    own_name = getattr(value, "__name__", None)
+    modules = {name: known for name, known in names.items() if isinstance(known, ModuleType)} | {"jax.nn": jax.nn}
+    for name, module in modules.items():
+        if isinstance(own_name, str) and vars(module).get(own_name) is value:
+            return f"{name}.{own_name}"
+    raise _Unspellable
+
+
+def reachable_name(value: Any, home: Scope) -> str | None:
+    try:
+        return name_of(value, home)
+    except _Unspellable:
+        return None
+
+
+def spell_source(node: ast.expr, scope: Scope, position: int, home: Scope) -> str | None:
+    """The expression with a function's local names written out, so that it holds at the top of the file."""
+
+    def written_out(node: ast.expr, scope: Scope, position: int, depth: int) -> ast.expr:
+        if scope.path != home.path or depth > 6:
+            raise _Unspellable
+
+        class Inline(ast.NodeTransformer):
+            def visit_Name(self, name: ast.Name) -> ast.expr:
+                origin = next(iter(scope.reader.origins(name.id, position)), None)
+                if origin is None or (origin.scope is home and isinstance(origin.node, ast.stmt)):
+                    return name
+                value = origin.node
+                if isinstance(value, ast.Assign) and isinstance(value.targets[0], ast.Name):
+                    value = value.value
+                if not isinstance(value, ast.expr):
+                    raise _Unspellable
+                return written_out(value, origin.scope, origin.position, depth + 1)
+
+        result: ast.expr = Inline().visit(copy.deepcopy(node))
+        return result
+
+    try:
+        text = ast.unparse(written_out(node, scope, position, 0))
+    except _Unspellable:
+        return None
+    return text if len(text) <= _LONGEST else None
