@@ -31,6 +31,11 @@ def parse_target(text: str) -> ast.expr:
     return tree
 
 
+def is_complete(call: str) -> bool:
+    """Whether a call that discovery wrote has no `<placeholder>` for a value that it could not spell."""
+    return not re.search(r"<\w[\w.]*>", call)
+
+
 def is_array_literal(node: ast.AST) -> bool:
     return isinstance(node, ast.Subscript) and isinstance(node.value, ast.Name) and node.value.id in DTYPES
 

@@ -14,6 +14,7 @@ from tpulint.report.text import printable
 
 COMMANDS = {
     "check": "lint files, folders and notebooks (the default)",
+    "init": "write the targets found into pyproject.toml",
     "rule": "list the rules, or show one's page",
     "chips": "show the hardware figures in use, with their sources",
 }

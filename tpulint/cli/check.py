@@ -58,6 +58,11 @@ def settings_in(options: argparse.Namespace) -> dict[str, Any]:
     return {key.replace("_", "-"): value for key, value in given}
 
 
+def common_folder(paths: list[str]) -> Path:
+    """Whose settings govern the run as a whole: its output and its exit code."""
+    return Path(os.path.commonpath([os.path.abspath(path) for path in paths]))
+
+
 def run(options: argparse.Namespace) -> int:
     paths, calls = options.paths or ["."], options.target or []
     for call in calls:
@@ -67,9 +72,10 @@ def run(options: argparse.Namespace) -> int:
             f"--target needs the file that defines the model, as in: tpulint model.py --target '{EXAMPLE}'"
         )
     config = Config(settings_in(options), options.config, bool(options.isolated))
-    settings = config.settings_for(Path(os.path.commonpath([os.path.abspath(path) for path in paths])))
+    settings = config.settings_for(common_folder(paths))
     with progress_display(enabled=sys.stderr.isatty()) as progress:
-        report = Check(config, calls, bool(options.pre_commit)).run(paths, settings, progress)
+        declared = {Path(os.path.abspath(path)): calls for path in paths}
+        report = Check(config, declared, bool(options.pre_commit)).run(paths, settings, progress)
     for problem in report.problems:
         complain(problem)
     write_report(report, settings, verbose=options.verbose)

@@ -1,6 +1,7 @@
 """Shows progress, and sends the report where it was asked for."""
 
 import contextlib
+import itertools
 import sys
 from collections.abc import Iterator
 
@@ -22,14 +23,14 @@ def progress_display(*, enabled: bool) -> Iterator[Progress]:
         return
     from rich import progress
 
-    columns = progress.SpinnerColumn(), progress.TextColumn("{task.description}", markup=False)
-    counts = progress.MofNCompleteColumn(), progress.TimeElapsedColumn()
-    with progress.Progress(*columns, *counts, console=Console(stderr=True), transient=True) as display:
-        task = display.add_task("Reading files", total=None)
-        # The count is of files begun, so its total is never reached before the display ends.
-        yield lambda path, total: display.update(
-            task, description=printable(f"Tracing {path}"), total=total + 1e-6, advance=1
-        )
+    columns = progress.TextColumn("{task.description}", markup=False), progress.TimeElapsedColumn()
+    with progress.Progress(progress.SpinnerColumn(), *columns, console=Console(stderr=True), transient=True) as display:
+        task, begun = display.add_task("Reading files", total=None), itertools.count(1)
+
+        def show(path: str, total: int) -> None:
+            display.update(task, description=printable(f"Tracing {path} ({next(begun)} of {total})"), refresh=True)
+
+        yield show
 
 
 def write_report(report: Report, settings: Settings, *, verbose: bool) -> None:

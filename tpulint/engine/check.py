@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -29,8 +29,8 @@ Progress = Callable[[str, int], None]
 @dataclass
 class Check:
     config: Config
-    calls: Sequence[str] = ()
-    """Targets from the command line, which take the place of all others."""
+    calls: Mapping[Path, Sequence[str]] = field(default_factory=dict)
+    """By file, targets that take the place of all others."""
     in_hook: bool = False
     _sources: Sources = field(default_factory=Sources)
     _targets: list[TargetSummary] = field(default_factory=list)
@@ -61,7 +61,7 @@ class Check:
     def _order(self, path: Path, named: bool) -> Order | None:
         settings = self.config.settings_for(path)
         declared = [(t.name, t.call) for t in settings.targets if t.file.resolve() == path.resolve()]
-        calls = tuple(dict([(call, call) for call in self.calls] or declared).items())
+        calls = tuple(dict([(call, call) for call in self.calls.get(path, ())] or declared).items())
         try:
             found = survey(read_source(path).parse())
         except Unreadable as error:
@@ -109,4 +109,8 @@ class Check:
 
 
 def _gist(finding: Finding) -> object:
-    return finding.cost.get("size") or ("idle" if "idle_share" in finding.cost else finding.message)
+    return (
+        finding.cost.get("size")
+        or finding.cost.get("reason")
+        or ("idle" if "idle_share" in finding.cost else finding.message)
+    )

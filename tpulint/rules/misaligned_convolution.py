@@ -1,3 +1,4 @@
+import math
 from collections.abc import Iterator
 
 from tpulint.cost.padding import Cause
@@ -20,13 +21,18 @@ def _word(cause: Cause) -> Wording:
         "k": f"convolution reads {plural(cause.size, 'channel')}{' a group' if shape.groups > 1 else ''}",
         "n": f"convolution writes {plural(cause.size, 'channel')}",
     }[cause.role]
-    images, inputs, outputs = map(round, cause.worst.padded)
-    label = f"{op.inputs[0]} * {op.inputs[1]} runs as a batch of {images}, {inputs} channels in, {outputs} out"
+    images, outputs = round(cause.worst.padded.m), round(cause.worst.padded.n)
+    taps = math.ceil(shape.taps)
+    contracted = round(cause.worst.padded.k * taps)
+    label = f"{op.inputs[0]} * {op.inputs[1]} runs as [{images},{contracted}] @ [{contracted},{outputs}] a pixel"
+    padded = None
+    if cause.role == "k" and taps > 1:
+        subject, padded = f"{subject} at {taps} taps, {cause.size * taps} in all", contracted
     if cause.size <= _MOST_IMAGE_CHANNELS and cause.role != "m" and shape.groups == 1:
-        return Wording(subject, label, "so few channels are the data's own, and no other size would serve")
+        return Wording(subject, label, "the data fixes so few channels", padded_size=padded)
     batch = cause.filling_batch()
     advice = f"a batch of {batch} would fill the MXU in place of the channels" if batch else ""
-    return Wording(subject, label, advice=advice)
+    return Wording(subject, label, advice=advice, padded_size=padded)
 
 
 RULE = Rule("TPU102", "misaligned-convolution", "A convolution's channels or batch do not fill the MXU", check)

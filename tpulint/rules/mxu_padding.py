@@ -20,6 +20,8 @@ class Wording(NamedTuple):
     cheap_because: str | None = None
     """Why the compiler does not charge for this padding, whatever its share."""
     advice: str = ""
+    padded_size: int | None = None
+    """If the subject ends in another number than the cause's size."""
 
 
 def check_padding(
@@ -36,16 +38,17 @@ def check_padding(
         wording, threshold = word(cause), subject.thresholds.padding_share
         severity: Severity = "note"
         if not cause.wasted_flops:
-            verdict = "; free, since this side needs only a multiple of 8"
+            verdict = f"; free, since {'the window fills the MXU' if cause.role == 'k' else 'this side needs only a multiple of 8'}"
         elif wording.cheap_because:
-            verdict = f"; cheap, since {wording.cheap_because}"
+            verdict = f"; a note, since {wording.cheap_because}"
         elif cause.model_share < threshold:
             verdict = f"; cheap, at {percent(cause.model_share)} of the model's MXU work"
         elif subject.trace.guessed and rival_shares.get(cause.size, -1) < threshold:
             verdict = f"; {percent(cause.model_share)} of the model's MXU work, but with guessed sizes"
         else:
             severity, verdict = "warning", ""
-        pads = f", which {subject.chip.name} pads to {cause.padded_size}" if cause.padded_size > cause.size else ""
+        padded = wording.padded_size or cause.padded_size
+        pads = f", which {subject.chip.name} pads to {padded}" if cause.wasted_flops and padded > cause.size else ""
         yield rule.finding(
             subject,
             cause.worst.site,

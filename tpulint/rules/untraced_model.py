@@ -2,7 +2,8 @@ import shlex
 from collections.abc import Iterator
 
 from tpulint.findings import Finding, Severity
-from tpulint.notation import EXAMPLE
+from tpulint.messages import Trace
+from tpulint.notation import EXAMPLE, is_complete
 from tpulint.rules.base import Rule, Subject
 from tpulint.source.files import display_path
 
@@ -13,17 +14,23 @@ def check(subject: Subject) -> Iterator[Finding]:
         return
     severity: Severity = "warning" if subject.alone or trace.origin == "declared" else "note"
     frame, *callers = failure.frames or (trace.anchor,)
-    if trace.origin == "declared" and not trace.call:
-        advice = "fix the error, or the function and the arguments that are declared for it"
-    else:
-        command = f"tpulint {shell_word(display_path(trace.path))} --target {shell_word(trace.call or EXAMPLE)}"
-        opening = (
-            "fix the error or the target" if trace.origin == "declared" else "say how to call it, with its real sizes"
-        )
-        advice = f"{opening}: {command}"
+    advice = _advice(trace)
     related = tuple(subject.related(caller, "called from here") for caller in callers[-1:])
-    message = f"could not trace {shortened(trace.name)}: {failure.reason}"
-    yield RULE.finding(subject, frame, severity, message, advice, related=related, basis="source")
+    message = (
+        f"could not trace {shortened(trace.name)}{' with guessed arguments' * bool(trace.guessed)}: {failure.reason}"
+    )
+    yield RULE.finding(
+        subject, frame, severity, message, advice, related=related, basis="source", cost={"reason": failure.reason}
+    )
+
+
+def _advice(trace: Trace) -> str:
+    if trace.origin == "declared" and not trace.call:
+        return "fix the error, or the function and the arguments that are declared for it"
+    if trace.call and not is_complete(trace.call):
+        return f"define tpulint_targets() in the file, to return {{{trace.name!r}: (function, args)}}"
+    opening = "fix the error or the target" if trace.origin == "declared" else "say how to call it, with its real sizes"
+    return f"{opening}: tpulint {shell_word(display_path(trace.path))} --target {shell_word(trace.call or EXAMPLE)}"
 
 
 def shell_word(text: str) -> str:

@@ -13,6 +13,9 @@ if TYPE_CHECKING:
 COMPILERS = frozenset({"jit", "pjit", "pmap", "filter_jit", "filter_pmap"})
 GRADIENTS = frozenset({"grad", "value_and_grad", "filter_grad", "filter_value_and_grad"})
 _CHORE = re.compile(r"(^|[._])(print|tqdm|trange|sleep|save\w*|log(ging|ger)\.\w+|wandb\.\w+|download\w*|input)$")
+_OUTSIDE = re.compile(
+    r"urlopen|urlretrieve|requests|socket|\w*download|download\w*|load_dataset|tfds|from_pretrained|sleep|subprocess|_exit"
+)
 _DEEPEST = 6
 
 
@@ -73,6 +76,13 @@ class JobReader:
     def calls_jitted_code(self, callee: ast.expr, position: int) -> bool:
         sources = self.reach(ast.Call(callee, [], []), position, through_values=False)
         return any(words_in(source.node) & COMPILERS for source in sources if not isinstance(source.node, IMPORTS))
+
+    def goes_outside(self, node: ast.AST, position: int) -> bool:
+        """Whether it calls something that downloads or waits."""
+        sources = self.reach(node, position, through_values=False)
+        return any(
+            _OUTSIDE.fullmatch(word) for s in sources if not isinstance(s.node, IMPORTS) for word in words_in(s.node)
+        )
 
     def is_job(self, block: ast.AST, position: int) -> bool:
         """Whether a loop does the script's work, unlike one that fills a table or a list of layers."""

@@ -6,14 +6,14 @@ import importlib
 import importlib.abc
 import importlib.machinery
 import importlib.util
-import os
+import linecache
 import sys
 from collections.abc import Sequence
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from tpulint.source.text import read_source
+from tpulint.source.text import Unreadable, read_source
 from tpulint.worker.abstract import Workshop
 from tpulint.worker.frames import claim, is_library_file
 from tpulint.worker.scope import Names, Scope, Unbound
@@ -87,15 +87,9 @@ class Project(importlib.abc.MetaPathFinder, importlib.abc.Loader):
             spec.loader = self
         return spec
 
-    def get_source(self, fullname: str) -> str:
-        return read_source(Path(sys.modules[fullname].__file__ or "")).text
-
-    def is_package(self, fullname: str) -> bool:
-        return False
-
     def exec_module(self, module: ModuleType) -> None:
         path = str(module.__file__)
-        tree = ast.parse(read_source(Path(path)).text, path)
+        tree = _parse(Path(path))
         scope = Scope(tree.body, path, self._workshop, vars(module))
         vars(module).update({_SCOPE: scope, "__builtins__": Names(scope.lookup, scope.hidden)})
         vars(module).update(__doc__=ast.get_docstring(tree, clean=False), __getattr__=_lazy_attributes(scope))
@@ -125,6 +119,18 @@ class Project(importlib.abc.MetaPathFinder, importlib.abc.Loader):
         if step.is_setting:
             apply_environment()
         settle_flags()
+
+
+def _parse(path: Path) -> ast.Module:
+    try:
+        source = read_source(path)
+        # So that `inspect` finds a notebook's code, not its JSON.
+        linecache.cache[str(path)] = (len(source.text), None, [f"{line}\n" for line in source.lines], str(path))
+        return source.parse()
+    except Unreadable as error:
+        raise SyntaxError(
+            str(error).removeprefix("syntax error: "), (str(path), error.line, error.column, "")
+        ) from None
 
 
 def _path_finder_index() -> int:
@@ -171,7 +177,7 @@ def _public_names(scope: Scope) -> list[str]:
 
 def _place(path: Path) -> tuple[Path, list[str]]:
     """The folder from which the file is imported, and the parts of its module's name."""
-    tree = ast.parse(read_source(path).text, os.fspath(path))
+    tree = _parse(path)
     depth = max((node.level for node in ast.walk(tree) if isinstance(node, ast.ImportFrom)), default=0)
     parts, folder = [] if path.stem == "__init__" else [path.stem.replace(".", "_")], path.parent
     while folder != folder.parent and "." not in folder.name and (depth > 0 or (folder / "__init__.py").is_file()):

@@ -12,6 +12,7 @@ import contextlib
 import re
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextvars import ContextVar
 from typing import Any
 
 from tpulint.worker.abstract import Workshop, concretely
@@ -20,6 +21,19 @@ from tpulint.worker.standins import StandIn, import_or_stand_in
 from tpulint.worker.steps import Step, names_in, split_steps
 
 _SEEDED = re.compile(r"random|rng|key|\binit", re.IGNORECASE)
+
+
+_browsing = ContextVar("browsing", default=False)
+
+
+@contextlib.contextmanager
+def browsing() -> Iterator[None]:
+    """While tpulint only looks for shapes, it leaves alone the steps that would download or wait."""
+    token = _browsing.set(True)
+    try:
+        yield
+    finally:
+        _browsing.reset(token)
 
 
 class Unbound(KeyError):
@@ -131,7 +145,9 @@ class Scope:
         step = self.steps[index]
         if step.is_definition or name not in names_in(step.node):
             return False
-        return step.in_block or self.reader.trains(step.node, index)
+        return self.reader.trains(step.node, index) or (
+            step.in_block and self.reader.calls_compiled_code(step.node, index)
+        )
 
     def is_reached(self, index: int, given: int | None = None) -> bool:
         """Whether the step's conditions hold, apart from those that it shares with the step at `given`."""
@@ -189,10 +205,17 @@ class Scope:
             if self.reader.trains(node, position):
                 result = self.reader.result_of(node, position)
                 return result[0].evaluate(result[1], result[2])
+            self._hold_back(node, position)
             return self.workshop.build(lambda: self._evaluate(node, position))
+
+    def _hold_back(self, node: ast.AST, position: int) -> None:
+        if _browsing.get() and not self.reader.trains(node, position) and self.reader.goes_outside(node, position):
+            raise LookupError(f"its data comes from line {getattr(node, 'lineno', 1)}, which downloads or waits")
 
     def run(self, index: int) -> dict[str, Any]:
         """Runs a step, once, and gives the names that it set."""
+        if index not in self._outcomes and not self.steps[index].is_definition:
+            self._hold_back(self.steps[index].node, index)
         values: dict[str, Any] = self._once(index, lambda: self._run(index))
         return values
 

@@ -5,12 +5,14 @@ import builtins
 import contextlib
 import functools
 import inspect
-import os
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from types import ModuleType
+from types import FrameType, ModuleType, TracebackType
 from typing import Any, NoReturn
+
+from tpulint.source.text import Unreadable, read_source
+from tpulint.worker.frames import is_user_file
 
 _IMPORT_ERRORS = {"ImportError", "ModuleNotFoundError", "Exception", "BaseException"}
 
@@ -40,12 +42,16 @@ IMPORTS = Imports()
 class StandIn:
     """Any attribute of a missing package. It can be named, subclassed and used in a type, but it computes nothing."""
 
-    def __init__(self, name: str) -> None:
-        self.__dict__["_name"] = name
+    def __init__(self, name: str, missing: str, caller: FrameType | None = None) -> None:
+        caller = caller or sys._getframe(2)
+        self.__dict__.update(_name=name, _missing=missing)
+        self.__dict__["_named_at"] = TracebackType(None, caller, caller.f_lasti, caller.f_lineno)
 
     def _refuse(self, *_: Any, **__: Any) -> NoReturn:
-        package = self._name.partition(".")[0]
-        raise ModuleNotFoundError(f"No module named {package!r}, and the code needs {self._name}", name=package)
+        message = f"No module named {self._missing!r}, and the code needs {self._name}"
+        error = ModuleNotFoundError(message, name=self._missing)
+        # When a library trips over it, the line that named it is the only one of the user's to show.
+        raise error if is_user_file(sys._getframe(1).f_code.co_filename) else error.with_traceback(self._named_at)
 
     def __getattr__(self, name: str) -> Any:
         if name == "__version__":
@@ -54,7 +60,7 @@ class StandIn:
             return []
         if name.startswith("_"):
             raise AttributeError(name)
-        return self.__dict__.setdefault(name, StandIn(f"{self._name}.{name}"))
+        return self.__dict__.setdefault(name, StandIn(f"{self._name}.{name}", self._missing))
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if len(args) == 1 and (inspect.isfunction(args[0]) or inspect.isclass(args[0])) and IMPORTS.defining:
@@ -92,8 +98,8 @@ class StandIn:
 @functools.cache
 def _lines_that_expect_failure(path: str) -> frozenset[int]:
     try:
-        tree = ast.parse(Path(path).read_bytes())
-    except (OSError, SyntaxError, ValueError):
+        tree = read_source(Path(path)).parse()
+    except Unreadable:
         return frozenset()
     return frozenset(
         line
@@ -125,17 +131,28 @@ def import_or_stand_in(
         return builtins.__import__(name, globals, locals, fromlist, level)
     except ModuleNotFoundError as error:
         missing = error.name or ""
-        if level or not (missing == package or _is_absent_part(missing, name)):
+        # An optional part of an installed library, such as flax.metrics.tensorboard, may need a missing package.
+        for_a_part = "." not in missing and bool(fromlist or "." in name) and package in sys.modules
+        if level or not missing or not (missing == package or for_a_part or _is_absent_part(missing, name)):
             raise
-        if _find_in_project(package):
+        if missing == package and _find_in_project(package):
             return import_or_stand_in(name, globals, locals, fromlist, level)
         caller = sys._getframe(1)
         while caller.f_back and caller.f_code.co_filename == __file__:
             caller = caller.f_back
-        if caller.f_lineno in _lines_that_expect_failure(os.fspath(caller.f_code.co_filename)):
+        if caller.f_lineno in _lines_that_expect_failure(caller.f_code.co_filename):
             raise
     IMPORTS.stood_in[missing] = None
-    return StandIn(name if fromlist else package)
+    if for_a_part and not fromlist:
+        parent, _, part = name.rpartition(".")
+        if parent in sys.modules:
+            setattr(sys.modules[parent], part, StandIn(name, missing, caller))
+        return sys.modules[package]
+    stand_in = StandIn(name if fromlist else package, missing, caller)
+    vars(stand_in).update(
+        {key: value for key, value in vars(sys.modules.get(name, stand_in)).items() if key in (fromlist or ())}
+    )
+    return stand_in
 
 
 def _is_absent_part(missing: str, name: str) -> bool:

@@ -9,6 +9,7 @@ from pathlib import Path
 from tpulint.graph import Block, Frame, Op
 from tpulint.messages import Remark, Trace
 from tpulint.worker.discovery import models
+from tpulint.worker.discovery.constructors import settings_of
 from tpulint.worker.discovery.evidence import Evidence
 from tpulint.worker.discovery.models import Definition, Model, Sketcher
 from tpulint.worker.discovery.probing import Prober
@@ -25,13 +26,15 @@ def discover(scope: Scope, project: Project, tracer: Tracer) -> None:
     """The script's own calls come first. Modules and functions that those did not reach are then probed."""
     search = _Search(scope, tracer)
     Script(scope, search.bindings, search.script_call).follow(scope)
-    sketcher = Sketcher(scope, Evidence(scope, project, Path(tracer.job.root)), search.bindings, tracer.job.train)
+    evidence = Evidence(scope, project, Path(tracer.job.root))
+    sketcher = Sketcher(scope, evidence, search.bindings, tracer.job.train)
     modules = [module for module in models.top_level_modules(scope) if not search.has_reached(module)]
     for family in _families(modules, scope):
-        chosen = models.representative(family)
+        family = sketcher.with_config_presets(family[0]) if len(family) == 1 else family
+        chosen = models.representative(family, settings_of(evidence.config[0]) if evidence.config else {})
         for model in chosen:
-            search.model(model.name, sketcher.of_module(model), model.kind)
-        if rest := [model.name for model in family if model not in chosen]:
+            search.model(model.title, sketcher.of_module(model), model.kind)
+        if rest := [model.title for model in family if model not in chosen]:
             tracer.send(Remark("skipped", f"other presets ({', '.join(rest)})"))
     for function in models.entry_functions(scope):
         if not search.has_reached(function):
@@ -45,10 +48,11 @@ def _families(modules: list[Definition], scope: Scope) -> Iterator[list[Model]]:
     subclasses: dict[type, list[Model]] = {}
     for module in modules:
         kind = scope.namespace[module.name]
-        if any(isinstance(member, ast.FunctionDef) and member.name != "__init__" for member in module.node.body):
-            yield models.presets(module, scope) or [Model(module.name, kind, kind)]
+        base = kind.__mro__[1]
+        if "__call__" not in vars(kind) and definition_of(base):
+            subclasses.setdefault(base, []).append(Model(module.name, kind, kind))
         else:
-            subclasses.setdefault(kind.__mro__[1], []).append(Model(module.name, kind, kind))
+            yield models.presets(module, scope) or [Model(module.name, kind, kind)]
     yield from subclasses.values()
 
 
@@ -84,7 +88,7 @@ class _Search:
     def _send(self, trace: Trace) -> None:
         self._names.add(trace.name)
         chains = {op.frames for op in _ops(trace.program.body)} if trace.program else set()
-        chains |= {trace.failure.frames} if trace.failure else set()
+        chains |= {trace.failure.frames} if trace.failure and trace.failure.dynamic else set()
         self._reached |= {frame.line for chain in chains for frame in chain if frame.path == self._scope.path}
         self._tracer.send(trace)
 
@@ -104,7 +108,7 @@ class _Search:
             if not quiet:
                 # The missing argument is the cause, not whatever a guess in its place ran into.
                 failure = describe(sketch.missing) if sketch.missing else trace.failure
-                self._script_failures.setdefault(sketch.name, replace(trace, failure=failure))
+                self._script_failures.setdefault(sketch.name, replace(trace, failure=failure, guessed=()))
             return False
         ops = list(_ops(trace.program.body)) if trace.program else []
         if not sketch.compiled and not any(op.params.get("dimension_numbers") for op in ops):

@@ -20,6 +20,7 @@ from tpulint.worker.loader import scope_of
 from tpulint.worker.scope import Scope
 from tpulint.worker.tracer import CAUGHT
 
+PRESET = "a preset"
 _DEEPEST = 3
 _BY_NAME = {
     r".*vocab.*|num_(tokens|embeddings)|V": [VOCABULARY],
@@ -91,7 +92,9 @@ def _user_class(annotation: Any, owner: Any) -> Any:
 def presets_of(kind: type) -> list[str]:
     """A config class's methods that make one with no arguments, such as `Config.small()`."""
     methods = (name for name, member in vars(kind).items() if isinstance(member, classmethod | staticmethod))
-    return [name for name in methods if not name.startswith("_") and not required_parameters(getattr(kind, name))]
+    return [
+        name for name in methods if not name.startswith(("_", "from_")) and not required_parameters(getattr(kind, name))
+    ]
 
 
 def settings_of(value: Any) -> dict[str, Any]:
@@ -166,19 +169,19 @@ class Builder:
         ]
         return fits[0] if fits and len(word) > 3 else None
 
-    def call(self, maker: Any, depth: int) -> Option:
-        slots = self.slots(maker, {}, depth)
+    def call(self, maker: Any, depth: int, given: Mapping[str, Option] | None = None) -> Option:
+        slots = self.slots(maker, given or {}, depth)
         sources = dict.fromkeys(slot.options[0].source for slot in slots if slot.options[0].source)
         arguments = ", ".join(slot.written(slot.options[0]) for slot in slots)
         return Option(f"{self.name(maker)}({arguments})", ", ".join(sources))
 
     def instances(self, kind: type, depth: int) -> list[Option]:
-        presets = [Option(f"{self.name(kind)}.{preset}()", "a preset") for preset in presets_of(kind)]
+        presets = [Option(f"{self.name(kind)}.{preset}()", PRESET) for preset in presets_of(kind)]
         for name, setters in list(self._home.setters.items()):
             node = self._home.steps[setters[0]].node
             value = getattr(node, "value", None)
             if isinstance(value, ast.Call) and not framework_of(kind) and ast.unparse(value.func) == kind.__name__:
-                presets.append(Option(name, "a preset"))
+                presets.append(Option(name, PRESET))
         own = [self.call(kind, depth)]
         return presets + own if required_parameters(kind) else own + presets
 

@@ -66,7 +66,7 @@ class Evidence:
     def sites(self, names: Collection[str]) -> Iterator[Site]:
         """Every call in this file, then in each neighbour that mentions one of the names."""
         yield from self._sites_of(self._home)
-        mention = re.compile(rf"\b({'|'.join(map(re.escape, names))})\b")
+        mention = re.compile(rf"\b({'|'.join(map(re.escape, names))})\b|model\.init\(")
         paths = [path for path, text in self._candidates.items() if mention.search(text)]
         for scope in filter(None, map(self._load, paths[:_MOST_NEIGHBOURS])):
             yield from self._sites_of(scope)

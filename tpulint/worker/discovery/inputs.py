@@ -2,15 +2,19 @@
 
 import ast
 import contextlib
+import functools
 import inspect
+import linecache
 import re
 import textwrap
 from collections.abc import Mapping
 from typing import Any
 
+from tpulint.worker.discovery.sites import is_jitted
 from tpulint.worker.discovery.sizes import BATCH, LENGTH, SIDE, WIDTH, fixed, hinted, size_named
 from tpulint.worker.discovery.sketch import Bindings, Option, Slot
 from tpulint.worker.discovery.spelling import array_literal
+from tpulint.worker.discovery.structures import structured_options
 from tpulint.worker.frameworks import framework_of
 from tpulint.worker.scope import Scope
 
@@ -21,6 +25,7 @@ _TRAINING = re.compile(r"(is_)?train(ing)?(_mode)?|enable_dropout")
 _EVALUATING = re.compile(r"deterministic|inference|(is_)?eval(uate|_mode)?|use_running_average|test")
 _KEY = re.compile(r"(\w+_)?(prng|rng)(_?key)?|((prng|random|dropout|sample|noise)_?)?key")
 _WEIGHTS = re.compile(r"params?|parameters|weights|variables|theta")
+_OBJECT = re.compile(rf"{_WEIGHTS.pattern}|model|net|optimi[sz]er|(opt|train)_state|cfg|config")
 # Arguments beside the main input, by name. `{main}` is the main input's batch and length.
 _COMPANIONS = {
     r"\w*mask\w*": ["bool[{main}]", "bool[{main}, {length}]", "bool[{batch}, 1, {length}, {length}]", "None"],
@@ -29,6 +34,7 @@ _COMPANIONS = {
     r"\w*(cache|state|carry|memory)": ["None", f"f32[{{batch}}, {WIDTH}]"],
     r"t|ts|time\w*|sigma\w*|noise_level": ["f32[{batch}]", "i32[{batch}]", "f32[{batch}, 1]"],
     r"y|labels?|class\w*|actions?": ["i32[{batch}]", f"f32[{{batch}}, {WIDTH}]", "i32[{main}]"],
+    r"rewards?|discounts?|step_type|dones?": ["f32[{batch}]"],
     r"w\d*|w_\w+|weight|kernel": [f"f32[{WIDTH}, {WIDTH}]"],
     r"b\d*|bias": [f"f32[{WIDTH}]", f"f32[{WIDTH}, {WIDTH}]"],
 }
@@ -36,7 +42,7 @@ _COMPANIONS = {
 
 def called_function(callee: Any, method: str = "") -> Any:
     """The function whose parameters the call's arguments go to."""
-    if inspect.isclass(callee) or framework_of(type(callee)):
+    if inspect.isclass(callee) or (framework_of(type(callee)) and not is_jitted(callee)):
         return getattr(callee if inspect.isclass(callee) else type(callee), method or "__call__")
     return callee
 
@@ -98,11 +104,12 @@ def _annotated(annotation: ast.expr | None, hints: Mapping[str, Any]) -> tuple[s
 
 def _documented(text: str, name: str, hints: Mapping[str, Any], only: bool) -> list[str] | None:
     """`x: images of shape [batch, 28, 28, 1]`, in a docstring or a comment."""
-    shape = r"[\[(]\s*((?:[\w.]+\s*,\s*)+[\w.]+)\s*[\])]"
+    shape = r"[\[(]\s*((?:[\w.']+\s*,\s*)+[\w.']+)\s*[\])]"
     prose = "\n".join(re.findall(r'"""[\s\S]*?"""|#.*', text))
-    found = re.search(rf"\b{re.escape(name)}\b(?:(?!\n\s*\w+:)[^\[]){{0,120}}?{shape}", prose)
+    beside = re.search(rf"(?m)^\s*{re.escape(name)}\b[^#\n]*#[^\[(\n]*{shape}", text)
+    found = beside or re.search(rf"\b{re.escape(name)}\b(?:(?!\n\s*\w+:)[^\[]){{0,120}}?{shape}", prose)
     found = found or (re.search(rf"shape\W{{0,8}}?{shape}", prose) if only else None)
-    return [size_named(axis.strip(), hints) for axis in found[1].split(",")] if found else None
+    return [size_named(axis.strip(" '"), hints) for axis in found[1].split(",")] if found else None
 
 
 def _habitual(name: str, body: str, hints: Mapping[str, Any], per_example: bool) -> list[str]:
@@ -142,11 +149,12 @@ def input_slot(
     *,
     method: str = "",
     train: bool = False,
+    field: bool = False,
 ) -> Slot:
     from tpulint.worker.discovery.constructors import object_options
 
     function = called_function(callee, method)
-    kind = callee if inspect.isclass(callee) else type(callee)
+    kind = callee if inspect.isclass(callee) else None if is_jitted(callee) else type(callee)
     per_example = framework_of(kind) == "equinox"
     annotation = annotation_of(function, name)
     if plain := plain_option(name, ast.unparse(annotation) if annotation else "", train):
@@ -163,14 +171,22 @@ def input_slot(
     if sizes := _documented(source_of(function) + body, name, hints, only=len(arrays) == 1):
         sizes = [BATCH] * (per_example and sizes[0] != BATCH) + sizes
         dtypes = ("i32", "f32") if len(sizes) <= 2 and habitual[0].startswith("i32") else ("f32",)
+        dtypes = ("bool",) if "mask" in name else ("i32",) if "position" in name else dtypes
         options += [Option(array_literal(dtype, sizes), "its docstring") for dtype in dtypes]
     options += object_options(function, name, annotation, home, bindings, weights=bool(_WEIGHTS.fullmatch(name)))
+    if _OBJECT.fullmatch(name) and not body:
+        # No array can stand for these, so there is nothing to try but what the file itself offers.
+        return Slot(name, options or [Option(bindings.bind(None, f"<{name}>"))])
     length = hinted("length", hints) or LENGTH
     is_main = arrays[:1] == [name] and not re.fullmatch(r"t|time|w\d*", name)
     for pattern, forms in _COMPANIONS.items():
-        if re.fullmatch(pattern, name) and not is_main and not (name == "y" and "x" not in arrays):
+        if re.fullmatch(pattern, name) and not is_main and not (name == "y" and "x" not in arrays and not field):
             options += [Option(form.format(main=f"{BATCH}, {length}", batch=BATCH, length=length)) for form in forms]
-    if keys := dict.fromkeys(re.findall(rf"\b{re.escape(name)}\[['\"](\w+)['\"]\]", source_of(function))):
-        fields = {key: input_slot(callee, key, hints, home, bindings, method=method).options[0].code for key in keys}
-        options.append(Option("{" + ", ".join(f"{key!r}: {code}" for key, code in fields.items()) + "}"))
+    if not field:
+        values = functools.partial(
+            input_slot, callee, hints=hints, home=home, bindings=bindings, method=method, field=True
+        )
+        options += structured_options(
+            name, "".join(linecache.getlines(home.path)), annotation, home, lambda key: values(key).options
+        )
     return Slot(name, [*options, *map(Option, habitual)])

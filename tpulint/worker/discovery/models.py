@@ -5,11 +5,11 @@ import contextlib
 import functools
 import inspect
 import re
-from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple, TypeVar
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 from tpulint.graph import Frame
-from tpulint.worker.discovery.constructors import Builder, parameter_names, required_parameters
+from tpulint.worker.discovery.constructors import PRESET, Builder, parameter_names, required_parameters
 from tpulint.worker.discovery.evidence import Evidence, is_test
 from tpulint.worker.discovery.inputs import input_slot, is_supplied, parameters_of, source_of
 from tpulint.worker.discovery.script import sketch_of_site
@@ -24,7 +24,6 @@ from tpulint.worker.scope import Scope
 from tpulint.worker.steps import dotted, names_in
 from tpulint.worker.tracer import CAUGHT
 
-T = TypeVar("T")
 MOST_PRESETS = 3
 _MOST_CALLS = 3
 _ENTRY_POINTS = ("__call__", "forward", "predict", "encode")
@@ -42,11 +41,21 @@ class Model(NamedTuple):
     name: str
     maker: Any
     kind: type
+    config: tuple[str, Option] | None = None
+    """An argument, and the preset that it takes."""
+
+    @property
+    def title(self) -> str:
+        return f"{self.name}({self.config[1].code.rpartition('.')[2].removesuffix('()')})" if self.config else self.name
 
 
-def representative(items: Sequence[T]) -> list[T]:
-    """The first, the middle and the last, since presets are mostly listed by size."""
-    return list(items) if len(items) <= MOST_PRESETS else [items[0], items[len(items) // 2], items[-1]]
+def representative(family: Sequence[Model], settings: Mapping[str, Any]) -> list[Model]:
+    """Those that the project's config names, then the first, the middle and the last, as they mostly go by size."""
+    named = {value for value in settings.values() if isinstance(value, str)}
+    chosen = [model for model in family if named & set(re.findall(r"\w+", model.title))]
+    chosen += [family[0], family[(len(family) - 1) // 2], family[-1]]
+    names = list(dict.fromkeys(model.title for model in chosen))[:MOST_PRESETS]
+    return [model for model in family if model.title in names]
 
 
 def definitions(scope: Scope) -> list[Definition]:
@@ -56,15 +65,8 @@ def definitions(scope: Scope) -> list[Definition]:
 
 
 def entry_point(kind: type) -> str | None:
-    return next(
-        (name for name in _ENTRY_POINTS if any(name in vars(base) for base in kind.__mro__ if definition_of(base))),
-        None,
-    ) or (
-        "__call__"
-        if any("__call__" in vars(base) for base in kind.__mro__[1:-2] if not definition_of(base))
-        and not inspect.isabstract(kind)
-        else None
-    )
+    defined = {name for base in kind.__mro__[:-1] for name in vars(base)}
+    return next((name for name in _ENTRY_POINTS if name in defined), None)
 
 
 def top_level_modules(scope: Scope) -> list[Definition]:
@@ -165,42 +167,58 @@ class Sketcher:
         anchor = Frame(self._home.path, function.node.lineno)
         yield Sketch(function.name, anchor, function.name, None, self._inputs(value, "", []), compiled=compiled)
 
+    def with_config_presets(self, model: Model) -> list[Model]:
+        """One model for each preset of the config class that it takes, if that has several."""
+        for slot in Builder(self._home, self._bindings).slots(model.maker, {}):
+            options = [option for option in slot.options if option.source == PRESET]
+            if len(options) > 1:
+                return [model._replace(config=(slot.name, option)) for option in options]
+        return [model]
+
     def of_module(self, model: Model) -> Iterator[Sketch]:
-        """Likeliest first: as the code builds it, then from its defaults. A test's toy sizes come before guesses only."""
+        """Likeliest first: as the code builds it, then from its defaults. A test's toy sizes beat only guesses."""
         names = {model.name, model.kind.__name__}
+        names |= {
+            d.name for d in definitions(self._home) if isinstance(d.node, ast.FunctionDef) and names & names_in(d.node)
+        }
         sites = list(self._evidence.sites(names))
-        builds = [
-            site
-            for site in sites
-            if dotted(site.call.func).rpartition(".")[2] == model.name
-            and site.defined(site.call.func) in (model.maker, None)
-        ]
+        builds = [site for site in sites if not model.config and _builds(site, model)]
         real = [site for site in builds if not is_test(site.scope.path)][:_MOST_CALLS]
         toys = [site for site in builds if is_test(site.scope.path)][:_MOST_CALLS]
-        builder = Builder(self._home, self._bindings, self._evidence.config)
-        own = builder.slots(model.maker, {})
+        builder = Builder(self._home, self._bindings, None if model.config else self._evidence.config)
+        own = builder.slots(model.maker, dict([model.config] if model.config else []))
         guesses = any("«" in slot.options[0].code for slot in own)
+        feeds = [site for site in sites if _feeds(site, names)]
+        method = (entry_point(model.kind) or "").replace("__call__", "")
         for site in [*real, *toys, None] if guesses else [*real, None, *toys]:
-            slots = builder.slots(model.maker, self._given(site, model, builder)) if site else own
-            feeding = sorted(sites, key=lambda s: not site or s.scope.path != site.scope.path)
-            feeding = [s for s in feeding if not is_test(s.scope.path) or (site in toys) or not real]
-            method = (entry_point(model.kind) or "").replace("__call__", "")
+            slots = builder.slots(model.maker, self._given(site, model.maker, builder)) if site else own
+            feeding = sorted(
+                feeds, key=lambda feed: (not site or feed.scope is not site.scope, is_test(feed.scope.path))
+            )
             yield Sketch(
-                model.name,
+                model.title,
                 definition_of(model.kind) or Frame(self._home.path, 1),
                 model.name,
                 slots,
-                self._inputs(model.kind, method, [s for s in feeding if _feeds(s, names)][:_MOST_CALLS]),
+                self._inputs(model.kind, method, [] if model.config else feeding[:_MOST_CALLS]),
                 method,
                 per_example=framework_of(model.kind) == "equinox",
             )
 
-    def _given(self, site: Site, model: Model, builder: Builder) -> dict[str, Option]:
+    def _given(self, site: Site, maker: Any, builder: Builder) -> dict[str, Option]:
         args, kwargs = site.arguments()
-        values = {name: value for name, (value, _) in [*zip(parameter_names(model.maker), args), *kwargs.items()]}
         source = place(site.scope.path, site.call.lineno, self._home)
-        usable = {k: v for k, v in values.items() if not isinstance(v, Unknown) and k not in ("rngs", "key", "name")}
-        return {name: builder.found(value, source) for name, value in usable.items()}
+        given = {}
+        for name, (value, node) in [*zip(parameter_names(maker), args), *kwargs.items()]:
+            if name in ("rngs", "key", "name"):
+                continue
+            if not isinstance(value, Unknown):
+                given[name] = builder.found(value, source)
+            elif isinstance(node, ast.Call) and inspect.isclass(part := site.defined(node.func)):
+                # A part that is built in place may still have most of its own arguments in plain sight.
+                parts = self._given(site._replace(call=node), part, builder)
+                given[name] = builder.call(part, 1, parts)
+        return given
 
     def _inputs(self, callee: Any, method: str, sites: list[Site]) -> Any:
         parameters = parameters_of(callee, method)
@@ -244,13 +262,24 @@ class Sketcher:
                 if per_example and isinstance(site.call.func, ast.Name):
                     sizes.insert(0, BATCH)
                 elif (skipped and how != "apply") or is_test(site.scope.path):
-                    sizes[0] = BATCH
+                    # A dummy's length is as arbitrary as its batch, and so is any size in a test.
+                    toy = is_test(site.scope.path) or dtype_of(value)[0] in "ib"
+                    sizes = [BATCH, *(_doubtful(size) if toy else str(size) for size in value.shape[1:])]
                     if len(sizes) > 1 and value.shape[1] <= 4 and dtype_of(value)[0] in "ib":
                         sizes[1] = LENGTH
                 options[name] = Option(
                     array_literal(dtype_of(value), sizes), place(site.scope.path, site.call.lineno, self._home)
                 )
         return options
+
+
+def _doubtful(size: int) -> str:
+    return f"«{size}|{2 * size}»"
+
+
+def _builds(site: Site, model: Model) -> bool:
+    named = dotted(site.call.func).rpartition(".")[2] == model.name
+    return site.defined(site.call.func) is model.maker or (named and site.defined(site.call.func) is None)
 
 
 def _wrapped_method(func: ast.expr) -> str | None:
@@ -269,7 +298,10 @@ def _feeds(site: Site, names: set[str]) -> bool:
     if isinstance(func, ast.Attribute):
         if func.attr not in ("init", "apply", "init_with_output", "tabulate"):
             return False
-        func = func.value
+        func, method = func.value, func.attr
+        # A helper such as `initial_params(key, model)` may get its model from another file.
+        if method == "init" and dotted(func) == "model" and "model" in site.scope.arguments:
+            return True
     elif site.defined(func) is not None or dotted(func) in names:
         return False
     return any(words_in(code) & names for _, code, _ in site.scope.reader.reach(func, site.position))

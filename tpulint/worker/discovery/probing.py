@@ -159,12 +159,16 @@ def _repairs(choice: Choice, reason: str, built: str) -> Iterator[Choice]:
     direct, scaled = [], []
     for guess, size in guesses.items():
         if size in numbers:
-            direct += [(guess, wanted) for wanted in numbers if wanted != size and wanted]
+            # Channels are few, and a length of 1 would only broadcast the error away.
+            plausible = range(1, 17) if size <= 4 else range(2, 2**31)
+            direct += [(guess, wanted) for wanted in numbers if wanted != size and wanted in plausible]
         # A flattened image is too long or too short by the square of its side's error.
         power = 0.5 if f"{guess}, {guess}" in codes else 1
         sizes = (size * ratio**power for ratio in ratios)
-        scaled += [(guess, round(new)) for new in sizes if abs(new - round(new)) < 1e-6 and 4 <= new <= 4096]
-    direct.sort(key=lambda change: (change[1] in own, change[1] == 1))
+        scaled += [
+            (guess, round(new)) for new in sizes if abs(new - round(new)) < 1e-6 and 4 < min(size, new) <= new <= 4096
+        ]
+    direct.sort(key=lambda change: change[1] in own)
     for guess, size in direct[:5] + scaled[:3]:
         new = linked.get(str(size), str(size))
         yield tuple(

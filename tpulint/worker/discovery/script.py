@@ -10,19 +10,19 @@ from typing import Any
 import jax
 
 from tpulint.worker.discovery.inputs import input_slot, parameters_of
-from tpulint.worker.discovery.sites import Site, Unknown, sites_in
+from tpulint.worker.discovery.sites import Site, Unknown, is_jitted, sites_in
 from tpulint.worker.discovery.sketch import Bindings, Option, Sketch, Slot, place
 from tpulint.worker.discovery.spelling import is_key, spell, spell_source
 from tpulint.worker.frames import definition_of
 from tpulint.worker.frameworks import framework_of, is_array
 from tpulint.worker.jobs import Source, has_chores
 from tpulint.worker.loader import scope_of
-from tpulint.worker.scope import Scope
+from tpulint.worker.scope import Scope, browsing
 from tpulint.worker.steps import dotted, own_nodes, root_name
 from tpulint.worker.tracer import CAUGHT
 
 _DEEPEST = 4
-_SETS_UP = re.compile(r"(^|_)(init|initiali[sz]e|create|build|make|load|restore|save|setup)(_|$)")
+_SETS_UP = re.compile(r"^(?!.*step$)(.*_)?(init|initiali[sz]e|create|build|make|load|restore|save|setup)(_|$)")
 _RUNNERS = re.compile(r"(^|\.)(run|Fire|cli|launch)$")
 Try = Callable[[Sketch, bool], bool]
 """Traces a sketch and says whether that settled it. The flag asks it to keep quiet about a failure."""
@@ -128,7 +128,8 @@ def _is_taken(site: Site) -> bool:
     if step.in_block or any(reader.function_of(node, site.position) for node in tests):
         return True
     try:
-        return site.scope.is_reached(site.position)
+        with browsing():
+            return site.scope.is_reached(site.position)
     except CAUGHT:
         return True
 
@@ -142,7 +143,7 @@ def _holds_data(value: Any) -> bool:
 
 def _title(site: Site, callee: Any) -> str:
     owner = getattr(callee, "__self__", callee)
-    if framework_of(type(owner)):
+    if framework_of(type(owner)) and not is_jitted(owner):
         method = _last_name(site.call.func)
         return type(owner).__name__ + (f".{method}" if owner is not callee and method != "apply" else "")
     name = _last_name(site.call.func)
@@ -185,7 +186,12 @@ def sketch_of_site(site: Site, home: Scope, bindings: Bindings, *, compiled: boo
             for name, _, _, by_keyword in given
         ]
 
-    name = bindings.bind(callee, spell_source(site.call.func, site.scope, site.position, home) or spell(callee, home))
+    name = bindings.bind(
+        callee,
+        spell_source(site.call.func, site.scope, site.position, home)
+        or spell(callee, home)
+        or f"<{_title(site, callee)}>",
+    )
     anchor = site.frame if site.scope.path == home.path else definition_of(callee) or site.frame
     sketch = Sketch(_title(site, callee), anchor, name, None, inputs, compiled=compiled, source=source)
     sketch.missing = next((value.error for value in values if isinstance(value, Unknown)), None)

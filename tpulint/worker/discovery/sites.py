@@ -11,7 +11,7 @@ from tpulint.graph import Frame
 from tpulint.worker.frames import definition_of
 from tpulint.worker.frameworks import framework_of
 from tpulint.worker.jobs import COMPILERS, GRADIENTS, words_in
-from tpulint.worker.scope import Scope
+from tpulint.worker.scope import Scope, browsing
 from tpulint.worker.standins import StandIn
 from tpulint.worker.steps import IMPORTS, dotted, own_nodes
 from tpulint.worker.tracer import CAUGHT
@@ -38,7 +38,8 @@ class Site(NamedTuple):
 
     def value(self, node: ast.expr) -> Any:
         try:
-            value = self.scope.evaluate(node, self.position)
+            with browsing():
+                value = self.scope.evaluate(node, self.position)
         except CAUGHT as error:
             return Unknown(error)
         return Unknown(ModuleNotFoundError(repr(value))) if isinstance(value, StandIn) else value

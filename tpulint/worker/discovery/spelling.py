@@ -116,12 +116,18 @@ def spell_source(node: ast.expr, scope: Scope, position: int, home: Scope) -> st
 
         class Inline(ast.NodeTransformer):
             def visit_Name(self, name: ast.Name) -> ast.expr:
-                origin = next(iter(scope.reader.origins(name.id, position)), None)
+                origins = scope.reader.origins(name.id, position)
+                # A training loop sets its state again, to a value of the same shape.
+                origin = next((o for o in origins if o is origins[-1] or not o.scope.steps[o.position].in_block), None)
                 if origin is None or (origin.scope is home and isinstance(origin.node, ast.stmt)):
                     return name
                 value = origin.node
                 if isinstance(value, ast.Assign) and isinstance(value.targets[0], ast.Name):
                     value = value.value
+                elif isinstance(value, ast.Assign) and isinstance(value.targets[0], ast.Tuple):
+                    unpacked = [getattr(item, "id", None) for item in value.targets[0].elts]
+                    if None not in unpacked:
+                        value = ast.Subscript(value.value, ast.Constant(unpacked.index(name.id)), ast.Load())
                 if not isinstance(value, ast.expr):
                     raise _Unspellable
                 return written_out(value, origin.scope, origin.position, depth + 1)

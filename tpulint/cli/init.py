@@ -1,0 +1,35 @@
+"""Writes the targets that tpulint finds into pyproject.toml, for you to correct."""
+
+import argparse
+import sys
+
+from tpulint.cli import CLEAN, TROUBLE, complain
+from tpulint.cli.check import add_tracing_arguments, common_folder, settings_in
+from tpulint.cli.output import progress_display
+from tpulint.engine.config import Config
+from tpulint.engine.init import write_targets
+from tpulint.report.text import printable
+from tpulint.source.files import display_path
+from tpulint.units import plural
+
+add_arguments = add_tracing_arguments
+
+
+def run(options: argparse.Namespace) -> int:
+    paths = options.paths or ["."]
+    config = Config(settings_in(options) | {"no-trace": False, "train": False})
+    with progress_display(enabled=sys.stderr.isatty()) as progress:
+        outcome = write_targets(paths, config, config.settings_for(common_folder(paths)), progress)
+    for problem in outcome.problems:
+        complain(problem)
+    for target in outcome.written:
+        print(printable(f"{target.path}: {target.call}"))
+    file = printable(display_path(outcome.file))
+    if outcome.written or outcome.drafts:
+        drafts = f", and {len(outcome.drafts)} more as comments" if outcome.drafts else ""
+        print(f"Wrote {plural(len(outcome.written), 'target')} to {file}{drafts}.")
+    else:
+        print(f"Found no new target, so {file} is unchanged.")
+    if any(target.guessed for target in outcome.written):
+        print("Correct the guessed sizes: from now on they count as declared.")
+    return TROUBLE if outcome.problems else CLEAN
