@@ -41,7 +41,8 @@ def attention_heads(estimate: Estimate) -> dict[tuple[Chain, int], Heads]:
 
 def _matmuls_after_softmax(scores: Op, readers: dict[int, list[Op]]) -> list[Op]:
     size = scores.outputs[0].size
-    pending, seen, found = [(scores.outputs[0].id, False)], set(), []
+    pending, found = [(scores.outputs[0].id, False)], []
+    seen: set[tuple[int, bool]] = set()
     while pending:
         tensor, weighted = pending.pop()
         for op in readers[tensor]:

@@ -37,7 +37,9 @@ def bytes_in_tile(tensor: Tensor, lane: int, sublane: int, chip: Chip) -> int:
 
 def best_tile(tensor: Tensor, chip: Chip) -> tuple[int, int]:
     """The lengths of the lane and sublane axes that XLA picks when it is free to: those that pad least."""
-    lane, sublane = min(permutations(reversed(tensor.shape), 2), key=lambda pair: bytes_in_tile(tensor, *pair, chip))
+    lane, sublane = min(
+        permutations(reversed(tensor.shape), 2), key=lambda pair: bytes_in_tile(tensor, pair[0], pair[1], chip)
+    )
     return lane, sublane
 
 
@@ -45,7 +47,8 @@ def hbm_bytes(tensor: Tensor, chip: Chip) -> int:
     if not tensor.data_bytes:
         return 0
     if len(tensor.shape) > 1:
-        return bytes_in_tile(tensor, *best_tile(tensor, chip), chip)
+        lane, sublane = best_tile(tensor, chip)
+        return bytes_in_tile(tensor, lane, sublane, chip)
     tile = LANES * _packing(tensor.bits)
     while tile < min(tensor.size, _LONGEST_VECTOR_TILE):
         tile *= 2

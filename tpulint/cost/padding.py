@@ -120,7 +120,7 @@ def _misfits(use: MatmulUse, estimate: Estimate, site: Frame | None) -> Iterator
     growth = {role: math.log(padded.size(role) / shape.size(role)) for role in ROLES}
     waste = (flops - shape.flops * use.times) / (sum(growth.values()) or 1)
     by_size: dict[int, list[Role]] = defaultdict(list)
-    for role in sorted(("k", "n", "m"), key=lambda role: -growth[role]):  # type: ignore[index]
+    for role in sorted(ROLES, key=lambda role: (-growth[role], "knm".index(role))):
         if shape.size(role) % chip.mxu_width:
             by_size[shape.size(role)].append(role)
     for size, roles in by_size.items():

@@ -1,6 +1,6 @@
 """Measures the time in which the MXU waits, and finds the lines that spend it."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from typing import NamedTuple
 
 from tpulint.cost.estimate import Estimate
@@ -37,7 +37,7 @@ def idle_time(estimate: Estimate) -> Idle:
     for costs in ranked[:_MOST_LINES]:
         if sum(line.share for line in lines) * estimate.seconds >= 0.9 * total:
             break
-        kinds: dict[str, float] = Counter()
+        kinds: dict[str, float] = defaultdict(float)
         for op, seconds in costs:
             kinds[kind_of(op)] += seconds
         frames = max(costs, key=lambda cost: cost[1])[0].frames

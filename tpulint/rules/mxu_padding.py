@@ -38,7 +38,8 @@ def check_padding(
         wording, threshold = word(cause), subject.thresholds.padding_share
         severity: Severity = "note"
         if not cause.wasted_flops:
-            verdict = f"; free, since {'the window fills the MXU' if cause.role == 'k' else 'this side needs only a multiple of 8'}"
+            reason = "the window fills the MXU" if cause.role == "k" else "this side needs only a multiple of 8"
+            verdict = f"; free, since {reason}"
         elif wording.cheap_because:
             verdict = f"; a note, since {wording.cheap_because}"
         elif cause.model_share < threshold:
@@ -97,9 +98,8 @@ def _good_sizes(cause: Cause) -> str:
     below, above = cause.nearest()
     options = [f"{below.size} does {_work(below)}"] if below else []
     wider = above.size / cause.size
-    options.append(
-        f"{above.size} is {f'{wider:.3g}x as large' if wider >= 2 else f'{percent(wider - 1)} larger'} for {_work(above)}"
-    )
+    growth = f"{wider:.3g}x as large" if wider >= 2 else f"{percent(wider - 1)} larger"
+    options.append(f"{above.size} is {growth} for {_work(above)}")
     if cause.size < cause.padded_size < above.size and cause.padded_size % 8 == 0:
         options.append(f"{cause.padded_size} is enough here, for {_work(cause.resize(cause.padded_size))}")
     return "; ".join(options)

@@ -18,10 +18,10 @@ def check(subject: Subject) -> Iterator[Finding]:
     threshold, skip = subject.thresholds.memory_padding_mib * 2**20, subject.silenced(RULE.code)
     causes: dict[tuple[bool, object], list[StoredArray]] = defaultdict(list)
     for array in stored_arrays(subject.estimate):
-        if array.growth >= _LEAST_GROWTH and array.wasted_bytes >= threshold * _NOTE_FROM:
-            if not (array.op and skip(array.op)):
-                # Under convolutions, one small batch is the cause for all the layers.
-                causes[array.pinned, array.tile[0] if array.pinned else array.tile].append(array)
+        wasteful = array.growth >= _LEAST_GROWTH and array.wasted_bytes >= threshold * _NOTE_FROM
+        if wasteful and not (array.op and skip(array.op)):
+            # Under convolutions, one small batch is the cause for all the layers.
+            causes[array.pinned, array.tile[0] if array.pinned else array.tile].append(array)
     for arrays in causes.values():
         worst = max(arrays, key=lambda array: array.wasted_bytes)
         severity: Severity = "warning" if worst.wasted_bytes >= threshold else "note"
@@ -58,7 +58,7 @@ def check(subject: Subject) -> Iterator[Finding]:
 def _advice(array: StoredArray) -> str:
     if array.pinned:
         return (
-            f"a convolution tiles its batch ({array.tile[0]}) and channels ({array.tile[1]}), and one of them must fill "
+            f"a convolution tiles its batch ({array.tile[0]}) and channels ({array.tile[1]}), and one must fill "
             f"{LANES} lanes: raise the batch, fold an axis that the window does not span into it, "
             "or fold pixels into channels"
         )

@@ -82,7 +82,7 @@ class Workshop:
     @contextlib.contextmanager
     def _abstract_seeds(self) -> Iterator[None]:
         real = jax.random.key, jax.random.PRNGKey
-        jax.random.key, jax.random.PRNGKey = (  # type: ignore[assignment]
+        jax.random.key, jax.random.PRNGKey = (
             lambda seed, make=make, **options: make(self._seed, **options) for make in real
         )
         try:

@@ -28,7 +28,7 @@ _SHORT_KINDS = {"bfloat": "bf", "float": "f", "uint": "u", "int": "i", "complex"
 
 
 def short_dtype(dtype: Any) -> str:
-    if jax.dtypes.issubdtype(dtype, jax.dtypes.prng_key):
+    if jax.numpy.issubdtype(dtype, jax.dtypes.prng_key):
         return "key"
     return re.sub(r"^(bfloat|float|uint|int|complex)", lambda kind: _SHORT_KINDS[kind[1]], str(dtype)).replace("_", "")
 

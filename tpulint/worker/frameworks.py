@@ -72,7 +72,11 @@ def purify(callee: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Pure:
     while type(callee) is functools.partial:
         callee, args, kwargs = callee.func, (*callee.args, *args), {**callee.keywords, **kwargs}
     owner, method = (callee.__self__, callee.__name__) if inspect.ismethod(callee) else (callee, "__call__")
-    if framework_of(type(owner)) == "linen" and owner.scope is None and not method.startswith(("apply", "init")):
+    if (
+        framework_of(type(owner)) == "linen"
+        and getattr(owner, "scope", None) is None
+        and not method.startswith(("apply", "init"))
+    ):
         return _linen(owner, method, args, kwargs)
     haiku = library("haiku")
     if haiku and isinstance(callee, haiku.Transformed | haiku.TransformedWithState):

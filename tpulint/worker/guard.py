@@ -72,4 +72,4 @@ def install_guard(scratch: Path) -> None:
         import multiprocessing.util
 
         # The one way to start a process that raises no audit event.
-        multiprocessing.util.spawnv_passfds = lambda *args: _refuse("start a process")  # type: ignore[assignment]
+        multiprocessing.util.spawnv_passfds = lambda *args: _refuse("start a process")

@@ -65,13 +65,13 @@ def _present_tpu(kind: str) -> None:
 
 
 def _keep_our_options() -> None:
-    update = jax.config.update
+    update: Callable[[str, Any], None] = jax.config.update
 
     def update_unless_ours(name: str, value: Any) -> None:
         if name.upper() not in _OURS:
             update(name, value)
 
-    jax.config.update = update_unless_ours  # type: ignore[method-assign, assignment]
+    jax.config.update = update_unless_ours  # type: ignore[method-assign]
 
 
 def _parse_no_arguments() -> None:

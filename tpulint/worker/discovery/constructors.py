@@ -114,7 +114,8 @@ def settings_of(value: Any) -> dict[str, Any]:
 class Builder:
     def __init__(self, home: Scope, bindings: Bindings, config: tuple[Any, str] | None = None) -> None:
         self._home, self._bindings = home, bindings
-        self._config, self._config_file = config or (None, "")
+        self._config: Any = config[0] if config else None
+        self._config_file = config[1] if config else ""
         self._configured = settings_of(self._config) if config else {}
 
     def found(self, value: Any, source: str) -> Option:

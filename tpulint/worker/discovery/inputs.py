@@ -157,10 +157,10 @@ def input_slot(
     kind = callee if inspect.isclass(callee) else None if is_jitted(callee) else type(callee)
     per_example = framework_of(kind) == "equinox"
     annotation = annotation_of(function, name)
-    if plain := plain_option(name, ast.unparse(annotation) if annotation else "", train):
-        # In attention, `key` is an array.
-        if name != "key" or "value" not in (parameter.name for parameter in parameters_of(callee, method)):
-            return Slot(name, [Option(plain)])
+    # In attention, `key` is an array.
+    attends = name == "key" and "value" in (parameter.name for parameter in parameters_of(callee, method))
+    if not attends and (plain := plain_option(name, ast.unparse(annotation) if annotation else "", train)):
+        return Slot(name, [Option(plain)])
     hints = {**home.constants(), **hints}
     arrays = [p.name for p in parameters_of(callee, method) if p.default is p.empty and not _WEIGHTS.fullmatch(p.name)]
     body = source_of(kind) if framework_of(kind) else ""

@@ -298,7 +298,7 @@ def _feeds(site: Site, names: set[str]) -> bool:
     if isinstance(func, ast.Attribute):
         if func.attr not in ("init", "apply", "init_with_output", "tabulate"):
             return False
-        func, method = func.value, func.attr
+        method, func = func.attr, func.value
         # A helper such as `initial_params(key, model)` may get its model from another file.
         if method == "init" and dotted(func) == "model" and "model" in site.scope.arguments:
             return True

@@ -80,8 +80,8 @@ class Prober:
         order = itertools.count()
         first = tuple(slot.options[0] for slot in slots)
         pending: list[tuple[tuple[float, ...], int, Choice]] = [((), next(order), first)]
-        seen, best, reasons = {_codes(first)}, None, []
-        while pending and len(reasons) < _MOST_TRIES and not (best and self.out_of_time):
+        seen, best, tries = {_codes(first)}, None, 0
+        while pending and tries < _MOST_TRIES and not (best and self.out_of_time):
             choice = heapq.heappop(pending)[2]
             code = sketch.written(built, slots, choice)
             trace = replace(self._trace(blank, settle(code)), call=self._bindings.shown(code))
@@ -92,7 +92,7 @@ class Prober:
                 trace = replace(trace, failure=replace(trace.failure, dynamic=None))
             assert trace.failure
             best = trace if not best or _progress(trace) > _progress(best) else best
-            reasons.append(trace.failure.reason)
+            tries += 1
             if trace.failure.dynamic or _HOPELESS.match(trace.failure.reason) or trace.failure.in_set_up:
                 return trace
             # The further a try got, the sooner its variations come.

@@ -62,7 +62,7 @@ def _spell(value: Any, home: Scope) -> str:
         return "key" if is_key(value) else array_literal(dtype_of(value), value.shape)
     if isinstance(value, getattr(library("nnx"), "Rngs", ())):
         return "rngs"
-    if isinstance(value, np.dtype) or isinstance(value, type(jax.numpy.float32)):
+    if isinstance(value, (np.dtype, type(jax.numpy.float32))):
         return f"jax.numpy.{np.dtype(value).name}"
     if type(value) is tuple:
         return f"({', '.join(each(value))}{',' * (len(value) == 1)})"
