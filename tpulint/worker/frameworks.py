@@ -101,7 +101,17 @@ def _initial(init: Callable[..., Any], inputs: Any) -> Any:
 
 
 def _haiku(transformed: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Pure:
-    params, state = _initial(lambda *a, **k: transformed.init(jax.random.key(0), *a, **k), (args, kwargs))
+    def init(*args: Any, **kwargs: Any) -> Any:
+        try:
+            return transformed.init(jax.random.key(0), *args, **kwargs)
+        except ValueError as error:
+            if "perhaps set an init function" not in str(error):
+                raise
+        # Haiku's BatchNorm makes its averages only while training.
+        in_training = jax.tree.map(lambda leaf: True if leaf is False else leaf, (args, kwargs))
+        return transformed.init(jax.random.key(0), *in_training[0], **in_training[1])
+
+    params, state = _initial(init, (args, kwargs))
 
     def run(params: Any, state: Any, inputs: Any) -> tuple[Any, Any]:
         result, state = transformed.apply(params, state, jax.random.key(0), *inputs[0], **inputs[1])
@@ -115,16 +125,19 @@ def _linen(module: Any, method: str, args: tuple[Any, ...], kwargs: dict[str, An
         # Closing over the arguments keeps a model's own `rngs` or `mutable` apart from those of `apply`.
         return lambda module: getattr(module, method)(*args, **kwargs)
 
+    # A model may define an `init` or `apply` of its own, with other arguments.
+    base = library("linen").Module
+
     def streams() -> dict[str, Any]:
         # Linen takes any stream that it is not given from `params`.
         return {"params": jax.random.key(0), "dropout": jax.random.key(1)}
 
-    state = dict(_initial(lambda *a, **k: module.init(streams(), method=bound(*a, **k)), (args, kwargs)))
+    state = dict(_initial(lambda *a, **k: base.init(module, streams(), method=bound(*a, **k)), (args, kwargs)))
     params = {"params": state.pop("params")} if "params" in state else {}
 
     def run(params: Any, state: Any, inputs: Any) -> tuple[Any, Any]:
         call = bound(*inputs[0], **inputs[1])
-        result, state = module.apply(params | state, method=call, rngs=streams(), mutable=list(state))
+        result, state = base.apply(module, params | state, method=call, rngs=streams(), mutable=list(state))
         return result, state
 
     return _lift(params, state, (args, kwargs), run)

@@ -2,6 +2,7 @@
 
 import ast
 import itertools
+import re
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -11,10 +12,11 @@ from tpulint.messages import Remark, Trace
 from tpulint.worker.discovery import models
 from tpulint.worker.discovery.constructors import settings_of
 from tpulint.worker.discovery.evidence import Evidence
-from tpulint.worker.discovery.models import Definition, Model, Sketcher
+from tpulint.worker.discovery.models import Definition
 from tpulint.worker.discovery.probing import Prober
 from tpulint.worker.discovery.script import Script
 from tpulint.worker.discovery.sketch import Bindings, Sketch
+from tpulint.worker.discovery.sketcher import Sketcher
 from tpulint.worker.failures import describe
 from tpulint.worker.frames import definition_of
 from tpulint.worker.loader import Project
@@ -28,12 +30,17 @@ def discover(scope: Scope, project: Project, tracer: Tracer) -> None:
     Script(scope, search.bindings, search.script_call).follow(scope)
     evidence = Evidence(scope, project, Path(tracer.job.root))
     sketcher = Sketcher(scope, evidence, search.bindings, tracer.job.train)
-    modules = [module for module in models.top_level_modules(scope) if not search.has_reached(module)]
-    for family in _families(modules, scope):
-        family = sketcher.with_config_presets(family[0]) if len(family) == 1 else family
+    unreached = [model for definition, model in models.top_level_models(scope) if not search.has_reached(definition)]
+    for base, family in models.families(unreached, scope):
+        family = family if len(family) > 1 else sketcher.with_config_presets((family or [base])[0])
         chosen = models.representative(family, settings_of(evidence.config[0]) if evidence.config else {})
-        for model in chosen:
-            search.model(model.title, sketcher.of_module(model), model.kind)
+        for index, model in enumerate(chosen):
+            # A function that only passes its arguments on is no preset after all.
+            fallback = sketcher.of_module(base) if len(family) == 1 and model.name != base.name else iter(())
+            if not search.model(model.title, itertools.chain(sketcher.of_module(model), fallback), model.kind):
+                # The others differ only in size, and would fail in the same way.
+                chosen = chosen[: index + 1]
+                break
         if rest := [model.title for model in family if model not in chosen]:
             tracer.send(Remark("skipped", f"other presets ({', '.join(rest)})"))
     for function in models.entry_functions(scope):
@@ -41,19 +48,6 @@ def discover(scope: Scope, project: Project, tracer: Tracer) -> None:
             search.function(function, sketcher)
     search.report_broken_classes()
     search.report_script_failures()
-
-
-def _families(modules: list[Definition], scope: Scope) -> Iterator[list[Model]]:
-    """Each module's presets. Subclasses that only set their base's fields are presets of that base."""
-    subclasses: dict[type, list[Model]] = {}
-    for module in modules:
-        kind = scope.namespace[module.name]
-        base = kind.__mro__[1]
-        if "__call__" not in vars(kind) and definition_of(base):
-            subclasses.setdefault(base, []).append(Model(module.name, kind, kind))
-        else:
-            yield models.presets(module, scope) or [Model(module.name, kind, kind)]
-    yield from subclasses.values()
 
 
 def _ops(block: Block) -> Iterator[Op]:
@@ -74,12 +68,14 @@ class _Search:
         self._prober = Prober(scope, self.bindings, tracer)
         self._names: set[str] = set()
         self._calls: set[tuple[str, object]] = set()
+        self._shown: list[str] = []
         self._reached: set[int] = set()
         self._script_failures: dict[str, Trace] = {}
 
     def has_reached(self, definition: Definition) -> bool:
         lines = range(definition.node.lineno, (definition.node.end_lineno or 0) + 1)
-        return any(line in self._reached for line in lines) or definition.name in self._names
+        called = any(re.search(rf"(^|[(, ]){definition.name}\b", call) for call in self._shown)
+        return called or definition.name in self._names or any(line in self._reached for line in lines)
 
     def _unique(self, name: str) -> str:
         names = itertools.chain([name], (f"{name} #{number}" for number in itertools.count(2)))
@@ -87,6 +83,7 @@ class _Search:
 
     def _send(self, trace: Trace) -> None:
         self._names.add(trace.name)
+        self._shown += [trace.call] if trace.call and trace.program else []
         chains = {op.frames for op in _ops(trace.program.body)} if trace.program else set()
         chains |= {trace.failure.frames} if trace.failure and trace.failure.dynamic else set()
         self._reached |= {frame.line for chain in chains for frame in chain if frame.path == self._scope.path}
@@ -119,11 +116,11 @@ class _Search:
             self._send(trace)
         return True
 
-    def model(self, name: str, sketches: Iterable[Sketch], subject: object) -> None:
+    def model(self, name: str, sketches: Iterable[Sketch], subject: object) -> bool:
         anchor = definition_of(subject) or Frame(self._scope.path, 1)
         name = self._unique(name)
         if not self._start(name, anchor):
-            return
+            return True
         result = None
         try:
             for sketch in sketches:
@@ -135,6 +132,7 @@ class _Search:
             result = result or Trace(name, self._scope.path, "discovered", anchor, failure=describe(error))
         assert result
         self._send(result)
+        return not result.failure
 
     def function(self, function: Definition, sketcher: Sketcher) -> None:
         if function.name not in self._script_failures:
@@ -143,7 +141,7 @@ class _Search:
     def report_broken_classes(self) -> None:
         """A class whose own definition raised is a model that nobody would otherwise hear of."""
         for name, node, position in models.definitions(self._scope):
-            methods = {getattr(member, "name", "") for member in node.body}
+            methods = {getattr(member, "name", "") for member in getattr(node, "body", ())}
             if isinstance(node, ast.ClassDef) and node.bases and methods & {"__call__", "setup"}:
                 try:
                     self._scope.is_reached(position) and self._scope.run(position)

@@ -9,9 +9,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from tpulint.worker.discovery.evidence import CONFIG_NAME
-from tpulint.worker.discovery.inputs import plain_option
+from tpulint.worker.discovery.parameters import plain_option
 from tpulint.worker.discovery.sites import defined_value
-from tpulint.worker.discovery.sizes import CLASSES, LENGTH, SIDE, VOCABULARY, WIDTH, fixed
+from tpulint.worker.discovery.sizes import BATCH, CHANNELS, CLASSES, LENGTH, SIDE, VOCABULARY, WIDTH, fixed
 from tpulint.worker.discovery.sketch import Bindings, Option, Slot
 from tpulint.worker.discovery.spelling import reachable_name, spell
 from tpulint.worker.frames import definition_of
@@ -23,20 +23,22 @@ from tpulint.worker.tracer import CAUGHT
 PRESET = "a preset"
 _DEEPEST = 3
 _BY_NAME = {
+    r"batch(_size)?": [BATCH],
     r".*vocab.*|num_(tokens|embeddings)|V": [VOCABULARY],
     r".*(classes|outputs|actions|labels|action_dim).*": [CLASSES],
     r".*(head_(dim|size)|dim_head|key_size|d_[kv])": ["«256|512»"],
-    r".*heads?|H": [fixed(4)],
+    r".*heads?|H": ["«4|2»"],
     r".*(stage_sizes|depths|num_blocks_per\w+|blocks_per\w+)": [fixed((2, 2, 2, 2))],
-    r".*(n(um)?_\w*(layers?|blocks?|steps|experts|levels)|depth)|N": [fixed(2)],
-    r".*(drop|rate|prob).*": [fixed(0.1)],
+    r".*(n(um)?_\w*(layers?|blocks?|experts|levels)|depth|steps)|N": [fixed(2)],
+    r".*drop.*|(.*_)?(rate|prob)(_.*)?": [fixed(0.1)],
     r".*eps(ilon)?": [fixed(1e-6)],
-    r".*patch.*": [fixed(16), fixed((16, 16))],
-    r"kernel\w*": [fixed(3), fixed((3, 3))],
-    r"strides?|groups|\w*(ratio|mult|factor|expand)\w*": [fixed(1), fixed((1, 1))],
-    r"(image|img)_size|resolution": [SIDE, f"({SIDE}, {SIDE})", f"({fixed(3)}, {SIDE}, {SIDE})"],
-    r"(in|input)_(channels|chans)": [fixed(3)],
-    r".*shape": [fixed((32, 32, 1)), f"({WIDTH},)"],
+    r".*patch.*": ["«16|8»", "(«16|8», «16|8»)"],
+    r"kernel\w*": ["«3|5»", "(«3|5», «3|5»)"],
+    r"strides?|groups": [fixed(1), fixed((1, 1))],
+    r"\w*(ratio|mult|factor|expand)\w*": ["«4|2»"],
+    r"(image|img)_size|resolution": [SIDE, f"({SIDE}, {SIDE})", f"({CHANNELS}, {SIDE}, {SIDE})"],
+    r"(in|input)_(channels|chans)": [CHANNELS],
+    r".*shape": ["(«32|64», «32|64», «1|2»)", f"({WIDTH},)"],
     r".*(len(gth)?|block_size|ctx|positions?).*|L": [LENGTH],
     r".*dtype": [fixed("jax.numpy.float32")],
     r".*(act(ivation)?(_fn|_fun)?|nonlinearity)": [fixed("jax.nn.relu"), fixed("'relu'")],
@@ -142,7 +144,7 @@ class Builder:
         name, annotation = parameter.name, _annotation_text(parameter.annotation)
         plain = plain_option(name, annotation, train=False)
         if plain and annotation not in ("int", "float"):
-            return [Option(plain)]
+            return [Option(plain), Option("None")] if parameter.default is None else [Option(plain)]
         kind = _user_class(parameter.annotation, owner) or self._class_called(name, owner)
         options = []
         if CONFIG_NAME.fullmatch(name) and self._config is not None and (not kind or isinstance(self._config, kind)):
@@ -154,7 +156,8 @@ class Builder:
         guesses = next((codes for pattern, codes in _BY_NAME.items() if re.fullmatch(pattern, name)), None)
         guesses = guesses or ([fixed(1.0)] if annotation == "float" else [WIDTH, f"({WIDTH}, {WIDTH})", fixed(None)])
         if re.search(r"Sequence|[lL]ist|[tT]uple|Iterable", annotation):
-            guesses = [code for code in guesses if "," in code] or [f"({guesses[0]}, {guesses[0]})"]
+            several = [code for code in guesses if "," in code] or [f"({guesses[0]}, {guesses[0]})"]
+            guesses = list(dict.fromkeys(several + guesses))
         return options + [Option(code) for code in guesses]
 
     def _class_called(self, name: str, owner: Any) -> Any:
@@ -197,3 +200,19 @@ def object_options(
         return [builder.call(maker, 1) for maker in reversed(makers) if definition_of(maker)]
     kind = _user_class(annotation, inspect.unwrap(function)) if annotation else None
     return builder.instances(kind, 1) if kind and (framework_of(kind) or CONFIG_NAME.fullmatch(name)) else []
+
+
+def state_options(kind: Any, name: str, home: Scope, bindings: Bindings) -> list[Option]:
+    """For a model's `cache` or `state`: what its own method, or the file's function, makes to start with."""
+    word = re.sub(r".*(cache|state|carry)$", r"\1", name)
+    pattern = re.compile(rf"(init|initial|initiali[sz]e|create|make|empty)_(\w+_)?{word}")
+    methods = {f"⟨model⟩.{key}": value for key, value in vars(kind).items() if pattern.fullmatch(key)}
+    functions = {key: value for key, value in home.namespace.items() if pattern.fullmatch(key)}
+    options = []
+    for code, maker in ((methods if framework_of(kind) in ("nnx", "equinox") else {}) | functions).items():
+        own = {
+            key: Option(f"⟨{key}⟩") for key in parameter_names(maker) if key in parameter_names(kind) and key != "rngs"
+        }
+        slots = [slot for slot in Builder(home, bindings).slots(maker, own) if slot.name != "self"]
+        options.append(Option(f"{code}({', '.join(slot.written(slot.options[0]) for slot in slots)})"))
+    return options

@@ -3,18 +3,20 @@
 import ast
 import contextlib
 import functools
+import inspect
 import os
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 import jax
 
 from tpulint.worker.discovery.sites import Site, sites_in
+from tpulint.worker.frames import definition_of
 from tpulint.worker.jobs import Source
 from tpulint.worker.loader import Project, scope_of
-from tpulint.worker.scope import Scope
+from tpulint.worker.scope import Scope, browsing
 from tpulint.worker.steps import dotted
 from tpulint.worker.tracer import CAUGHT
 
@@ -113,20 +115,33 @@ class Evidence:
         return self.config[0]
 
     @functools.cached_property
-    def config(self) -> tuple[Any, str] | None:
-        """The object that the project's config file makes, and that file."""
-        folders = [self._folder, *(f for f in list(self._folder.parents)[:1] if f.is_relative_to(self._root))]
-        paths = [folder / name for folder in folders for name in _CONFIG_FILES]
-        paths += sorted(self._folder.glob("configs/[!_]*.py"))[:1]
+    def _config_folders(self) -> list[Path]:
+        return [self._folder, *(f for f in list(self._folder.parents)[:1] if f.is_relative_to(self._root))]
+
+    def _configs_in(self, paths: Iterable[Path], names: str) -> Iterator[tuple[Any, str]]:
         for path in paths:
             scope = self._load(path) if path.is_file() and str(path) != self._home.path else None
-            for name in ("get_config", "config", "CONFIG", "cfg", "Config") if scope else ():
-                with contextlib.suppress(*CAUGHT):
+            for name in [name for name in scope.setters if re.fullmatch(names, name)] if scope else ():
+                with contextlib.suppress(*CAUGHT), browsing():
                     assert scope
                     value = scope.lookup(name)
-                    made = scope.workshop.build(value) if name in ("get_config", "Config") else value
-                    return made, os.path.relpath(path, self._folder)
-        return None
+                    if not inspect.ismodule(value) and (not callable(value) or definition_of(value)):
+                        made = scope.workshop.build(value) if callable(value) else value
+                        yield made, os.path.relpath(path, self._folder)
+
+    @functools.cached_property
+    def config(self) -> tuple[Any, str] | None:
+        """The object that the project's config file makes, and that file."""
+        paths = [folder / name for folder in self._config_folders for name in _CONFIG_FILES]
+        paths += sorted(self._folder.glob("configs/[!_]*.py"))[:1]
+        return next(self._configs_in(paths, "get_config|config|CONFIG|cfg|Config"), None)
+
+    def other_configs(self, keys: Collection[str]) -> Iterator[tuple[Any, str]]:
+        """Those from the files in `configs/` that mention all of these keys."""
+        paths = [path for folder in self._config_folders for path in sorted(folder.glob("config*/[!_]*.py"))]
+        texts = {path: path.read_text(errors="replace") for path in paths if os.access(path, os.R_OK)}
+        fitting = [path for path, text in texts.items() if all(key in text for key in keys)]
+        return self._configs_in(fitting[:_MOST_NEIGHBOURS], r"get_(?!test)\w*config")
 
 
 def _test_methods(node: ast.ClassDef) -> list[ast.stmt]:

@@ -1,18 +1,18 @@
 """Offers values for a call's arguments: from annotations, docstrings and names, and last from habit."""
 
 import ast
-import contextlib
 import functools
 import inspect
 import linecache
 import re
-import textwrap
 from collections.abc import Mapping
 from typing import Any
 
+from tpulint.worker.discovery.constructors import object_options, state_options
+from tpulint.worker.discovery.parameters import annotation_of, called_function, parameters_of, plain_option, source_of
 from tpulint.worker.discovery.sites import is_jitted
-from tpulint.worker.discovery.sizes import BATCH, LENGTH, SIDE, WIDTH, fixed, hinted, size_named
-from tpulint.worker.discovery.sketch import Bindings, Option, Slot
+from tpulint.worker.discovery.sizes import BATCH, CHANNELS, LENGTH, SIDE, WIDTH, fixed, hinted, size_named
+from tpulint.worker.discovery.sketch import NOWHERE, Bindings, Option, Slot
 from tpulint.worker.discovery.spelling import array_literal
 from tpulint.worker.discovery.structures import structured_options
 from tpulint.worker.frameworks import framework_of
@@ -21,9 +21,6 @@ from tpulint.worker.scope import Scope
 _JAXTYPES = {"Float": "f32", "BFloat16": "bf16", "Float16": "f16", "Bool": "bool", "UInt8": "u8", "UInt32": "u32"}
 _TOKENS = re.compile(r"token|(^|_)ids?($|_)|idx|indices|text|words|_BxL$")
 _IMAGES = re.compile(r"im(a)?g|pixel|frame|video")
-_TRAINING = re.compile(r"(is_)?train(ing)?(_mode)?|enable_dropout")
-_EVALUATING = re.compile(r"deterministic|inference|(is_)?eval(uate|_mode)?|use_running_average|test")
-_KEY = re.compile(r"(\w+_)?(prng|rng)(_?key)?|((prng|random|dropout|sample|noise)_?)?key")
 _WEIGHTS = re.compile(r"params?|parameters|weights|variables|theta")
 _OBJECT = re.compile(rf"{_WEIGHTS.pattern}|model|net|optimi[sz]er|(opt|train)_state|cfg|config")
 # Arguments beside the main input, by name. `{main}` is the main input's batch and length.
@@ -38,57 +35,6 @@ _COMPANIONS = {
     r"w\d*|w_\w+|weight|kernel": [f"f32[{WIDTH}, {WIDTH}]"],
     r"b\d*|bias": [f"f32[{WIDTH}]", f"f32[{WIDTH}, {WIDTH}]"],
 }
-
-
-def called_function(callee: Any, method: str = "") -> Any:
-    """The function whose parameters the call's arguments go to."""
-    if inspect.isclass(callee) or (framework_of(type(callee)) and not is_jitted(callee)):
-        return getattr(callee if inspect.isclass(callee) else type(callee), method or "__call__")
-    return callee
-
-
-def parameters_of(callee: Any, method: str = "") -> list[inspect.Parameter]:
-    function = called_function(callee, method)
-    try:
-        parameters = list(inspect.signature(function).parameters.values())[function is not callee :]
-    except (TypeError, ValueError):
-        return []
-    return [p for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
-
-
-def source_of(value: Any) -> str:
-    try:
-        return textwrap.dedent(inspect.getsource(inspect.unwrap(value) if inspect.isroutine(value) else value))
-    except (OSError, TypeError, SyntaxError, ValueError):
-        return ""
-
-
-def is_supplied(parameter: inspect.Parameter, train: bool) -> bool:
-    """Optional arguments keep their defaults, except those that a model often cannot do without."""
-    name, default = parameter.name, parameter.default
-    is_mode = bool(_TRAINING.fullmatch(name) or _EVALUATING.fullmatch(name))
-    wanted = is_mode or _KEY.fullmatch(name) or name == "rngs"
-    return default is parameter.empty or bool(wanted and default is None) or (is_mode and train)
-
-
-def plain_option(name: str, annotation: str, train: bool) -> str | None:
-    """For an argument that is no array."""
-    if _TRAINING.fullmatch(name) or _EVALUATING.fullmatch(name):
-        return str(train == bool(_TRAINING.fullmatch(name)))
-    if name == "rngs" or "Rngs" in annotation:
-        return "rngs"
-    if _KEY.fullmatch(name) or "PRNGKey" in annotation:
-        return "key"
-    return {"bool": fixed(False), "float": fixed(0.1), "int": fixed(8)}.get(annotation)
-
-
-def annotation_of(function: Any, name: str) -> ast.expr | None:
-    with contextlib.suppress(SyntaxError):
-        for node in ast.walk(ast.parse(source_of(function))):
-            if isinstance(node, ast.arg) and node.arg == name:
-                text = node.annotation.value if isinstance(node.annotation, ast.Constant) else None
-                return ast.parse(text, mode="eval").body if isinstance(text, str) else node.annotation
-    return None
 
 
 def _annotated(annotation: ast.expr | None, hints: Mapping[str, Any]) -> tuple[str, list[str]] | None:
@@ -115,17 +61,18 @@ def _documented(text: str, name: str, hints: Mapping[str, Any], only: bool) -> l
 def _habitual(name: str, body: str, hints: Mapping[str, Any], per_example: bool) -> list[str]:
     """The usual inputs, with first the kind that the argument's name or the model's layers suggest."""
     length, width = hinted("length", hints) or LENGTH, hinted("width", hints) or WIDTH
-    channels = hinted("channels", hints) or fixed(3)
+    channels = hinted("channels", hints) or CHANNELS
 
-    def image(side: object, channels: object) -> str:
-        return array_literal("f32", [BATCH, *([channels, side, side] if per_example else [side, side, channels])])
+    def image(side: object, channels: object, channels_first: bool = per_example) -> str:
+        return array_literal("f32", [BATCH, *([channels, side, side] if channels_first else [side, side, channels])])
 
     kinds = {
         "tokens": [f"i32[{BATCH}, {length}]"],
         "images": [
             image(hinted("side", hints) or SIDE, channels),
+            image(hinted("side", hints) or SIDE, channels, not per_example),
             image("«32|64»", channels),
-            image("«28|56»", fixed(1)),
+            image("«28|56»", "«1|2»"),
         ],
         "sequences": [f"f32[{BATCH}, {length}, {width}]"],
         "vectors": [f"f32[{BATCH}, {width}]"],
@@ -136,6 +83,8 @@ def _habitual(name: str, body: str, hints: Mapping[str, Any], per_example: bool)
         "sequences": bool(re.search(r"[aA]ttention|attn|LSTM|GRU|RNN|scan|heads", body)),
         "vectors": 0.5,
     }
+    if re.search(r"transpose\(\w+, \(0, 2, 3, 1\)|NCHW|b c h w ->", body) and not per_example:
+        kinds["images"][:2] = reversed(kinds["images"][:2])
     order = sorted(kinds, key=lambda kind: -clues[kind])
     return [kinds[kind][0] for kind in order] + kinds["images"][1:]
 
@@ -151,8 +100,6 @@ def input_slot(
     train: bool = False,
     field: bool = False,
 ) -> Slot:
-    from tpulint.worker.discovery.constructors import object_options
-
     function = called_function(callee, method)
     kind = callee if inspect.isclass(callee) else None if is_jitted(callee) else type(callee)
     per_example = framework_of(kind) == "equinox"
@@ -176,7 +123,8 @@ def input_slot(
     options += object_options(function, name, annotation, home, bindings, weights=bool(_WEIGHTS.fullmatch(name)))
     if _OBJECT.fullmatch(name) and not body:
         # No array can stand for these, so there is nothing to try but what the file itself offers.
-        return Slot(name, options or [Option(bindings.bind(None, f"<{name}>"))])
+        return Slot(name, options or [Option(bindings.bind(None, f"<{name}>"), NOWHERE)])
+    options += state_options(kind, name, home, bindings) if body else []
     length = hinted("length", hints) or LENGTH
     is_main = arrays[:1] == [name] and not re.fullmatch(r"t|time|w\d*", name)
     for pattern, forms in _COMPANIONS.items():
@@ -189,4 +137,6 @@ def input_slot(
         options += structured_options(
             name, "".join(linecache.getlines(home.path)), annotation, home, lambda key: values(key).options
         )
-    return Slot(name, [*options, *map(Option, habitual)])
+    # What is neither the main input nor named like an array may be a flag or a count.
+    scalars = [] if is_main or field or options else [fixed(False), "«8|16»"]
+    return Slot(name, [*options, *map(Option, [habitual[0], *scalars, *habitual[1:]])])

@@ -11,11 +11,11 @@ from dataclasses import replace
 from typing import Any
 
 from tpulint.graph import Program
-from tpulint.messages import Trace
+from tpulint.messages import Failure, Trace
 from tpulint.worker.declared import OneLineTarget
 from tpulint.worker.discovery.constructors import settings_of
 from tpulint.worker.discovery.sizes import BATCH, GUESS, settle
-from tpulint.worker.discovery.sketch import Bindings, Choice, Option, Sketch, Slot, neighbours
+from tpulint.worker.discovery.sketch import NOWHERE, Bindings, Choice, Option, Sketch, Slot, neighbours
 from tpulint.worker.failures import describe
 from tpulint.worker.scope import Scope
 from tpulint.worker.tracer import CAUGHT, Tracer
@@ -23,6 +23,7 @@ from tpulint.worker.tracer import CAUGHT, Tracer
 MOST_SECONDS = 20
 _MOST_TRIES, _MOST_BUILDS = 48, 8
 _FROM_ERROR = "what its layers need"
+_FROM_ANY_ARRAY = ("mask", "nonzero", "unique", "bincount")
 _HOPELESS = re.compile(r"ModuleNotFoundError|ImportError|Refused|the code called exit|AttributeError: module ")
 
 
@@ -84,11 +85,17 @@ class Prober:
         while pending and tries < _MOST_TRIES and not (best and self.out_of_time):
             choice = heapq.heappop(pending)[2]
             code = sketch.written(built, slots, choice)
+            if lacking := [slot.name for slot, option in zip(slots, choice) if option.source == NOWHERE]:
+                failure = Failure(f"nothing that tpulint could follow shows what to pass as {', '.join(lacking)}")
+                return replace(blank, call=self._bindings.shown(code), failure=failure)
             trace = replace(self._trace(blank, settle(code)), call=self._bindings.shown(code))
             trace = self._with_provenance(trace, sketch, [*(sketch.constructor or ()), *slots], construction + choice)
             if not trace.failure:
-                return replace(trace, rival=self._rival(blank, code))
-            if trace.failure.dynamic and not sketch.compiled:
+                return replace(trace, rival=self._rival(blank, code, trace.program))
+            # An array that was guessed for a flag or a count stops a trace just as data would.
+            arrays = sum("«" in option.code and "[" in option.code for option in choice)
+            doubtful = trace.failure.dynamic not in _FROM_ANY_ARRAY and arrays > 1
+            if trace.failure.dynamic and (doubtful or not sketch.compiled):
                 trace = replace(trace, failure=replace(trace.failure, dynamic=None))
             assert trace.failure
             best = trace if not best or _progress(trace) > _progress(best) else best
@@ -119,14 +126,14 @@ class Prober:
         sources = tuple(f"{', '.join(names)} from {source}" for source, names in found.items())
         return replace(trace, guessed=tuple(guessed), found=sources)
 
-    def _rival(self, blank: Trace, code: str) -> Program | None:
+    def _rival(self, blank: Trace, code: str, program: Program | None) -> Program | None:
         """With as many of the guesses changed as the model allows."""
         guesses = list(dict.fromkeys(guess[0] for guess in GUESS.finditer(code) if guess[1] != guess[2]))
         tries = [guesses, *([other for other in guesses if other != kept] for kept in guesses), [BATCH]]
         for varied in dict.fromkeys(tuple(varied) for varied in tries if set(varied) & set(guesses)):
-            if program := self._trace(blank, settle(code, varied)).program:
-                return program
-        return None
+            if rival := self._trace(blank, settle(code, varied)).program:
+                return rival
+        return None if guesses else program
 
 
 def _codes(choice: Choice) -> tuple[str, ...]:

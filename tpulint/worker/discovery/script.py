@@ -9,7 +9,8 @@ from typing import Any
 
 import jax
 
-from tpulint.worker.discovery.inputs import input_slot, parameters_of
+from tpulint.worker.discovery.inputs import input_slot
+from tpulint.worker.discovery.parameters import parameters_of
 from tpulint.worker.discovery.sites import Site, Unknown, is_jitted, sites_in
 from tpulint.worker.discovery.sketch import Bindings, Option, Sketch, Slot, place
 from tpulint.worker.discovery.spelling import is_key, spell, spell_source

@@ -4,13 +4,14 @@ import re
 from collections.abc import Collection, Mapping
 from typing import Any
 
-# All fill a 256-wide MXU, and differ from each other so that a shape error tells which one it is about.
+# Those that reach a matmul fill a 256-wide MXU. All differ, so that a shape error tells which one it is about.
 BATCH = "«256|512»"
 LENGTH = "«512|1024»"
 WIDTH = "«768|1536»"
 SIDE = "«224|448»"
 VOCABULARY = "«32768|65536»"
 CLASSES = "«1024|2048»"
+CHANNELS = "«3|4»"
 GUESS = re.compile(r"«([^|»]*)\|([^»]*)»")
 
 _HINTS = {
@@ -23,7 +24,7 @@ _HINTS = {
 
 
 def fixed(value: object) -> str:
-    """A guess that has no second value."""
+    """A guess that sets no size, and so needs no second value."""
     return f"«{value}|{value}»"
 
 
@@ -52,5 +53,5 @@ def size_named(name: str, hints: Mapping[str, Any]) -> str:
     if name in ("h", "w", "height", "width"):
         return str(hinted("side", hints) or SIDE)
     if re.fullmatch(r"c|.*chan.*", name):
-        return str(hinted("channels", hints) or fixed(3))
-    return fixed(8) if "head" in name and "dim" not in name else str(hinted("width", hints) or WIDTH)
+        return str(hinted("channels", hints) or CHANNELS)
+    return "«8|4»" if "head" in name and "dim" not in name else str(hinted("width", hints) or WIDTH)

@@ -12,6 +12,9 @@ from tpulint.source.text import read_source
 from tpulint.worker.discovery.sizes import settle
 from tpulint.worker.scope import Scope
 
+NOWHERE = "nowhere"
+"""The source of a placeholder, for an object that nothing in the project shows how to make."""
+
 
 class Option(NamedTuple):
     code: str
@@ -76,6 +79,10 @@ class Sketch:
         return f"{self.callee}({', '.join(slot.written(option) for slot, option in zip(self.constructor, choice))})"
 
     def written(self, built: str, slots: Sequence[Slot], choice: Choice) -> str:
+        """In an input, `⟨model⟩` stands for the built model and `⟨config⟩` for that argument of its constructor."""
+        given = {"model": built} | dict(re.findall(r"(\w+)=([\w.]+(?:\(\))?)[,)]", built))
+        filled = (re.sub(r"⟨(\w+)⟩", lambda blank: given.get(blank[1], "None"), option.code) for option in choice)
+        choice = tuple(map(Option, filled))
         callee = built + (f".{self.method}" if self.method else "")
         arguments = list(zip(slots, choice))
         if self.per_example:
