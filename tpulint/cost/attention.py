@@ -54,7 +54,8 @@ def _matmuls_after_softmax(scores: Op, readers: dict[int, list[Op]]) -> list[Op]
                 if step not in seen and len(seen) < 64:
                     seen.add(step)
                     pending.append(step)
-    return found[:1]
+    # The gradients' matmuls read the scores too, but come later.
+    return sorted(found, key=lambda op: op.outputs[0].id)[:1]
 
 
 def _heads_first(scores: Op) -> bool:

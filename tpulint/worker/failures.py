@@ -1,5 +1,6 @@
 """Explains why a trace stopped."""
 
+import math
 import re
 
 import jax
@@ -9,9 +10,9 @@ from tpulint.worker.abstract import needs_values
 from tpulint.worker.frames import frames_of_error, is_user_file, stack_of
 
 _LONGEST_REASON = 600
+_MOST_DEVICES = 1024
 _DEVICES_ASKED = re.compile(
-    r"requires (\d+) (?:logical )?devices|product of mesh_shape \(([\d, ]+)\)|product of mesh_shape \[([\d, ]+)\]"
-    r"|array of size \d+ into shape \(([-\d, a-z]+)\)|[Ss]harded function.*?(\d+) devices"
+    r"product of mesh_shape \(([\d, ]+)\)|reshape array of size \d+ into shape \(([-\d, a-z]+)\)|squeeze .* shape=\((\d+)"
 )
 _SIZED_BY_DATA = {
     "argwhere": "nonzero",
@@ -84,12 +85,11 @@ def _dynamic_construct(error: BaseException) -> str | None:
 
 
 def _devices_asked(error: BaseException) -> int | None:
-    if not isinstance(error, ValueError):
+    """From a mesh that is too large, a reshape of `jax.devices()`, or the axis of a `pmap`."""
+    asked = _DEVICES_ASKED.search(str(error)) if isinstance(error, ValueError) else None
+    in_pmap = any(code.co_filename.endswith("pmap.py") for code, _ in stack_of(error.__traceback__))
+    if not asked or (asked[2] and f"of size {jax.device_count()} " not in str(error)) or (asked[3] and not in_pmap):
         return None
-    asked = _DEVICES_ASKED.search(str(error))
-    if not asked or (asked[4] and f"array of size {jax.device_count()} " not in str(error)):
-        return None
-    count = 1
-    for size in re.findall(r"(?<![-\d])\d+", next(group for group in asked.groups() if group)):
-        count *= int(size)
-    return count if jax.device_count() < count <= 1024 else None
+    count = math.prod(map(int, re.findall(r"(?<![-\d])\d+", asked[1] or asked[2] or asked[3])))
+    count *= jax.device_count() if asked[3] else 1
+    return count if jax.device_count() < count <= _MOST_DEVICES else None

@@ -28,6 +28,8 @@ class Tracer:
         return True
 
     def trace(self, trace: Trace, call: Call) -> Trace:
+        if self.job.devices:
+            trace = replace(trace, assumed=(f"{self.job.devices} devices, as the file asks for",))
         return _attempt(trace, call, self.job.train, self.workshop.build, CAUGHT)
 
 

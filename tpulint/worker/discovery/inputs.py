@@ -51,7 +51,7 @@ def _annotated(annotation: ast.expr | None, hints: Mapping[str, Any]) -> tuple[s
 def _documented(text: str, name: str, hints: Mapping[str, Any], only: bool) -> list[str] | None:
     """`x: images of shape [batch, 28, 28, 1]`, in a docstring or a comment."""
     shape = r"[\[(]\s*((?:[\w.']+\s*,\s*)+[\w.']+)\s*[\])]"
-    prose = "\n".join(re.findall(r'"""[\s\S]*?"""|#.*', text))
+    prose = "\n".join(re.findall(r'"{3}[\s\S]*?"{3}|' r"'{3}[\s\S]*?'{3}|#.*", text))
     beside = re.search(rf"(?m)^\s*{re.escape(name)}\b[^#\n]*#[^\[(\n]*{shape}", text)
     found = beside or re.search(rf"\b{re.escape(name)}\b(?:(?!\n\s*\w+:)[^\[]){{0,120}}?{shape}", prose)
     found = found or (re.search(rf"shape\W{{0,8}}?{shape}", prose) if only else None)

@@ -152,7 +152,7 @@ def _together(slots: Sequence[Slot], choice: Choice) -> Iterator[Choice]:
     for slot, option in zip(slots, choice):
         if sum(other.code == option.code for other in choice) > 1:
             for new in slot.options:
-                yield tuple(new if other.code == option.code else other for other in choice)
+                yield tuple(new if o.code == option.code and new in s.options else o for s, o in zip(slots, choice))
 
 
 def _repairs(choice: Choice, reason: str, built: str) -> Iterator[Choice]:

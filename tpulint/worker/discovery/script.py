@@ -5,6 +5,7 @@ import contextlib
 import inspect
 import re
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import jax
@@ -54,8 +55,12 @@ class Script:
     def _visit_function(self, site: Site, function: Source, depth: int) -> bool:
         node = function.node
         assert isinstance(node, ast.FunctionDef)
-        if not site.leads_to_model(site.call.func, or_matmul=True) and not site.leads_to_model(site.call):
-            return False
+        parameters = {parameter.arg for parameter in node.args.args}
+        calls_argument = any(isinstance(n, ast.Call) and root_name(n.func) in parameters for n in ast.walk(node))
+        computes = site.leads_to_model(site.call.func, or_matmul=True)
+        if not computes and not (calls_argument and any(map(partial(_names_model, site), site.call.args))):
+            # It may still hand a model on to another function.
+            return site.leads_to_model(site.call) and self._descend(site, function, site.call, depth)
         returns = any(isinstance(n, ast.Return) and n.value for statement in node.body for n in own_nodes(statement))
         drives = not returns or _SETS_UP.search(node.name) or function.scope.reader.loops_over_a_job(node)
         if drives or not (site.call.args or site.call.keywords):
@@ -100,6 +105,10 @@ class Script:
             return False
         with site.scope.at(site.position):
             return self._attempt(sketch, quiet)
+
+
+def _names_model(site: Site, node: ast.expr) -> bool:
+    return site.leads_to_model(node) and callable(site.value(node))
 
 
 def _is_users(value: Any) -> bool:

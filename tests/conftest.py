@@ -1,0 +1,92 @@
+import json
+import os
+import textwrap
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from tpulint.cli import main
+
+# Tests that import jax themselves must never load libtpu, should it be installed.
+os.environ["JAX_PLATFORMS"] = "cpu"
+settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=100)
+settings.load_profile("seeded")
+
+HEADER = "import jax\nimport jax.numpy as jnp\n"
+
+
+@dataclass
+class Result:
+    status: int
+    out: str
+    err: str
+
+    @property
+    def report(self):
+        return json.loads(self.out)
+
+    @property
+    def targets(self):
+        return {target["name"]: target for target in self.report["targets"]}
+
+    def findings(self, code="TPU", severity=None):
+        found = [finding for finding in self.report["findings"] if finding["code"].startswith(code)]
+        return [finding for finding in found if severity in (None, finding["severity"])]
+
+    @property
+    def alarms(self):
+        return [(f["code"], f["line"]) for f in self.findings() if f["severity"] != "note"]
+
+
+@dataclass
+class Project:
+    """A folder of the user's, in which the real command line runs real workers."""
+
+    root: Path
+    capsys: object
+
+    def write(self, name, text):
+        path = self.root / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(text if isinstance(text, bytes) else textwrap.dedent(text).lstrip("\n").encode())
+        return path
+
+    def model(self, text, name="model.py"):
+        """Writes a file whose first two lines import jax and jnp."""
+        return self.write(name, HEADER + textwrap.dedent(text).lstrip("\n"))
+
+    def run(self, *arguments):
+        self.capsys.readouterr()
+        status = main([str(argument) for argument in arguments])
+        out, err = self.capsys.readouterr()
+        assert "Traceback" not in out + err
+        assert "a fault in tpulint" not in err
+        return Result(status, out, err)
+
+    def check(self, *arguments):
+        return self.run("--output-format", "json", *arguments)
+
+    def targets(self, *calls, file="model.py", options=()):
+        return self.check(file, *options, *(word for call in calls for word in ("--target", call)))
+
+
+@pytest.fixture
+def project(tmp_path, monkeypatch, capsys):
+    for name in ("VIRTUAL_ENV", "CONDA_PREFIX", "FORCE_COLOR", "TPULINT_DEBUG"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.chdir(tmp_path)
+    return Project(tmp_path, capsys)
+
+
+@pytest.fixture(scope="session")
+def checkout():
+    return Path(__file__).parents[1]
+
+
+@pytest.fixture(scope="session")
+def bf16():
+    import jax
+
+    return lambda *shape: jax.ShapeDtypeStruct(shape, "bfloat16")

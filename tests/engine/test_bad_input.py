@@ -1,0 +1,123 @@
+import sys
+import venv
+
+import pytest
+
+GOOD = "@jax.jit\ndef f(x):\n    return x @ x\nf(jnp.ones((200, 200)))\n"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        (["--tpu", "v6"], "Did you mean v6e?"),
+        (["--select", "TPU110"], "unknown rule 'TPU110'. Did you mean"),
+        (["--fail-on", "warn"], "Did you mean warning?"),
+        (["--trian"], "Did you mean --train?"),
+        (["--timeout", "0"], "more than 0 seconds"),
+        (["model.py", "--target", "f(f32[8"], "is not Python"),
+        (["model.py", "--target", "f"], "calls nothing"),
+        (["--target", "f(f32[8])"], "needs the file"),
+        (["--python", "nowhere/python"], "there is no Python at"),
+        (["rule", "TPU1010"], "Did you mean TPU101?"),
+        (["chips", "trilium"], "Did you mean trillium?"),
+    ],
+)
+def test_bad_usage_names_the_cause_and_the_way_out(project, arguments, words):
+    project.model(GOOD)
+    result = project.run(*arguments)
+    assert (result.status, words in result.err) == (2, True), result.err
+
+
+@pytest.mark.parametrize(
+    ("table", "words"),
+    [
+        ("fail_on = 'note'", "unknown setting 'fail_on' in pyproject.toml. Did you mean fail-on?"),
+        ("select = 'TPU1'", "expected a list of strings"),
+        ("thresholds = {padding-share = 3}", "a share from 0 to 1"),
+        ("thresholds = {padding = 0.1}", "Did you mean padding-share?"),
+        ("targets = [{file = 'model.py'}]", "lacks its 'call'"),
+        ("targets = [{file = 'modle.py', call = 'f()'}]", "Did you mean model.py?"),
+        ("version = 2", "Upgrade it"),
+        ("tpu = ", "cannot read pyproject.toml"),
+    ],
+)
+def test_bad_settings(project, table, words):
+    project.model(GOOD)
+    project.write("pyproject.toml", f"[tool.tpulint]\n{table}")
+    result = project.run("--no-trace")
+    assert (result.status, words in result.err) == (2, True), result.err
+
+
+def test_bad_files_do_not_stop_the_good_one(project):
+    project.model(GOOD)
+    project.write("syntax.py", "x = (\n")
+    project.write("binary.py", b"\xff\xfe\x00")
+    project.write("notebook.ipynb", "{")
+    project.write("empty.py", "")
+    result = project.check("modl.py", "syntax.py", "binary.py", "notebook.ipynb", "empty.py", "model.py", "--exit-zero")
+    assert "modl.py: no such file or folder. Did you mean model.py?" in result.err
+    assert {(f["path"], f["code"]) for f in result.findings()} == {
+        ("syntax.py", "TPU002"),
+        ("binary.py", "TPU002"),
+        ("notebook.ipynb", "TPU002"),
+        ("empty.py", "TPU001"),
+        ("model.py", "TPU101"),
+    }
+    assert result.status == 2
+
+
+@pytest.mark.skipif(sys.version_info >= (3, 12), reason="the syntax is not new there")
+def test_newer_syntax_is_called_that(project):
+    project.write("model.py", "type Shape = tuple[int, ...]")
+    assert "syntax from Python 3.12" in project.check("model.py").findings("TPU002")[0]["message"]
+
+
+def test_a_wrong_target_says_what_is_wrong(project):
+    project.model("def forward(x):\n    return x")
+    result = project.targets("froward(f32[8])", "forward(f32[9:2])", "forward()")
+    reasons = [target["reason"] for target in result.targets.values()]
+    assert reasons[0] == "the file defines no 'froward'. Did you mean forward?"
+    assert "lowest and its highest" in reasons[1]
+    assert "missing 1 required" in reasons[2]
+    assert result.status == 2
+
+
+def test_a_model_that_misbehaves_is_named_and_the_targets_after_it_are_traced(project):
+    project.model("""
+        import ctypes, os, sys
+        def raises(): raise RuntimeError("[bold]no[/bold]")
+        def exits(): sys.exit(3)
+        def quits(): os._exit(0)
+        def crashes(): ctypes.string_at(0)
+        def reads(): input()
+        def prints(x):
+            print("noise"); os.write(1, b"noise"); os.write(2, b"noise")
+            return x
+    """)
+    result = project.targets("raises()", "exits()", "quits()", "crashes()", "reads()", "prints(f32[8])")
+    assert [target["reason"] for target in result.targets.values()] == [
+        "RuntimeError: [bold]no[/bold]",
+        "the code called exit(3)",
+        "the code ended its process, with exit status 0",
+        "its process was killed by SIGSEGV",
+        "EOFError: EOF when reading a line",
+        None,
+    ]
+    assert {f["target"]: f["line"] for f in result.findings("TPU001")}["crashes()"] == 7
+    assert "noise" not in result.out + result.err
+
+
+def test_a_hang_is_stopped_at_its_line(project):
+    project.model("def hangs():\n    while True: pass\ndef fine(x):\n    return x")
+    result = project.targets("hangs()", "fine(f32[8])", options=("--timeout", "4"))
+    (finding,) = result.findings("TPU001")
+    assert (finding["line"], "still running after 4 s" in finding["message"]) == (4, True)
+    assert result.targets["fine(f32[8])"]["status"] == "traced"
+
+
+def test_an_interpreter_without_jax_is_an_error_if_chosen_and_passed_over_if_found(project):
+    project.model(GOOD)
+    venv.create(project.root / ".venv", symlinks=True)
+    chosen = project.run("--python", ".venv")
+    assert (chosen.status, "it has no jax" in chosen.err) == (2, True)
+    assert "Passed over:" in project.run().out

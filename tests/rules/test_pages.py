@@ -1,0 +1,34 @@
+"""Runs the examples on the rule pages. A comment such as `# warning: TPU101` marks each finding to expect."""
+
+import re
+import shlex
+
+import pytest
+
+from tpulint.rules import RULES, page_of
+
+SECTIONS = ["What it finds", "Why it costs", "Bad", "Good", "Threshold", "When to ignore it"]
+
+
+def test_every_page_belongs_to_a_rule_and_has_the_sections(checkout):
+    assert sorted(page.stem for page in (checkout / "rules").iterdir()) == [rule.code for rule in RULES]
+    for rule in RULES:
+        assert page_of(rule).startswith(f"# {rule.code}: {rule.name}\n")
+        assert re.findall(r"(?m)^## (.*)", page_of(rule)) == SECTIONS
+
+
+@pytest.mark.parametrize("section", ["Bad", "Good"])
+@pytest.mark.parametrize("rule", RULES, ids=lambda rule: rule.code)
+def test_example(rule, section, project):
+    code = re.search(rf"(?s)## {section}\n.*?```python\n(.*?)```", page_of(rule))[1]
+    marks = (
+        (number, re.search(r"# (warning|error): (TPU\d+)", line)) for number, line in enumerate(code.split("\n"), 1)
+    )
+    expected = [(mark[2], mark[1], number) for number, mark in marks if mark]
+    assert [code for code, _, _ in expected] == ([rule.code] if section == "Bad" else [])
+    project.write("model.py", code)
+    command = re.match(r"# tpulint (.*)", code)
+    result = project.check(*shlex.split(command[1] if command else "model.py"))
+    assert [(f["code"], f["severity"], f["line"]) for f in result.findings() if f["severity"] != "note"] == expected
+    assert result.status == len(expected)
+    assert expected or [target["status"] for target in result.targets.values()] == ["traced"]

@@ -1,0 +1,78 @@
+import subprocess
+import sys
+
+import pytest
+
+
+def lint(project, checkout, name, *options):
+    result = project.check(checkout / "fixtures" / name, *options)
+    (target,) = result.targets.values()
+    return result, target
+
+
+def resnet50_flops(batch):
+    """From the architecture's table: v1.5 bottlenecks, with the stride on the 3x3."""
+    products, channels, side = 112 * 112 * 7 * 7 * 3 * 64, 64, 56
+    for stage, (blocks, width) in enumerate([(3, 64), (4, 128), (6, 256), (3, 512)]):
+        for block in range(blocks):
+            products += side**2 * channels * width
+            side //= 2 if stage and not block else 1
+            products += side**2 * (9 * width * width + width * 4 * width + (0 if block else channels * 4 * width))
+            channels = 4 * width
+    return 2 * batch * (products + 2048 * 1000)
+
+
+def test_haikus_resnet50_has_the_flops_of_its_architecture(project, checkout):
+    result, target = lint(project, checkout, "haiku_resnet.py")
+    assert target["matmul_flops"] == resnet50_flops(128)
+    assert target["op_counts"]["matmul"] == 54
+    assert {finding["line"] for finding in result.findings("TPU102")} == {9}
+
+
+def test_one_odd_width_is_one_warning_for_twelve_layers(project, checkout):
+    result, target = lint(project, checkout, "linen_encoder.py")
+    (warning,) = result.findings(severity="warning")
+    assert (warning["code"], warning["line"], warning["occurrences"]) == ("TPU101", 15, 12)
+    assert [related["line"] for related in warning["related"]] == [14]
+    assert target["matmul_flops"] == 2 * (12 * 2 * 128 * 128 * 1024 * 300 + 128 * 1024 * 10)
+    assert result.status == 1
+
+
+def test_an_equinox_model_is_batched_and_sized_from_its_annotation(project, checkout):
+    result, target = lint(project, checkout, "equinox_convnet.py")
+    assert target["matmul_flops"] == 2 * 256 * (32 * 32 * 9 * 128 * (3 + 128) + 128 * 256)
+    assert result.alarms == []
+
+
+def test_a_script_with_no_guard_is_linted_without_being_trained(project, checkout):
+    result, target = lint(project, checkout, "jax_rnn.py")
+    assert target["name"] == "train_step"
+    assert target["matmul_flops"] == 2 * 50 * 128 * (2 * 128 * 200 + 3 * 200 * 200)
+    assert ("TPU101", 20) in result.alarms
+    assert list(project.root.iterdir()) == []
+
+
+def test_an_aligned_llama_is_quiet(project, checkout):
+    result, target = lint(project, checkout, "nnx_llama.py")
+    assert 8.0e9 < target["argument_bytes"] / 2 < 8.1e9
+    assert target["padded_matmul_flops"] == target["matmul_flops"]
+    assert (result.status, result.findings()) == (0, [])
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_eight_billion_parameters_trace_in_under_500_mb(project, checkout):
+    source = (checkout / "fixtures/nnx_llama.py").read_text()
+    # The last target reports the worker's own peak, which covers the traces before it.
+    project.write("model.py", source + "\ndef peak():\n    raise ValueError(open('/proc/self/status').read())\n")
+    project.write(
+        "model.py", (project.root / "model.py").read_text().replace(".read())", ".read().split('VmHWM:')[1])")
+    )
+    result = project.targets("model(i32[4, 1024])", "peak()")
+    assert result.targets["model(i32[4, 1024])"]["status"] == "traced"
+    assert 50_000 < int(result.targets["peak()"]["reason"].split()[1]) < 500e6 / 1024
+
+
+def test_the_command_line_never_imports_jax(checkout):
+    code = "import sys, tpulint.cli as c; c.main(sys.argv[1:]); sys.exit('jax' in sys.modules)"
+    run = subprocess.run([sys.executable, "-c", code, checkout / "fixtures/jax_rnn.py"], capture_output=True, text=True)
+    assert (run.returncode, "Traced 1 of 1" in run.stdout) == (0, True)

@@ -1,0 +1,90 @@
+"""Installs the package as users do, outside the checkout."""
+
+import os
+import shutil
+import subprocess
+import sys
+import sysconfig
+import venv
+
+import pytest
+
+pytestmark = pytest.mark.install
+MODEL = """
+import jax, jax.numpy as jnp
+{imports}
+@jax.jit
+def project(x, w):
+    return x @ w
+if __name__ == "__main__":
+    project(jnp.ones((1024, WIDTH)), jnp.ones((WIDTH, 1024)))
+"""
+
+
+def run(*command, **options):
+    return subprocess.run([str(word) for word in command], capture_output=True, text=True, **options)
+
+
+def succeed(*command, **options):
+    result = run(*command, **options)
+    assert result.returncode == 0, result.stdout + result.stderr
+    return result.stdout
+
+
+def commit(folder):
+    for command in ("init", "add .", "-c user.name=test -c user.email=test@example.com commit -m start"):
+        succeed("git", *command.split(), cwd=folder)
+    return succeed("git", "rev-parse", "HEAD", cwd=folder).strip()
+
+
+@pytest.fixture(scope="module")
+def repository(checkout, tmp_path_factory):
+    copy = tmp_path_factory.mktemp("repository")
+    for name in ("tpulint", "rules"):
+        shutil.copytree(checkout / name, copy / name, ignore=shutil.ignore_patterns("__pycache__"))
+    for name in ("pyproject.toml", "README.md", ".pre-commit-hooks.yaml"):
+        shutil.copy(checkout / name, copy)
+    commit(copy)
+    return copy
+
+
+def environment_with_jax(folder):
+    """A new environment that borrows this one's libraries, which saves installing jax again."""
+    venv.create(folder, symlinks=True)
+    (packages,) = folder.glob("lib/*/site-packages")
+    (packages / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
+    return packages
+
+
+@pytest.mark.parametrize("kind", ["wheel", "git"])
+def test_an_installed_copy_lints_and_shows_a_page(kind, repository, project):
+    source = f"git+{repository.as_uri()}"
+    if kind == "wheel":
+        succeed(sys.executable, "-m", "build", "--outdir", "dist", repository)
+        (source,) = project.root.glob("dist/*.whl")
+    packages = environment_with_jax(project.root / "env")
+    succeed(
+        sys.executable, "-m", "pip", "--python", "env/bin/python", "install", "--no-deps", "--ignore-installed", source
+    )
+    project.write("model.py", MODEL.format(imports="WIDTH = 300"))
+    assert (packages / "tpulint/rule_pages/TPU101.md").exists()
+    assert "warning[TPU101]" in run("env/bin/tpulint", "model.py").stdout
+    assert "## When to ignore it" in succeed("env/bin/tpulint", "rule", "TPU101")
+
+
+def test_the_hook_traces_under_the_projects_environment(repository, project, tmp_path_factory):
+    (environment_with_jax(project.root / ".venv") / "only_here.py").write_text("WIDTH = 300")
+    project.write(".gitignore", ".venv")
+    project.write("model.py", MODEL.format(imports="from only_here import WIDTH"))
+    project.write("notes.py", "print('no model')")
+    revision = succeed("git", "rev-parse", "HEAD", cwd=repository).strip()
+    project.write(
+        ".pre-commit-config.yaml", f"repos: [{{repo: '{repository}', rev: '{revision}', hooks: [{{id: tpulint}}]}}]"
+    )
+    commit(project.root)
+    # Uncompiled libraries install in a third of the time.
+    options = {"PRE_COMMIT_HOME": str(tmp_path_factory.mktemp("hooks")), "PIP_NO_COMPILE": "0"}
+    result = run(sys.executable, "-m", "pre_commit", "run", "--all-files", env=os.environ | options)
+    assert result.returncode == 1
+    assert "warning[TPU101]: matmul contracts over 300" in result.stdout
+    assert "TPU001" not in result.stdout

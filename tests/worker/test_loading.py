@@ -1,0 +1,139 @@
+"""A file's definitions load, and its job does not run."""
+
+import socket
+
+import pytest
+
+ONE = 2 * 128**3
+CALL = "f(f32[128, 128])"
+
+
+def flops(result):
+    return [target["reason"] or target["matmul_flops"] for target in result.targets.values()]
+
+
+def test_only_the_statements_that_the_model_needs_are_run(project):
+    project.model("""
+        import os, sys
+        input = 64
+        SIZES = {}
+        for name in ("a", "b"):
+            SIZES[name] = input
+        input *= 2
+        SIZES["a"] += int(jnp.sqrt(4096))
+        TABLE = jnp.array([3, 1])
+        os._exit(1)
+        def f(x):
+            return x @ jnp.ones((input, SIZES["a"] * int(TABLE.tolist()[1])))
+        data = os._exit(2)
+        def train():
+            return data
+        while True:
+            pass
+        sys.exit(train())
+    """)
+    assert flops(project.targets(CALL)) == [ONE]
+
+
+def test_jax_settings_hold_for_their_file_only(project):
+    body = "@jax.jit\ndef f(x):\n    return x.astype(float) * 2\nf(jnp.ones((128, 128), float))"
+    project.model(f"jax.config.update('jax_enable_x64', True)\n{body}", "a.py")
+    project.write("b.py", f"import os\nos.environ['JAX_ENABLE_X64'] = '1'\nimport jax, jax.numpy as jnp\n{body}")
+    for name in "cde":
+        project.model(body, f"{name}.py")
+    assert [target["argument_bytes"] // 128**2 for target in project.check().report["targets"]] == [8, 8, 4, 4, 4]
+
+
+def test_flags_and_arguments_take_their_defaults(project):
+    project.model("""
+        import argparse
+        from absl import flags
+        flags.DEFINE_integer("half", 64, "")
+        parser = argparse.ArgumentParser()
+        parser.add_argument("--data", required=True)
+        parser.add_argument("--factor", type=int, default=2)
+        args = parser.parse_args()
+        def f(x):
+            return x @ jnp.ones((128, flags.FLAGS.half * args.factor))
+    """)
+    assert flops(project.targets(CALL)) == [ONE]
+
+
+@pytest.mark.parametrize(
+    ("model", "line"),
+    [
+        ("net/model.py", "from sizes import WIDTH"),
+        ("src/net/deep/model.py", "from ..sizes import WIDTH"),
+        ("src/net/deep/model.py", "from net.sizes import *"),
+    ],
+)
+def test_the_import_root_is_found(project, model, line):
+    project.write("net/sizes.py" if model.startswith("net") else "src/net/sizes.py", "WIDTH = 2**7\nexit(3)")
+    project.write("src/net/__init__.py", "from .broken import thing")
+    project.write("src/net/broken.py", "from jax import removed_long_ago as thing")
+    project.model(f"{line}\ndef f(x):\n    return x @ jnp.ones((128, WIDTH))", model)
+    assert flops(project.targets(CALL, file=model)) == [ONE]
+
+
+def test_a_missing_package_is_stood_in_for_until_the_model_uses_it(project):
+    project.model("""
+        import absent_library.data as data
+        from absent_library import Base, decorate, __version__
+        try:
+            import absent_kernels
+        except ImportError:
+            absent_kernels = None
+        class Dataset(Base, name="x"):
+            items: data.Items | None = None
+        @decorate(fast=True)
+        def f(x):
+            assert absent_kernels is None
+            return x @ x
+        def g(x):
+            return data.normalise(x)
+    """)
+    result = project.targets(CALL, "g(f32[8])")
+    assert flops(result)[0] == ONE
+    assert "No module named 'absent_library'" in flops(result)[1]
+    assert result.findings("TPU001")[0]["line"] == 16
+    assert [remark["text"] for remark in result.report["remarks"]] == ["absent_library"]
+
+
+def test_code_takes_its_tpu_branches(project):
+    project.model("""
+        def f(x):
+            device = jax.devices("tpu")[0]
+            assert (jax.default_backend(), device.platform, device.device_kind) == ("tpu", "tpu", "TPU v6 lite")
+            return x @ x
+    """)
+    assert flops(project.targets(CALL, options=("--tpu", "v6e"))) == [ONE]
+
+
+def test_the_guard_refuses_side_effects_and_names_the_line(project):
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        project.write("keep.txt", "kept")
+        project.model(f"""
+            import os, socket, subprocess, tempfile
+            def connect(): socket.socket().connect(("127.0.0.1", {listener.getsockname()[1]}))
+            def spawn(): subprocess.run(["touch", "spawned"])
+            def write(): open("keep.txt", "w")
+            def remove(): os.remove("keep.txt")
+            def scratch():
+                with tempfile.TemporaryDirectory() as folder, open(folder + "/cache", "w") as file:
+                    file.write(open("keep.txt").read())
+        """)
+        result = project.targets("connect()", "spawn()", "write()", "remove()", "scratch()")
+        listener.setblocking(False)
+        with pytest.raises(BlockingIOError):
+            listener.accept()
+    messages = {finding["line"]: finding["message"] for finding in result.findings("TPU001")}
+    for line, words in {
+        4: "over the network",
+        5: "start a process",
+        6: "change keep.txt",
+        7: "change keep.txt",
+    }.items():
+        assert words in messages[line]
+    assert result.targets["scratch()"]["status"] == "traced"
+    assert sorted(path.name for path in project.root.iterdir()) == ["keep.txt", "model.py"]
+    assert (project.root / "keep.txt").read_text() == "kept"
