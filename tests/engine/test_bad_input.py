@@ -18,12 +18,14 @@ GOOD = "@jax.jit\ndef f(x):\n    return x @ x\nf(jnp.ones((200, 200)))\n"
         (["model.py", "--target", "f"], "calls nothing"),
         (["--target", "f(f32[8])"], "needs the file"),
         (["--python", "nowhere/python"], "there is no Python at"),
+        (["notes.txt"], "neither a Python file nor a notebook"),
         (["rule", "TPU1010"], "Did you mean TPU101?"),
         (["chips", "trilium"], "Did you mean trillium?"),
     ],
 )
 def test_bad_usage_names_the_cause_and_the_way_out(project, arguments, words):
     project.model(GOOD)
+    project.write("notes.txt", "")
     result = project.run(*arguments)
     assert (result.status, words in result.err) == (2, True), result.err
 
@@ -73,12 +75,13 @@ def test_newer_syntax_is_called_that(project):
 
 
 def test_a_wrong_target_says_what_is_wrong(project):
-    project.model("def forward(x):\n    return x")
-    result = project.targets("froward(f32[8])", "forward(f32[9:2])", "forward()")
+    project.model("from flax import linen\ndef forward(x):\n    return x")
+    result = project.targets("froward(f32[8])", "forward(f32[9:2])", "forward()", "linen.Dense(8)")
     reasons = [target["reason"] for target in result.targets.values()]
     assert reasons[0] == "the file defines no 'froward'. Did you mean forward?"
     assert "lowest and its highest" in reasons[1]
     assert "missing 1 required" in reasons[2]
+    assert "only builds the model" in reasons[3]
     assert result.status == 2
 
 

@@ -61,7 +61,7 @@ def test_files_that_cannot_hold_a_model_start_no_worker(project):
     project.write("util.py", "import os\nclass Callback(dict):\n    def __call__(self): pass")
     project.model("def scale(x):\n    return jnp.sqrt(x)", "maths.py")
     project.write("python", "#!/bin/sh\nexit 1").chmod(0o755)
-    assert project.run("--python", "./python").out == "Traced 0 of 0 models in 2 files.\n"
+    assert project.run("--python", "./python").out == "No model in: maths.py\nTraced 0 of 0 models in 2 files.\n"
     assert project.run("--python", "./python", "maths.py").status == 2
 
 

@@ -165,7 +165,7 @@ def test_inputs_come_from_weights_settings_docstrings_annotations_and_names(proj
         "Documented()(f32[256, 16, 640], False)",
         "Agent()(Batch(image=f32[256, 224, 224, 3], label=i32[256]))",
         "Own()(f32[256, 768])",
-        "tower()(f32[256, 768])",
+        "tower()(f32[256, 512, 768])",
         "annotated(f32[256, 384], f32[384, 128])",
     ]
 
@@ -197,13 +197,66 @@ def test_a_notebook_is_linted_by_cell_with_its_magics_skipped(project):
     cells = [
         ("markdown", "# A model"),
         ("code", "%pip install jax\n!ls\nimport jax, jax.numpy as jnp"),
+        ("code", "pip install flax"),
         ("code", "%%bash\nrm -r *"),
         ("code", "%%time\n@jax.jit\ndef f(x, w):\n    return (x @ w\n            % 2)"),
         ("code", "f?\nf(jnp.ones((1024, 300)), jnp.ones((300, 1024)))"),
     ]
     project.write("m.ipynb", json.dumps({"cells": [{"cell_type": k, "source": s.splitlines(True)} for k, s in cells]}))
     (finding,) = project.check("m.ipynb").findings("TPU101")
-    assert (finding["cell"], finding["line"], finding["column"]) == (4, 4, 13)
+    assert (finding["cell"], finding["line"], finding["column"]) == (5, 4, 13)
     shown = project.run("m.ipynb").out
-    assert "m.ipynb:cell 4:4:13" in shown
+    assert "m.ipynb:cell 5:4:13" in shown
     assert "return (x @ w" in shown
+
+
+FORMS = {
+    "method": """
+        class Trainer:
+            def __init__(self):
+                self.step = jax.jit(lambda w, x: w + (x @ w).sum())
+            def fit(self, w, x):
+                for _ in range(10**9):
+                    w = self.step(w, x)
+                return w
+        w = Trainer().fit(jnp.ones((300, 128)), jnp.ones((256, 300)))
+    """,
+    "factory": """
+        def make_train(width):
+            return lambda key: jax.random.normal(key, (256, width)) @ jnp.ones((width, 128))
+        jax.jit(make_train(300))(jax.random.key(0))
+    """,
+    "stax": """
+        from jax.example_libraries import stax
+        init, predict = stax.serial(stax.Dense(128))
+        _, params = init(jax.random.key(0), (-1, 300))
+        predict(params, jnp.ones((256, 300)))
+    """,
+    "haiku": """
+        import haiku as hk
+        net = hk.without_apply_rng(hk.transform(lambda features: hk.Linear(128)(features.reshape(256, 300))))
+    """,
+    "click": """
+        import absent_click as click
+        @click.command()
+        @click.option("--in-width", default=300)
+        def main(in_width):
+            jax.jit(lambda x, w: x @ w)(jnp.ones((256, in_width)), jnp.ones((in_width, 128)))
+        main()
+    """,
+    "static": """
+        import functools
+        W = jnp.ones((300, 128))
+        @functools.partial(jax.jit, static_argnames="act")
+        def _project(x, act):
+            return jnp.tanh(x @ W) if act else x @ W
+        project = jax.jit(_project, static_argnames="act")
+    """,
+}
+
+
+def test_the_many_ways_to_write_one_call(project):
+    for name, text in FORMS.items():
+        project.model(text, f"{name}_form.py")
+    work = {target["path"]: target["reason"] or target["matmul_flops"] for target in project.check().report["targets"]}
+    assert work == {f"{name}_form.py": 2 * 256 * 300 * 128 for name in FORMS}

@@ -137,3 +137,41 @@ def test_the_guard_refuses_side_effects_and_names_the_line(project):
     assert result.targets["scratch()"]["status"] == "traced"
     assert sorted(path.name for path in project.root.iterdir()) == ["keep.txt", "model.py"]
     assert (project.root / "keep.txt").read_text() == "kept"
+
+
+def test_set_up_calls_have_their_effects_but_do_not_run_their_jobs(project):
+    project.model("""
+        import os, types
+        class Config:
+            rows = 1
+            def finish(self):
+                self.rows = 64
+        config, DEPTH = Config(), 1
+        def widen(settings):
+            settings.rows *= 2
+            os._exit(1)
+        def setup():
+            global DEPTH
+            jax.config.update("jax_enable_x64", True)
+            DEPTH += 2
+            os._exit(2)
+        config.finish()
+        widen(config)
+        setup()
+        def f(x):
+            assert jnp.ones((), float).dtype == "float64"
+            return x @ jnp.ones((128, config.rows * DEPTH))
+    """)
+    assert flops(project.targets(CALL)) == [3 * ONE]
+
+
+def test_large_numpy_weights_are_not_allocated(project):
+    project.model("""
+        import numpy as np
+        rng = np.random.default_rng(0)
+        weights = [0.1 * np.random.randn(128, 2**33), rng.normal(size=(128, 2**33)).astype("float32")]
+        def f(x):
+            assert np.random.RandomState(0).randn(3).sum() > 0
+            return [x @ w for w in weights]
+    """)
+    assert flops(project.targets(CALL)) == [2 * 2 * 128 * 128 * 2**33]

@@ -31,7 +31,11 @@ def propose_buckets(sizes: range, most: int) -> list[Buckets]:
     fitting = {step: _plan(sizes, buckets) for step, buckets in even.items() if len(buckets) <= most}
     doubling = _plan(sizes, powers[-most:])
     best = min([*fitting.values(), doubling], key=lambda plan: (plan.padding, len(plan.sizes)))
-    others = [plan for plan in (fitting.get(LANES), doubling) if plan and len(plan.sizes) < len(best.sizes)]
+    others = [
+        plan
+        for plan in (fitting.get(LANES), doubling)
+        if plan and len(plan.sizes) < len(best.sizes) and plan.padding < 0.5
+    ]
     return list(dict.fromkeys([best, *others]))
 
 

@@ -71,6 +71,8 @@ class Check:
             self._declared_failed |= bool(calls)
             return None
         if settings.no_trace or not (calls or named or found.may_hold_model):
+            if found.uses_jax and not settings.no_trace:
+                self._remarks.append(FileRemark(display_path(path), "no model in", display_path(path)))
             return None
         if not (calls or named or found.has_hook) and _TEST_FILE.fullmatch(path.stem):
             self._remarks.append(FileRemark(display_path(path), "skipped", "a test file; name it to lint it"))
@@ -86,13 +88,17 @@ class Check:
         alone = named and not any(trace.program or (trace.failure and trace.failure.dynamic) for trace in traces)
         nothing_found = Failure("it has no module, jitted function or script call that tpulint recognises")
         placeholder = Trace(os.path.basename(path), str(path), "discovered", Frame(str(path), 1), None, nothing_found)
+        if not traces and not named:
+            self._remarks.append(FileRemark(display_path(path), "no model in", display_path(path)))
         for trace in traces or [placeholder] * named:
             summary, findings = analyse(trace, settings, self._sources, alone=alone)
             if traces:
                 self._targets.append(summary)
-            # Each declared target keeps its own findings, unless another's are the same to the letter.
             own = trace.origin == "declared"
-            self._findings += [((f.code, f.span, _gist(f), f.label if own else ""), f) for f in findings]
+            for finding in findings:
+                # Targets that a file lists in code are often one function at several sizes, each a case of its own.
+                case = finding.label if own and not trace.call and finding.path == summary.path else ""
+                self._findings.append(((finding.code, finding.span, _gist(finding), case), finding))
             self._declared_failed |= own and trace.failure is not None and not trace.failure.dynamic
 
     def _once_each(self) -> tuple[Finding, ...]:

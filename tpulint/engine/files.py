@@ -28,6 +28,8 @@ def collect_files(paths: Sequence[str], config: Config, *, with_declared: bool) 
         if path.is_dir():
             for file in _walk(path, config):
                 files.setdefault(file, False)
+        elif path.suffix not in ("", *_SUFFIXES):
+            problems.append(f"{text} is neither a Python file nor a notebook. Name a .py or .ipynb file, or a folder.")
         elif not (settings.force_exclude and _is_excluded(path, settings)):
             files[path] = True
         for file in dict.fromkeys(target.file for target in settings.targets):

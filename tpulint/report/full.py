@@ -93,6 +93,6 @@ def _listed(items: list[str], verbose: bool) -> str:
 def _remarks(report: Report, verbose: bool) -> Iterator[Text]:
     for kind in Counter(remark.kind for remark in report.remarks):
         remarks = [remark for remark in report.remarks if remark.kind == kind]
-        placed = verbose or kind == "skipped"
+        placed = kind == "skipped" or (verbose and kind == "stood in for")
         items = [f"{r.path}: {r.text}" if placed and r.path and report.files > 1 else r.text for r in remarks]
         yield Text(printable(f"{kind.capitalize()}: {_listed(list(dict.fromkeys(items)), verbose)}"), "dim")

@@ -82,7 +82,7 @@ def _misalignment(size: int, chip: Chip) -> str:
 
 def _cost_in_words(cause: Cause, noun: str) -> str:
     these = f"these {noun}s" if runs_of(cause.lines[0]) > 1 else f"this {noun}"
-    others = f" with {plural(len(cause.lines) - 1, 'other line')}" if len(cause.lines) > 1 else ""
+    others = f" with {plural(len(cause.lines) - 1, 'other place')}" if len(cause.lines) > 1 else ""
     return (
         f"{percent(cause.op_share)} of {these} is padding;{others} {percent(cause.model_share)} of the model's MXU work"
     )

@@ -8,12 +8,14 @@ _FRAMEWORKS = {"jax", "flax", "equinox", "haiku"}
 _PRELOADABLE = {"flax.linen", "flax.nnx", "equinox", "haiku", "optax"}
 _TRANSFORMS = {"jit", "pjit", "pmap", "filter_jit", "filter_pmap", "transform", "transform_with_state"}
 _MATMULS = {"dot", "matmul", "einsum", "dot_general", "tensordot", "conv_general_dilated", "apply"}
+_LAYERS = {"Sequential", "MLP", "Dense", "Linear", "Conv", "nets", "serial", "vmap", "grad", "init"}
 
 
 class Survey(NamedTuple):
     has_hook: bool
     may_hold_model: bool
     libraries: frozenset[str]
+    uses_jax: bool
 
 
 def survey(tree: ast.Module) -> Survey:
@@ -39,13 +41,13 @@ def survey(tree: ast.Module) -> Survey:
     other_framework = any(name.partition(".")[0] in ("torch", "tensorflow", "keras") for name in imported)
     is_script = any(isinstance(node, ast.If) and "__main__" in ast.unparse(node.test) for node in tree.body)
     if uses_jax:
-        may_hold_model = has_layer or has_module or is_script or bool(words & (_TRANSFORMS | _MATMULS))
+        may_hold_model = has_layer or has_module or is_script or bool(words & (_TRANSFORMS | _MATMULS | _LAYERS))
     else:
         # A layer may get jax only through the project's own base class.
         may_hold_model = has_layer and not other_framework and any(_is_project_import(node) for node in tree.body)
     libraries = {library for library in _PRELOADABLE if any(f"{name}.".startswith(f"{library}.") for name in imported)}
     has_hook |= "tpulint_targets" in words
-    return Survey(has_hook, may_hold_model or has_hook, frozenset(libraries))
+    return Survey(has_hook, may_hold_model or has_hook, frozenset(libraries), uses_jax)
 
 
 def _is_project_import(node: ast.stmt) -> bool:

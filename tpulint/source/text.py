@@ -13,7 +13,7 @@ from functools import cached_property
 from pathlib import Path
 
 _PYTHON_CELL_MAGICS = ("time", "timeit", "capture", "prun", "debug")
-_MAGIC = re.compile(r"(\s*)(?:[\w, ]+=\s*)?[%!]|(\s*)\?|(\s*)[\w.]+\?\??\s*$")
+_MAGIC = re.compile(r"\s*(([\w, ]+=\s*)?[%!]|\?|[\w.]+\?\??\s*$|(pip|conda|ls|cd|cat|mkdir|env|matplotlib) +[\w/~-])")
 # Syntax that later Pythons added, by the version that added it.
 _NEWER_SYNTAX = {
     (3, 12): r"""^\s*(type\s+\w+.*=|(async\s+)?(def|class)\s+\w+\s*\[)|\bf(["']).*\{[^}]*\4""",

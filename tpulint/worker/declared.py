@@ -17,7 +17,7 @@ from tpulint.messages import Trace, Varying
 from tpulint.notation import DTYPES, dimension, is_array_literal, parse_target
 from tpulint.worker.abstract import Workshop
 from tpulint.worker.frames import TARGET_FILE, definition_of
-from tpulint.worker.frameworks import Call, framework_of, library
+from tpulint.worker.frameworks import Call, framework_of, is_transformed
 from tpulint.worker.scope import Names, Unbound
 
 HOOK = "tpulint_targets"
@@ -137,7 +137,6 @@ def hook_entries(hook: Any, workshop: Workshop) -> dict[str, Any]:
 def hook_call(name: str, entry: Any) -> Call:
     if not (isinstance(entry, tuple | list) and len(entry) == 2 and type(entry[1]) in (tuple, list)):
         raise TypeError(f"{HOOK}() must give {name!r} as (function, args), where args is a tuple, as in (f, (x,))")
-    haiku = library("haiku")
-    if not callable(entry[0]) and not (haiku and hasattr(entry[0], "init")):
+    if not callable(entry[0]) and not is_transformed(entry[0]):
         raise TypeError(f"{HOOK}() gives {name!r} a {type(entry[0]).__name__} where its function should be")
     return Call(lambda: entry[0], tuple(entry[1]))

@@ -12,7 +12,9 @@ from tpulint.worker.frames import frames_of_error, is_user_file, stack_of
 _LONGEST_REASON = 600
 _MOST_DEVICES = 1024
 _DEVICES_ASKED = re.compile(
-    r"product of mesh_shape \(([\d, ]+)\)|reshape array of size \d+ into shape \(([-\d, a-z]+)\)|squeeze .* shape=\((\d+)"
+    r"product of mesh_shape \(([\d, ]+)\)"
+    r"|reshape array of size \d+ into shape \(([-\d, a-z]+)\)"
+    r"|squeeze .* shape=\((\d+)"
 )
 _SIZED_BY_DATA = {
     "argwhere": "nonzero",

@@ -49,6 +49,12 @@ def is_array(value: Any) -> bool:
     return isinstance(value, jax.Array | jax.ShapeDtypeStruct)
 
 
+def is_transformed(value: Any) -> bool:
+    """Whether it is the pair of `init` and `apply` that Haiku makes of a function."""
+    haiku = library("haiku")
+    return bool(haiku) and isinstance(value, haiku.Transformed | haiku.TransformedWithState)
+
+
 def _is_nnx_object(value: Any) -> bool:
     return isinstance(value, getattr(library("nnx"), "Pytree", ()))
 
@@ -78,9 +84,8 @@ def purify(callee: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Pure:
         and not method.startswith(("apply", "init"))
     ):
         return _linen(owner, method, args, kwargs)
-    haiku = library("haiku")
-    if haiku and isinstance(callee, haiku.Transformed | haiku.TransformedWithState):
-        return _haiku(haiku.with_empty_state(callee) if isinstance(callee, haiku.Transformed) else callee, args, kwargs)
+    if is_transformed(callee):
+        return _haiku(callee, args, kwargs)
     if not callable(callee):
         raise TypeError(f"a value of type {type(callee).__name__} cannot be called")
     if _is_nnx_object(owner):
@@ -111,11 +116,15 @@ def _haiku(transformed: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> P
         in_training = jax.tree.map(lambda leaf: True if leaf is False else leaf, (args, kwargs))
         return transformed.init(jax.random.key(0), *in_training[0], **in_training[1])
 
-    params, state = _initial(init, (args, kwargs))
+    has_state = isinstance(transformed, library("haiku").TransformedWithState)
+    takes_rng = "rng" in inspect.signature(transformed.apply, follow_wrapped=False).parameters
+    initial = _initial(init, (args, kwargs))
+    params, state = initial if has_state else (initial, None)
 
     def run(params: Any, state: Any, inputs: Any) -> tuple[Any, Any]:
-        result, state = transformed.apply(params, state, jax.random.key(0), *inputs[0], **inputs[1])
-        return result, state
+        context = [state] * has_state + [jax.random.key(0)] * takes_rng
+        result = transformed.apply(params, *context, *inputs[0], **inputs[1])
+        return (result[0], result[1]) if has_state else (result, None)
 
     return _lift(params, state, (args, kwargs), run)
 

@@ -16,7 +16,9 @@ from tpulint.worker.discovery import discover
 from tpulint.worker.failures import describe
 from tpulint.worker.frames import definition_of
 from tpulint.worker.guard import install_guard
-from tpulint.worker.loader import Project, scope_of
+from tpulint.worker.host_arrays import limit_host_arrays
+from tpulint.worker.loader import Project
+from tpulint.worker.references import scope_of
 from tpulint.worker.scope import Unbound
 from tpulint.worker.standins import IMPORTS
 from tpulint.worker.tracer import CAUGHT, Tracer
@@ -32,6 +34,7 @@ def run_job(job: Job, scratch: Path, send: Callable[[Event], None]) -> None:
 
 def _trace_file(tracer: Tracer) -> None:
     job = tracer.job
+    limit_host_arrays(tracer.workshop)
     project = Project(tracer.workshop, Path(job.root))
     try:
         module = project.load(Path(job.path))

@@ -16,22 +16,12 @@ from typing import Any
 from tpulint.source.text import Unreadable, read_source
 from tpulint.worker.abstract import Workshop
 from tpulint.worker.frames import claim, is_library_file
+from tpulint.worker.references import SCOPE_ATTRIBUTE
 from tpulint.worker.scope import Names, Scope, Unbound
 from tpulint.worker.standins import IMPORTS
 from tpulint.worker.steps import IMPORTS as IMPORT_NODES
 from tpulint.worker.steps import Step, dotted
-from tpulint.worker.surroundings import apply_environment, settle_flags
-
-_SCOPE = "__tpulint_scope__"
-
-
-def scope_of(value: Any) -> Scope | None:
-    """The scope of a project's module, or of the module that defines a function or class."""
-    if not isinstance(value, ModuleType):
-        home = getattr(value, "__module__", None)
-        value = sys.modules.get(home) if isinstance(home, str) else None
-    scope: Scope | None = vars(value).get(_SCOPE) if value else None
-    return scope
+from tpulint.worker.surroundings import settle_flags
 
 
 class Project(importlib.abc.MetaPathFinder, importlib.abc.Loader):
@@ -91,12 +81,14 @@ class Project(importlib.abc.MetaPathFinder, importlib.abc.Loader):
         path = str(module.__file__)
         tree = _parse(Path(path))
         scope = Scope(tree.body, path, self._workshop, vars(module))
-        vars(module).update({_SCOPE: scope, "__builtins__": Names(scope.lookup, scope.hidden)})
+        vars(module).update({SCOPE_ATTRIBUTE: scope, "__builtins__": Names(scope.lookup, scope.hidden)})
         vars(module).update(__doc__=ast.get_docstring(tree, clean=False), __getattr__=_lazy_attributes(scope))
         with IMPORTS.definitions():
             for index, step in enumerate(scope.steps):
                 if _runs_on_load(step, scope):
                     self._load_step(scope, index)
+                else:
+                    scope.apply_settings(index)
         for name in list(scope.setters):
             if all(scope.steps[index].is_definition for index in scope.setters[name]):
                 with contextlib.suppress(Exception, SystemExit):
@@ -116,8 +108,6 @@ class Project(importlib.abc.MetaPathFinder, importlib.abc.Loader):
             if fatal and not step.conditions:
                 raise
         scope.namespace["__getattr__"] = hook
-        if step.is_setting:
-            apply_environment()
         settle_flags()
 
 
@@ -139,9 +129,7 @@ def _path_finder_index() -> int:
 
 
 def _runs_on_load(step: Step, scope: Scope) -> bool:
-    if step.is_setting:
-        return True
-    if step.in_main or step.in_block:
+    if step.is_setting or step.in_main or step.in_block:
         return False
     if isinstance(step.node, ast.Raise):
         return not step.conditions

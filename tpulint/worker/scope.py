@@ -18,7 +18,8 @@ from typing import Any
 from tpulint.worker.abstract import Workshop, concretely
 from tpulint.worker.jobs import JobReader
 from tpulint.worker.standins import StandIn, import_or_stand_in
-from tpulint.worker.steps import Step, names_in, split_steps
+from tpulint.worker.steps import Step, dotted, names_in, split_steps
+from tpulint.worker.surroundings import apply_environment
 
 _SEEDED = re.compile(r"random|rng|key|\binit", re.IGNORECASE)
 
@@ -81,7 +82,7 @@ class Scope:
         """Where the scope stands for the functions that it has defined: they see the steps before it."""
         self.setters: dict[str, list[int]] = defaultdict(list)
         for index, step in enumerate(self.steps):
-            for name in step.binds | step.changes:
+            for name in step.binds | step.changes | step.lends:
                 self.setters[name].append(index)
         self.hidden: set[str] = {*self.setters, *self.arguments, *(parent.hidden if parent else ())}
         self.reader = JobReader(self)
@@ -93,24 +94,77 @@ class Scope:
     def lookup(self, name: str, position: int | None = None) -> Any:
         """The value that `name` has just before the step at `position`."""
         position = self.position if position is None else position
-        earlier = [index for index in self.setters.get(name, ()) if index < position and index not in self._running]
+        # A function that sets a global has set it for the calls that it makes itself.
+        earlier = [
+            index
+            for index in self.setters.get(name, ())
+            if index not in self._running and index < position + self._sets_global(index, name)
+        ]
         changes: list[int] = []
         for index in reversed(earlier):
             step = self.steps[index]
+            if name in step.lends and not self._borrowers(index, name):
+                continue
             if not self.is_reached(index, position) or (step.is_block and self.reader.is_job(step.node, index)):
                 continue
             if name not in step.binds:
                 changes.append(index)
+            elif self._sets_global(index, name):
+                value = self._inside(index, name)
+                break
             elif not self._is_carried(name, index) and name in (values := self.run(index)):
                 value = values[name]
                 break
         else:
             value = self._inherited(name)
         for index in reversed(changes):
-            self.run(index)
+            if name in self.steps[index].lends:
+                for parameter in self._borrowers(index, name):
+                    self._inside(index, parameter)
+            else:
+                self.run(index)
         if not self.parent and not self._running and earlier == self.setters.get(name):
             self.namespace[name] = value
         return value
+
+    def _sets_global(self, index: int, name: str) -> bool:
+        return isinstance(self.steps[index].node, ast.Expr) and name in self.steps[index].binds
+
+    def _borrowers(self, index: int, name: str) -> list[str]:
+        """The parameters through which the function that a step calls fills in this name's object."""
+        inner = self.reader.entered(self.steps[index].node, index)
+        return [
+            parameter
+            for parameter, source in (inner.arguments.items() if inner else ())
+            if inner and source and dotted(source[1]) == name and parameter in inner.setters
+            if not any(parameter in step.binds for step in inner.steps)
+        ]
+
+    def _inside(self, index: int, name: str) -> Any:
+        """A name's value at the end of the function that a step calls. Only the statements that set it run."""
+        inner = self.reader.entered(self.steps[index].node, index)
+        if not inner:
+            return self.lookup(name, index - 1)
+        self._running.add(index)
+        try:
+            with self.at(index):
+                return inner.lookup(name, len(inner.steps))
+        finally:
+            self._running.discard(index)
+
+    def apply_settings(self, index: int, depth: int = 0) -> None:
+        """Runs the step if it is a setting, or the settings in the function that it calls."""
+        step = self.steps[index]
+        with contextlib.suppress(Exception, SystemExit):
+            inner = None if step.is_setting or depth > 2 else self.reader.entered(step.node, index)
+            inside = range(len(inner.steps)) if inner and self.reader.calls_settings(step.node, index) else ()
+            if (step.is_setting or inside) and self.is_reached(index):
+                if step.is_setting:
+                    self.run(index)
+                    apply_environment()
+                for position in inside:
+                    assert inner
+                    inner.apply_settings(position, depth + 1)
 
     def _inherited(self, name: str) -> Any:
         if name in self.arguments:

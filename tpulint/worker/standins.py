@@ -3,6 +3,7 @@
 import ast
 import builtins
 import contextlib
+import dataclasses
 import functools
 import inspect
 import sys
@@ -65,6 +66,9 @@ class StandIn:
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if len(args) == 1 and (inspect.isfunction(args[0]) or inspect.isclass(args[0])) and IMPORTS.defining:
             return args[0]
+        if len(args) == 1 and dataclasses.is_dataclass(args[0]) and self._name.endswith((".cli", ".parse")):
+            # A command-line parser, such as tyro's, would give the defaults.
+            return args[0]() if inspect.isclass(args[0]) else args[0]
         return self if IMPORTS.defining else self._refuse()
 
     def __mro_entries__(self, bases: tuple[Any, ...]) -> tuple[type, ...]:

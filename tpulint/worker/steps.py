@@ -25,12 +25,16 @@ class Step:
     binds: frozenset[str] = frozenset()
     changes: frozenset[str] = frozenset()
     """Names whose objects it fills in, as `config.width = 300` does."""
+    lends: frozenset[str] = frozenset()
+    """Names that it hands to a call that is made for its effects, and that may fill them in."""
     conditions: tuple[tuple[ast.expr, bool], ...] = ()
     contexts: tuple[ast.expr, ...] = ()
     """The `with` items around it that change how jax traces."""
     in_main: bool = False
     in_block: bool = False
     """It is from the first pass of a loop or from a `try`, whose whole is a later step."""
+
+    in_loop: bool = False
 
     @property
     def is_block(self) -> bool:
@@ -125,7 +129,23 @@ def _assignment(target: ast.expr, template: str, value: ast.expr) -> ast.stmt:
 
 
 def split_steps(body: Sequence[ast.stmt]) -> list[Step]:
-    return list(_steps(body, Step(ast.Pass())))
+    steps = list(_steps(body, Step(ast.Pass())))
+    defined = {name for step in steps if step.is_definition for name in step.binds}
+    functions = {step.node.name: step.node for step in steps if isinstance(step.node, ast.FunctionDef)}
+
+    def with_effects(step: Step) -> Step:
+        call = step.node.value if isinstance(step.node, ast.Expr) else None
+        if not isinstance(call, ast.Call) or step.in_block or step.is_setting or step.changes:
+            return step
+        given = [getattr(call.func, "value", call), *call.args, *(keyword.value for keyword in call.keywords)]
+        nodes = ast.walk(functions.get(dotted(call.func), call))
+        return replace(
+            step,
+            binds=frozenset(name for node in nodes if isinstance(node, ast.Global) for name in node.names),
+            lends=frozenset(node.id for node in given if isinstance(node, ast.Name)) - defined,
+        )
+
+    return [with_effects(step) for step in steps]
 
 
 def _steps(body: Sequence[ast.stmt], around: Step) -> Iterator[Step]:
@@ -149,5 +169,8 @@ def _steps(body: Sequence[ast.stmt], around: Step) -> Iterator[Step]:
             if step.is_block:
                 assert isinstance(node, ast.For | ast.While | ast.Try)
                 first = [_assignment(node.target, "next(iter(_))", node.iter)] if isinstance(node, ast.For) else []
-                yield from _steps([*first, *node.body], replace(around, in_block=True))
+                yield from _steps(
+                    [*first, *node.body],
+                    replace(around, in_block=True, in_loop=around.in_loop or not isinstance(node, ast.Try)),
+                )
             yield replace(step, changes=frozenset()) if step.in_block else step

@@ -9,7 +9,7 @@ import jax
 
 from tpulint.graph import Program
 from tpulint.worker.flatten import to_program
-from tpulint.worker.frameworks import Call, Pure, is_array, library, purify, purify_haiku
+from tpulint.worker.frameworks import Call, Pure, framework_of, is_array, library, purify, purify_haiku
 from tpulint.worker.training import with_gradients
 
 _UNBOUND_AXIS = re.compile(r"[Uu]nbound axis name: ([^\s.]+)")
@@ -76,6 +76,10 @@ def _trace(call: Call, callee: Any, in_haiku: bool, axes: list[str], train: bool
 
     def arrays_out(*arrays: Any) -> list[Any]:
         result, state = pure.function(*arrays)
+        if framework_of(type(result)) and not any(
+            map(is_array, jax.tree.leaves(call.args, is_leaf=lambda v: not isinstance(v, tuple | list | dict)))
+        ):
+            raise TypeError("this only builds the model. Call it too, with its inputs, as in Model(...)(f32[128, 784])")
         results = _arrays_in(result)
         result_count.append(len(results))
         return results + _arrays_in(state)

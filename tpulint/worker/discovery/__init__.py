@@ -18,7 +18,6 @@ from tpulint.worker.discovery.script import Script
 from tpulint.worker.discovery.sketch import Bindings, Sketch
 from tpulint.worker.discovery.sketcher import Sketcher
 from tpulint.worker.failures import describe
-from tpulint.worker.frames import definition_of
 from tpulint.worker.loader import Project
 from tpulint.worker.scope import Scope
 from tpulint.worker.tracer import CAUGHT, Tracer
@@ -37,7 +36,7 @@ def discover(scope: Scope, project: Project, tracer: Tracer) -> None:
         for index, model in enumerate(chosen):
             # A function that only passes its arguments on is no preset after all.
             fallback = sketcher.of_module(base) if len(family) == 1 and model.name != base.name else iter(())
-            if not search.model(model.title, itertools.chain(sketcher.of_module(model), fallback), model.kind):
+            if not search.model(model.title, itertools.chain(sketcher.of_module(model), fallback), model.line):
                 # The others differ only in size, and would fail in the same way.
                 chosen = chosen[: index + 1]
                 break
@@ -104,11 +103,17 @@ class _Search:
         if not _is_settled(trace):
             if not quiet:
                 # The missing argument is the cause, not whatever a guess in its place ran into.
-                failure = describe(sketch.missing) if sketch.missing else trace.failure
-                self._script_failures.setdefault(sketch.name, replace(trace, failure=failure, guessed=()))
+                if sketch.missing:
+                    trace = replace(trace, failure=describe(sketch.missing), guessed=(), call=f"<{sketch.name}>")
+                self._script_failures.setdefault(sketch.name, trace)
             return False
         ops = list(_ops(trace.program.body)) if trace.program else []
-        if not sketch.compiled and not any(op.params.get("dimension_numbers") for op in ops):
+        has_data = trace.program and any(tensor.size > 2 for tensor in trace.program.body.inputs)
+        if (
+            trace.program
+            and not (sketch.compiled and has_data)
+            and not any(op.params.get("dimension_numbers") for op in ops)
+        ):
             return False
         signature = (sketch.name, tuple((op.primitive, *map(str, op.inputs)) for op in ops) or trace.failure)
         if signature not in self._calls:
@@ -116,8 +121,8 @@ class _Search:
             self._send(trace)
         return True
 
-    def model(self, name: str, sketches: Iterable[Sketch], subject: object) -> bool:
-        anchor = definition_of(subject) or Frame(self._scope.path, 1)
+    def model(self, name: str, sketches: Iterable[Sketch], line: int) -> bool:
+        anchor = Frame(self._scope.path, line)
         name = self._unique(name)
         if not self._start(name, anchor):
             return True
@@ -136,7 +141,7 @@ class _Search:
 
     def function(self, function: Definition, sketcher: Sketcher) -> None:
         if function.name not in self._script_failures:
-            self.model(function.name, sketcher.of_function(function), self._scope.namespace.get(function.name))
+            self.model(function.name, sketcher.of_function(function), function.node.lineno)
 
     def report_broken_classes(self) -> None:
         """A class whose own definition raised is a model that nobody would otherwise hear of."""

@@ -10,13 +10,13 @@ from typing import Any
 
 from tpulint.worker.discovery.evidence import CONFIG_NAME
 from tpulint.worker.discovery.parameters import plain_option
-from tpulint.worker.discovery.sites import defined_value
+from tpulint.worker.discovery.sites import Unknown, defined_value, sites_in
 from tpulint.worker.discovery.sizes import BATCH, CHANNELS, CLASSES, LENGTH, SIDE, VOCABULARY, WIDTH, fixed
-from tpulint.worker.discovery.sketch import Bindings, Option, Slot
-from tpulint.worker.discovery.spelling import reachable_name, spell
+from tpulint.worker.discovery.sketch import Bindings, Option, Slot, place
+from tpulint.worker.discovery.spelling import reachable_name, spell, spell_source
 from tpulint.worker.frames import definition_of
 from tpulint.worker.frameworks import framework_of
-from tpulint.worker.loader import scope_of
+from tpulint.worker.references import scope_of
 from tpulint.worker.scope import Scope
 from tpulint.worker.tracer import CAUGHT
 
@@ -60,6 +60,10 @@ def _signature(kind: Any) -> list[inspect.Parameter]:
 
 def parameter_names(kind: Any) -> list[str]:
     return [parameter.name for parameter in _signature(kind)]
+
+
+def defaults_of(kind: Any) -> dict[str, Any]:
+    return {parameter.name: parameter.default for parameter in _signature(kind)}
 
 
 def required_parameters(kind: Any) -> list[inspect.Parameter]:
@@ -197,7 +201,14 @@ def object_options(
     builder = Builder(home, bindings)
     if weights:
         makers = [v for k, v in home.namespace.items() if re.search("init|random_param", k) and inspect.isfunction(v)]
-        return [builder.call(maker, 1) for maker in reversed(makers) if definition_of(maker)]
+        calls = (site for site in sites_in(home) if any(site.defined(site.call.func) is maker for maker in makers))
+        made = ((site.value(site.call), place(home.path, site.call.lineno, home), site) for site in calls)
+        found = [
+            Option(bindings.bind(value, spell_source(site.call, home, site.position, home)), source)
+            for value, source, site in made
+            if not isinstance(value, Unknown)
+        ]
+        return found + [builder.call(maker, 1) for maker in reversed(makers) if definition_of(maker)]
     kind = _user_class(annotation, inspect.unwrap(function)) if annotation else None
     return builder.instances(kind, 1) if kind and (framework_of(kind) or CONFIG_NAME.fullmatch(name)) else []
 

@@ -14,8 +14,8 @@ import jax
 
 from tpulint.worker.discovery.sites import Site, sites_in
 from tpulint.worker.frames import definition_of
-from tpulint.worker.jobs import Source
-from tpulint.worker.loader import Project, scope_of
+from tpulint.worker.loader import Project
+from tpulint.worker.references import Source, scope_of
 from tpulint.worker.scope import Scope, browsing
 from tpulint.worker.steps import dotted
 from tpulint.worker.tracer import CAUGHT
@@ -84,7 +84,7 @@ class Evidence:
                 self._assume_config(scope)
             for site in sites_in(scope):
                 sites.append(site)
-                function = scope.reader.function_of(site.call, site.position, compiled_too=True)
+                function = scope.reader.callee_of(site.call, site.position)
                 if function and function.scope.path == module.path and function.node not in entered and depth < 5:
                     entered.add(function.node)
                     visit(scope.reader.enter(function, site.call, site.position), depth + 1)

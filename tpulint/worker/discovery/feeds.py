@@ -5,11 +5,11 @@ import inspect
 
 from tpulint.worker.discovery.evidence import is_test
 from tpulint.worker.discovery.sites import Site
-from tpulint.worker.discovery.sizes import BATCH, LENGTH
+from tpulint.worker.discovery.sizes import BATCH, LENGTH, doubtful
 from tpulint.worker.discovery.sketch import Option, place
 from tpulint.worker.discovery.spelling import array_literal, dtype_of
 from tpulint.worker.frameworks import is_array
-from tpulint.worker.jobs import words_in
+from tpulint.worker.references import words_in
 from tpulint.worker.scope import Scope
 from tpulint.worker.steps import dotted
 
@@ -31,17 +31,13 @@ def fed_arrays(site: Site, parameters: list[inspect.Parameter], per_example: boo
             elif (skipped and how != "apply") or is_test(site.scope.path):
                 # A dummy's length is as arbitrary as its batch, and so is any size in a test.
                 toy = is_test(site.scope.path) or dtype_of(value)[0] in "ib"
-                sizes = [BATCH, *(_doubtful(size) if toy else str(size) for size in value.shape[1:])]
+                sizes = [BATCH, *(doubtful(size) if toy else str(size) for size in value.shape[1:])]
                 if len(sizes) > 1 and value.shape[1] <= 4 and dtype_of(value)[0] in "ib":
                     sizes[1] = LENGTH
             options[name] = Option(
                 array_literal(dtype_of(value), sizes), place(site.scope.path, site.call.lineno, home)
             )
     return options
-
-
-def _doubtful(size: int) -> str:
-    return f"«{size}|{2 * size}»"
 
 
 def _wrapped_method(func: ast.expr) -> str | None:

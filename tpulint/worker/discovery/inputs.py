@@ -9,9 +9,16 @@ from collections.abc import Mapping
 from typing import Any
 
 from tpulint.worker.discovery.constructors import object_options, state_options
-from tpulint.worker.discovery.parameters import annotation_of, called_function, parameters_of, plain_option, source_of
+from tpulint.worker.discovery.parameters import (
+    annotation_of,
+    called_function,
+    is_static,
+    parameters_of,
+    plain_option,
+    source_of,
+)
 from tpulint.worker.discovery.sites import is_jitted
-from tpulint.worker.discovery.sizes import BATCH, CHANNELS, LENGTH, SIDE, WIDTH, fixed, hinted, size_named
+from tpulint.worker.discovery.sizes import BATCH, CHANNELS, CLASSES, LENGTH, SIDE, WIDTH, fixed, hinted, size_named
 from tpulint.worker.discovery.sketch import NOWHERE, Bindings, Option, Slot
 from tpulint.worker.discovery.spelling import array_literal
 from tpulint.worker.discovery.structures import structured_options
@@ -30,7 +37,7 @@ _COMPANIONS = {
     r"\w*(lengths?|lens)": ["i32[{batch}]"],
     r"\w*(cache|state|carry|memory)": ["None", f"f32[{{batch}}, {WIDTH}]"],
     r"t|ts|time\w*|sigma\w*|noise_level": ["f32[{batch}]", "i32[{batch}]", "f32[{batch}, 1]"],
-    r"y|labels?|class\w*|actions?": ["i32[{batch}]", f"f32[{{batch}}, {WIDTH}]", "i32[{main}]"],
+    r"y|labels?|class\w*|actions?": ["i32[{batch}]", f"f32[{{batch}}, {CLASSES}]", "i32[{main}]"],
     r"rewards?|discounts?|step_type|dones?": ["f32[{batch}]"],
     r"w\d*|w_\w+|weight|kernel": [f"f32[{WIDTH}, {WIDTH}]"],
     r"b\d*|bias": [f"f32[{WIDTH}]", f"f32[{WIDTH}, {WIDTH}]"],
@@ -126,7 +133,9 @@ def input_slot(
         return Slot(name, options or [Option(bindings.bind(None, f"<{name}>"), NOWHERE)])
     options += state_options(kind, name, home, bindings) if body else []
     length = hinted("length", hints) or LENGTH
-    is_main = arrays[:1] == [name] and not re.fullmatch(r"t|time|w\d*", name)
+    is_main = [a for a in arrays if not re.fullmatch(r"w\d*", a)][:1] == [name] and not re.fullmatch(
+        r"t|time|w\d*", name
+    )
     for pattern, forms in _COMPANIONS.items():
         if re.fullmatch(pattern, name) and not is_main and not (name == "y" and "x" not in arrays and not field):
             options += [Option(form.format(main=f"{BATCH}, {length}", batch=BATCH, length=length)) for form in forms]
@@ -138,5 +147,10 @@ def input_slot(
             name, "".join(linecache.getlines(home.path)), annotation, home, lambda key: values(key).options
         )
     # What is neither the main input nor named like an array may be a flag or a count.
-    scalars = [] if is_main or field or options else [fixed(False), "«8|16»"]
+    is_tested = re.search(rf"\b(if|not|and|or) {re.escape(name)}\b", source_of(function))
+    scalars = (
+        [] if is_main or field or options or name in ("x", "inputs") else [fixed(False) if is_tested else "«8|16»"]
+    )
+    if is_static(function, name):
+        return Slot(name, [*options, Option(fixed(False) if is_tested else "«8|16»"), Option(fixed(None))])
     return Slot(name, [*options, *map(Option, [habitual[0], *scalars, *habitual[1:]])])

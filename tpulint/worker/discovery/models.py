@@ -13,7 +13,8 @@ from tpulint.worker.discovery.sites import defined_value
 from tpulint.worker.discovery.sketch import Option
 from tpulint.worker.frames import definition_of
 from tpulint.worker.frameworks import framework_of
-from tpulint.worker.jobs import COMPILERS, words_in
+from tpulint.worker.jobs import COMPILERS
+from tpulint.worker.references import words_in
 from tpulint.worker.scope import Scope
 from tpulint.worker.steps import dotted, names_in
 from tpulint.worker.tracer import CAUGHT
@@ -38,6 +39,7 @@ class Model(NamedTuple):
     kind: type
     config: tuple[str, Option] | None = None
     """An argument, and the preset that it takes."""
+    line: int = 1
 
     @property
     def title(self) -> str:
@@ -85,13 +87,13 @@ def _modules(scope: Scope) -> Iterator[tuple[Definition, Model]]:
         # A function that only configures one of the framework's own layers makes no model.
         is_layer = returned and not definition_of(kind) and not re.search("Sequential|MLP|Net", dotted(returned))
         if framework_of(kind) and inspect.isclass(kind) and entry_point(kind) and not is_layer:
-            yield definition, Model(definition.name, value, kind)
+            yield definition, Model(definition.name, value, kind, line=definition.node.lineno)
     for position, step in enumerate(scope.steps):
         match step.node:
             case ast.Assign(targets=[ast.Name(id=name)], value=ast.Call(func=func)) if dotted(func) not in own:
                 kind = defined_value(scope, func, position)
                 if framework_of(kind) not in (None, "haiku") and entry_point(kind) and not step.in_block:
-                    yield Definition(name, step.node, position), Model(name, None, kind)
+                    yield Definition(name, step.node, position), Model(name, None, kind, line=step.node.lineno)
 
 
 def top_level_models(scope: Scope) -> list[tuple[Definition, Model]]:
@@ -137,7 +139,7 @@ def presets(model: Model, scope: Scope) -> list[Model]:
                 maker = scope.lookup(name)
                 needs = {p.name for p in required_parameters(maker)} - {"rngs", "key", "num_classes", "n_classes"}
                 if not name.startswith("_") and (isinstance(maker, functools.partial) or not needs):
-                    found.append(Model(name, maker, model.kind))
+                    found.append(model._replace(name=name, maker=maker))
     return found
 
 
@@ -175,4 +177,11 @@ def entry_functions(scope: Scope) -> list[Definition]:
         if caller in entries or isinstance(caller.node, ast.ClassDef):
             reached = scope.reader.reach(caller.node, len(scope.steps), through_values=False)
             called |= {name for _, code, _ in reached for name in names_in(code) if name != caller.name}
-    return [d for d in entries if d.name not in called and not re.search(r"init|create|^_", d.name)]
+    for position, step in enumerate(scope.steps):
+        match step.node:
+            case ast.Assign(targets=[ast.Name(id=name)], value=ast.Call() as call) if not step.in_block:
+                wrappers = (c for c in ast.walk(call) if isinstance(c, ast.Call) and words_in(c.func) & _WRAPPERS)
+                if any(isinstance(argument, ast.Lambda) for wrapper in wrappers for argument in wrapper.args[:1]):
+                    entries.append(Definition(name, step.node, position))
+    private = {d.name for d in entries if d.name.startswith("_")} - wrapped
+    return [d for d in entries if d.name not in called | private and not re.search("init|create", d.name)]

@@ -9,7 +9,7 @@ from typing import Any
 
 from tpulint.worker.discovery.sites import is_jitted
 from tpulint.worker.discovery.sizes import fixed
-from tpulint.worker.frameworks import framework_of
+from tpulint.worker.frameworks import framework_of, is_transformed
 
 _TRAINING = re.compile(r"(is_)?train(ing)?(_mode)?|enable_dropout")
 _EVALUATING = re.compile(r"deterministic|inference|(is_)?eval(uate|_mode)?|use_running_average|test")
@@ -18,6 +18,9 @@ _KEY = re.compile(r"(\w+_)?(prng|rng)(_?key)?|((prng|random|dropout|sample|noise
 
 def called_function(callee: Any, method: str = "") -> Any:
     """The function whose parameters the call's arguments go to."""
+    if is_transformed(callee):
+        # Haiku keeps the function under this private name; a test pins it.
+        return getattr(callee.init, "_original_fn", lambda x: x)
     if inspect.isclass(callee) or (framework_of(type(callee)) and not is_jitted(callee)):
         return getattr(callee if inspect.isclass(callee) else type(callee), method or "__call__")
     return callee
@@ -26,7 +29,9 @@ def called_function(callee: Any, method: str = "") -> Any:
 def parameters_of(callee: Any, method: str = "") -> list[inspect.Parameter]:
     function = called_function(callee, method)
     try:
-        parameters = list(inspect.signature(function).parameters.values())[function is not callee :]
+        parameters = list(inspect.signature(function).parameters.values())[
+            function is not callee and not is_transformed(callee) :
+        ]
     except (TypeError, ValueError):
         return []
     named = [p for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
@@ -62,6 +67,15 @@ def plain_option(name: str, annotation: str, train: bool) -> str | None:
     if not annotation and re.match(r"(use|is|has|test|return|update|enable|with)_", name):
         return fixed(False)
     return {"bool": fixed(False), "float": fixed(0.1), "int": fixed(8)}.get(annotation)
+
+
+def is_static(function: Any, name: str) -> bool:
+    """Whether the function's decorator has jit take this argument as a Python value."""
+    position = next((index for index, p in enumerate(parameters_of(function)) if p.name == name), None)
+    declared = " ".join(
+        re.findall(r"static_\w+=(\([^)]*\)|\[[^\]]*\]|[^,)]+)", source_of(function).partition("def ")[0])
+    )
+    return bool({name, str(position)} & set(re.findall(r"\w+", declared)))
 
 
 def annotation_of(function: Any, name: str) -> ast.expr | None:

@@ -88,7 +88,9 @@ class Prober:
             if lacking := [slot.name for slot, option in zip(slots, choice) if option.source == NOWHERE]:
                 failure = Failure(f"nothing that tpulint could follow shows what to pass as {', '.join(lacking)}")
                 return replace(blank, call=self._bindings.shown(code), failure=failure)
-            trace = replace(self._trace(blank, settle(code)), call=self._bindings.shown(code))
+            attempt = replace(blank, call=self._bindings.shown(code))
+            self._tracer.start(attempt)
+            trace = self._trace(attempt, settle(code))
             trace = self._with_provenance(trace, sketch, [*(sketch.constructor or ()), *slots], construction + choice)
             if not trace.failure:
                 return replace(trace, rival=self._rival(blank, code, trace.program))

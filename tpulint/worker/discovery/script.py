@@ -1,7 +1,6 @@
 """Finds the model calls that a script would make, without running the script."""
 
 import ast
-import contextlib
 import inspect
 import re
 from collections.abc import Callable
@@ -14,11 +13,11 @@ from tpulint.worker.discovery.inputs import input_slot
 from tpulint.worker.discovery.parameters import parameters_of
 from tpulint.worker.discovery.sites import Site, Unknown, is_jitted, sites_in
 from tpulint.worker.discovery.sketch import Bindings, Option, Sketch, Slot, place
-from tpulint.worker.discovery.spelling import is_key, spell, spell_source
+from tpulint.worker.discovery.spelling import is_brief, is_key, spell, spell_source
 from tpulint.worker.frames import definition_of
-from tpulint.worker.frameworks import framework_of, is_array
-from tpulint.worker.jobs import Source, has_chores
-from tpulint.worker.loader import scope_of
+from tpulint.worker.frameworks import framework_of, is_array, is_transformed
+from tpulint.worker.jobs import COMPILERS, has_chores
+from tpulint.worker.references import Source, scope_of, words_in
 from tpulint.worker.scope import Scope, browsing
 from tpulint.worker.steps import dotted, own_nodes, root_name
 from tpulint.worker.tracer import CAUGHT
@@ -45,12 +44,27 @@ class Script:
 
     def _visit(self, site: Site, depth: int) -> bool:
         call, reader = site.call, site.scope.reader
-        if function := reader.function_of(call, site.position):
+        function = reader.function_of(call, site.position)
+        if function and not self._is_modules_method(site, function):
             return self._visit_function(site, function, depth)
         if _RUNNERS.search(dotted(call.func)) and call.args:
             main = reader.function_of(ast.Call(call.args[0], [], []), site.position)
             return bool(main) and self._descend(site, main, None, depth)
-        return self._is_model_call(site) and self._try(site, compiled=True, quiet=False)
+        if not self._may_be_users(site):
+            return False
+        if self._is_model_call(site):
+            return self._try(site, compiled=True, quiet=False)
+        # Such as the `apply` that a function of the project returned.
+        is_variable = isinstance(call.func, ast.Name) and site.defined(call.func) is None
+        return (
+            is_variable
+            and site.leads_to_model(call.func, or_matmul=True)
+            and self._try(site, compiled=False, quiet=False)
+        )
+
+    def _is_modules_method(self, site: Site, function: Source) -> bool:
+        holder = function.scope.steps[function.position]
+        return holder.node is not function.node and bool(framework_of(function.scope.namespace.get(min(holder.binds))))
 
     def _visit_function(self, site: Site, function: Source, depth: int) -> bool:
         node = function.node
@@ -79,22 +93,31 @@ class Script:
         self._entered.add(call or function.node)
         with site.scope.at(site.position):
             scope = site.scope.reader.enter(function, call, site.position)
-            for index, step in enumerate(scope.steps):
-                with contextlib.suppress(*CAUGHT):
-                    if step.is_setting and scope.is_reached(index):
-                        scope.run(index)
+            for index in range(len(scope.steps)):
+                scope.apply_settings(index)
             return self.follow(scope, depth + 1)
+
+    def _may_be_users(self, site: Site) -> bool:
+        func = site.call.func
+        is_product = isinstance(func, ast.Call) and any(isinstance(argument, ast.Call) for argument in func.args[:1])
+        if (_SETS_UP.search(_last_name(func)) and not is_product) or inspect.isclass(site.defined(func)):
+            return False
+        root = site.defined(ast.Name(root_name(func) or ""))
+        return (
+            bool(scope_of(root))
+            if inspect.ismodule(root)
+            else root is None or definition_of(root) is not None or is_transformed(root)
+        )
 
     def _is_model_call(self, site: Site) -> bool:
         func = site.call.func
-        if _SETS_UP.search(_last_name(func)) or inspect.isclass(site.defined(func)):
-            return False
-        root = site.defined(ast.Name(root_name(func) or ""))
-        if (inspect.ismodule(root) and not scope_of(root)) or (root is not None and not _is_users(root)):
-            return False
+        members = site.scope.reader.members(func, site.position)
+        if any(words_in(member.node) & COMPILERS for member in members):
+            return True
         if not site.leads_to_model(func):
             return False
-        if isinstance(func, ast.Attribute) and func.attr not in ("apply", "apply_fn") and not inspect.ismodule(root):
+        in_module = inspect.ismodule(site.defined(ast.Name(root_name(func) or "")))
+        if isinstance(func, ast.Attribute) and func.attr not in ("apply", "apply_fn") and not in_module:
             owner = site.value(func.value)
             return bool(framework_of(type(owner)) and definition_of(getattr(owner, func.attr, None)))
         return True
@@ -108,17 +131,13 @@ class Script:
 
 
 def _names_model(site: Site, node: ast.expr) -> bool:
-    return site.leads_to_model(node) and callable(site.value(node))
-
-
-def _is_users(value: Any) -> bool:
-    return inspect.ismodule(value) or definition_of(value) is not None
+    return site.leads_to_model(node) and callable(value := site.value(node)) and not is_array(value)
 
 
 def _jits(function: Source) -> bool:
     """Whether its body calls jitted code, and so is run step by step from Python."""
     inner = function.scope.reader.enter(function, None, 0)
-    return any(inner.reader.calls_jitted_code(site.call.func, site.position) for site in sites_in(inner))
+    return any(inner.reader.calls_jitted_code(site.call, site.position) for site in sites_in(inner))
 
 
 def _last_name(node: ast.expr) -> str:
@@ -171,13 +190,14 @@ def sketch_of_site(site: Site, home: Scope, bindings: Bindings, *, compiled: boo
         return None
     args, kwargs = site.arguments()
     values = [value for value, _ in (*args, *kwargs.values())]
-    if not any(_holds_data(value) or (compiled and isinstance(value, Unknown)) for value in values):
+    if not any(_holds_data(value) or (compiled and (isinstance(value, Unknown) or is_key(value))) for value in values):
         return None
     source = place(site.scope.path, site.call.lineno, home)
+    source += " (the first pass of its loop)" * site.scope.steps[site.position].in_loop
 
     def found(value: Any, node: ast.expr | None) -> str:
         written = spell_source(node, site.scope, site.position, home) if node else None
-        simple = is_array(value) or not _holds_data(value)
+        simple = not _holds_data(value) or is_brief(value)
         return bindings.bind(value, (spell(value, home) if simple else None) or written or spell(value, home))
 
     parameters = parameters_of(callee)

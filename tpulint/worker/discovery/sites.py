@@ -10,14 +10,25 @@ from typing import Any, NamedTuple
 from tpulint.graph import Frame
 from tpulint.worker.frames import definition_of
 from tpulint.worker.frameworks import framework_of
-from tpulint.worker.jobs import COMPILERS, GRADIENTS, words_in
+from tpulint.worker.jobs import COMPILERS, GRADIENTS
+from tpulint.worker.references import words_in
 from tpulint.worker.scope import Scope, browsing
 from tpulint.worker.standins import StandIn
 from tpulint.worker.steps import IMPORTS, dotted, own_nodes
 from tpulint.worker.tracer import CAUGHT
 
 _TRANSFORMS = COMPILERS | GRADIENTS | {"vmap", "filter_vmap", "shard_map", "transform", "transform_with_state"}
-_MATMULS = {"dot", "matmul", "einsum", "dot_general", "tensordot", "ragged_dot", "conv_general_dilated", "apply"}
+_MATMULS = {
+    "dot",
+    "matmul",
+    "einsum",
+    "dot_general",
+    "tensordot",
+    "ragged_dot",
+    "serial",
+    "conv_general_dilated",
+    "apply",
+}
 
 
 class Unknown(NamedTuple):

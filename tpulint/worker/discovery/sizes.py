@@ -28,6 +28,11 @@ def fixed(value: object) -> str:
     return f"«{value}|{value}»"
 
 
+def doubtful(size: int) -> str:
+    """A size that is in the code, but may not be the real one."""
+    return f"«{size}|{2 * size}»"
+
+
 def settle(text: str, varied: Collection[str] = ()) -> str:
     """With each guess at its first value, or at its second if it is among `varied`."""
     return GUESS.sub(lambda guess: guess[2] if guess[0] in varied else guess[1], text)

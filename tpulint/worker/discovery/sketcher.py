@@ -8,7 +8,14 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from tpulint.graph import Frame
-from tpulint.worker.discovery.constructors import PRESET, Builder, parameter_names, required_parameters, settings_of
+from tpulint.worker.discovery.constructors import (
+    PRESET,
+    Builder,
+    defaults_of,
+    parameter_names,
+    required_parameters,
+    settings_of,
+)
 from tpulint.worker.discovery.evidence import Evidence, is_test
 from tpulint.worker.discovery.feeds import fed_arrays, is_feed
 from tpulint.worker.discovery.inputs import input_slot
@@ -16,10 +23,11 @@ from tpulint.worker.discovery.models import Definition, Model, definitions, entr
 from tpulint.worker.discovery.parameters import is_supplied, parameters_of, source_of
 from tpulint.worker.discovery.script import sketch_of_site
 from tpulint.worker.discovery.sites import Site, Unknown
+from tpulint.worker.discovery.sizes import doubtful
 from tpulint.worker.discovery.sketch import Bindings, Option, Sketch, Slot, place
-from tpulint.worker.frames import definition_of
 from tpulint.worker.frameworks import framework_of
-from tpulint.worker.jobs import COMPILERS, words_in
+from tpulint.worker.jobs import COMPILERS
+from tpulint.worker.references import words_in
 from tpulint.worker.scope import Scope
 from tpulint.worker.steps import dotted, names_in
 
@@ -70,7 +78,7 @@ class Sketcher:
             )
             yield Sketch(
                 model.title,
-                definition_of(model.kind) or Frame(self._home.path, 1),
+                Frame(self._home.path, model.line),
                 model.name,
                 slots if model.maker else None,
                 self._inputs(model.kind, method, [] if model.config else feeding[:_MOST_CALLS]),
@@ -90,7 +98,7 @@ class Sketcher:
     def _given(self, site: Site, maker: Any, builder: Builder) -> dict[str, Option]:
         args, kwargs = site.arguments()
         source = place(site.scope.path, site.call.lineno, self._home)
-        given = {}
+        given, defaults = {}, defaults_of(maker)
         for name, (value, node) in [*zip(parameter_names(maker), args), *kwargs.items()]:
             if name in ("rngs", "key", "name"):
                 continue
@@ -100,6 +108,9 @@ class Sketcher:
                 # A part that is built in place may still have most of its own arguments in plain sight.
                 parts = self._given(site._replace(call=node), part, builder)
                 given[name] = builder.call(part, 1, parts)
+            elif type(default := defaults.get(name)) is int:
+                # The code overrides the default with something that cannot be seen, so the default is only a guess.
+                given[name] = Option(doubtful(default))
         return given
 
     def _inputs(self, callee: Any, method: str, sites: list[Site]) -> Callable[[dict[str, Any]], list[Slot]]:

@@ -1,6 +1,7 @@
 """Writes a value the way a one-line target would."""
 
 import ast
+import contextlib
 import copy
 import dataclasses
 import enum
@@ -15,7 +16,8 @@ import numpy as np
 
 from tpulint.worker.flatten import short_dtype
 from tpulint.worker.frameworks import is_array, library
-from tpulint.worker.scope import Scope
+from tpulint.worker.scope import Scope, browsing
+from tpulint.worker.steps import DEFINITIONS, IMPORTS, root_name
 
 _LONGEST = 400
 
@@ -34,6 +36,11 @@ def dtype_of(array: Any) -> str:
 
 def is_key(value: Any) -> bool:
     return is_array(value) and (dtype_of(value), value.shape) in (("key", ()), ("u32", (2,)))
+
+
+def is_brief(value: Any) -> bool:
+    """Unlike a tree of weights, which reads better as the call that makes it."""
+    return sum(map(is_array, jax.tree.leaves(value))) <= 3
 
 
 def spell(value: Any, home: Scope) -> str | None:
@@ -115,6 +122,16 @@ def spell_source(node: ast.expr, scope: Scope, position: int, home: Scope) -> st
             raise _Unspellable
 
         class Inline(ast.NodeTransformer):
+            def visit(self, node: ast.AST) -> Any:
+                # A variable's value reads better than the steps that led to it.
+                origins = scope.reader.origins(root_name(node) or "", position)
+                if origins and not isinstance(origins[0].node, (*DEFINITIONS, *IMPORTS)) and isinstance(node, ast.expr):
+                    with contextlib.suppress(Exception), browsing():
+                        value = scope.evaluate(node, position)
+                        if is_brief(value):
+                            return ast.parse(spell(value, home) or "", mode="eval").body
+                return node if isinstance(node, ast.Lambda) else super().visit(node)
+
             def visit_Name(self, name: ast.Name) -> ast.expr:
                 origins = scope.reader.origins(name.id, position)
                 # A training loop sets its state again, to a value of the same shape.

@@ -19,7 +19,6 @@ _GRAPH = {
     "n_node": f"i32[{BATCH}]",
     "n_edge": f"i32[{BATCH}]",
 }
-_MOST_OPTIONS = 4
 
 
 def structured_options(
@@ -29,17 +28,21 @@ def structured_options(
     fields = getattr(defined_value(home, annotation, len(home.steps)), "_fields", None) if annotation else None
     if annotation and fields:
         opening, entry, closing = f"{ast.unparse(annotation)}(", "{}={}", ")"
+    elif unpacked := re.search(rf"(?m)^\s*(\w+(?:, *\w+)+) *= *{re.escape(name)}$", source):
+        fields, opening, entry, closing = re.findall(r"\w+", unpacked[1]), "(", "{1}", ")"
     else:
         fields = list(dict.fromkeys(re.findall(rf"\b{re.escape(name)}\[['\"](\w+)['\"]\]", source)))
         opening, entry, closing = "{", "{!r}: {}", "}"
-    if not fields:
-        return []
     is_graph = set(fields) == set(_GRAPH)
-    codes = {field: [_GRAPH[field]] if is_graph else [option.code for option in values(field)] for field in fields}
-    # A field whose name tells its kind keeps its first option, while the others go through theirs.
-    free = [field for field in fields if len(codes[field]) == min(map(len, codes.values()))]
+    codes = [[_GRAPH[field]] if is_graph else [option.code for option in values(field)] for field in fields]
+    # The likeliest of all the fields first, then each field's next options in turn.
+    ranks = [[0] * len(fields)]
+    ranks += [[rank * (n == index) for n in range(len(fields))] for rank in (1, 2, 3) for index in range(len(fields))]
     choices = (
-        [entry.format(field, codes[field][rank if field in free else 0]) for field in fields]
-        for rank in range(min(_MOST_OPTIONS, *(len(codes[field]) for field in free)))
+        ", ".join(
+            entry.format(field, options[min(rank, len(options) - 1)])
+            for field, options, rank in zip(fields, codes, choice)
+        )
+        for choice in ranks
     )
-    return [Option(opening + ", ".join(choice) + closing) for choice in choices]
+    return [Option(opening + choice + closing) for choice in dict.fromkeys(choices) if choice]
