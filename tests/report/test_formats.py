@@ -70,3 +70,14 @@ def test_a_terminal_gets_progress_and_colour(project):
     os.close(ours)
     assert b"Tracing model.py (1 of 1)" in shown
     assert b"\x1b[1;33mwarning[TPU101]" in shown
+
+
+def test_many_targets_take_a_line_each_and_toys_do_not_warn(project):
+    project.model(
+        "@jax.jit\ndef f(x):\n    return x @ x\n" + "".join(f"f(jnp.ones(({n}, {n})))\n" for n in range(10, 30))
+    )
+    result = project.run("model.py")
+    assert result.status == 0
+    assert "... and 5 cheaper notes (-v lists them)" in result.out
+    assert sum(line.startswith("model.py  f") for line in result.out.splitlines()) == 20
+    assert project.run("model.py", "-v").out.count("note[TPU101]") == 20

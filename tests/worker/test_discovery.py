@@ -260,3 +260,21 @@ def test_the_many_ways_to_write_one_call(project):
         project.model(text, f"{name}_form.py")
     work = {target["path"]: target["reason"] or target["matmul_flops"] for target in project.check().report["targets"]}
     assert work == {f"{name}_form.py": 2 * 256 * 300 * 128 for name in FORMS}
+
+
+def test_pretrained_weights_are_not_asked_for_and_a_missing_dataclass_library_is_replaced(project):
+    project.model("""
+        import absent_chex as chex, flax.linen as nn
+        @chex.dataclass
+        class Config:
+            depth: int = 2
+            width: int
+        class Net(nn.Module):
+            config: Config
+            pretrained: str = "imagenet"
+            @nn.compact
+            def __call__(self, x):
+                assert not self.pretrained
+                return nn.Dense(self.config.width)(x)
+    """)
+    assert calls(project.check("model.py")) == ["Net(config=Config(width=768), pretrained=None)(f32[256, 768])"]

@@ -175,3 +175,8 @@ def test_large_numpy_weights_are_not_allocated(project):
             return [x @ w for w in weights]
     """)
     assert flops(project.targets(CALL)) == [2 * 2 * 128 * 128 * 2**33]
+
+
+def test_a_librarys_function_is_not_taken_for_a_method_that_builds_it_up(project):
+    project.model("import os\nos.remove('missing')\ndef f(x):\n    assert os.sep\n    return x @ x")
+    assert flops(project.targets(CALL)) == [ONE]

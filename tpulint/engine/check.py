@@ -75,7 +75,9 @@ class Check:
                 self._remarks.append(FileRemark(display_path(path), "no model in", display_path(path)))
             return None
         if not (calls or named or found.has_hook) and _TEST_FILE.fullmatch(path.stem):
-            self._remarks.append(FileRemark(display_path(path), "skipped", "a test file; name it to lint it"))
+            self._remarks.append(
+                FileRemark(display_path(path), "skipped tests (name one to lint it)", display_path(path))
+            )
             return None
         job = Job(
             str(path), str(settings.root), calls, found.has_hook, settings.tpu.name, settings.train, settings.timeout

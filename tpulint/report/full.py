@@ -17,6 +17,7 @@ _BAR_CELLS = 10
 _EIGHTHS = " ▏▎▍▌▋▊▉"
 _LONGEST_TITLE = 100
 _BRIEF_ITEMS = 3
+_MANY_TARGETS, _MANY_NOTES = 6, 15
 
 
 def as_text(report: Report, *, verbose: bool = False) -> str:
@@ -29,9 +30,12 @@ def render(report: Report, *, verbose: bool = False) -> Text:
         for finding in report.findings
         if finding.severity != "note"
     ]
-    sections.append([_note(finding) for finding in report.findings if finding.severity == "note"])
+    sections.append(list(_notes([finding for finding in report.findings if finding.severity == "note"], verbose)))
     traced = [target for target in report.targets if target.status == "traced"]
-    summaries = [line for target in traced for line in _summary(target, report.files > 1, verbose)]
+    if len(traced) > _MANY_TARGETS and not verbose:
+        summaries = list(_table(traced))
+    else:
+        summaries = [line for target in traced for line in _summary(target, report.files > 1, verbose)]
     sections.append([*summaries, *_remarks(report, verbose), Text(report.closing_line(), "bold")])
     return Text("\n\n").join(Text("\n").join(lines) for lines in sections if lines)
 
@@ -52,6 +56,37 @@ def _note(finding: Finding) -> Text:
     return Text.assemble((f"note[{finding.code}]", COLOURS["note"]), (place, "dim"), printable(one_line(finding)))
 
 
+def _notes(notes: list[Finding], verbose: bool) -> Iterator[Text]:
+    """In a long list, those that tell of a model which was not traced are never left out."""
+    shown = [note for index, note in enumerate(notes) if verbose or index < _MANY_NOTES or note.code == "TPU001"]
+    yield from map(_note, shown)
+    if len(shown) < len(notes):
+        yield Text(f"... and {plural(len(notes) - len(shown), 'cheaper note')} (-v lists them)", "dim")
+
+
+def _table(targets: list[TargetSummary]) -> Iterator[Text]:
+    names = [printable(f"{target.path}  {_title(target.name)}") for target in targets]
+    width = min(_LONGEST_TITLE, max(map(len, names)))
+    yield Text(f"{'Model':{width}}  Useful MXU work  Estimate  (-v shows the calls and what was assumed)", "bold")
+    for name, target in zip(names, targets):
+        useful = _useful(target)
+        work = Text(f"{'none':15}") if useful is None else _bar(useful) + f" {int(useful * 100):3}%"
+        doubts = ["guessed sizes"] * bool(target.guessed) + [f"not priced: {', '.join(target.unpriced)}"] * bool(
+            target.unpriced
+        )
+        line = Text.assemble(
+            f"{name:{width}}  ", work, f"  {duration(target.seconds or 0):>8}  ", ("; ".join(doubts), "dim")
+        )
+        line.rstrip()
+        yield line
+
+
+def _useful(target: TargetSummary) -> float | None:
+    return (
+        target.matmul_flops / target.padded_matmul_flops if target.matmul_flops and target.padded_matmul_flops else None
+    )
+
+
 def _bar(share: float) -> Text:
     whole, part = divmod(int(share * _BAR_CELLS * 8), 8)
     filled = "█" * whole + _EIGHTHS[part].strip()
@@ -64,10 +99,9 @@ def _summary(target: TargetSummary, with_path: bool, verbose: bool) -> Iterator[
     place = f"  {target.path}" if with_path else ""
     yield Text.assemble((printable(title if verbose else _title(title)), "bold"), (printable(place), "dim"))
     line = Text(f"  {target.chip}  ")
-    if target.matmul_flops and target.padded_matmul_flops:
-        useful = target.matmul_flops / target.padded_matmul_flops
+    if useful := _useful(target):
         line += Text.assemble("MXU work ", _bar(useful), f" {int(useful * 100)}% useful")
-        line += f"  {decimal(target.matmul_flops, 'FLOP')}"
+        line += f"  {decimal(target.matmul_flops or 0, 'FLOP')}"
     else:
         line += "no MXU work"
     yield line + f"  estimated {duration(target.seconds or 0)}, {target.bound}-bound"

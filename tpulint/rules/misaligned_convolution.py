@@ -8,6 +8,7 @@ from tpulint.rules.mxu_padding import Wording, check_padding
 from tpulint.units import plural
 
 _MOST_IMAGE_CHANNELS = 4
+_FIXED_BY_DATA = "the data fixes so few channels"
 
 
 def check(subject: Subject) -> Iterator[Finding]:
@@ -16,6 +17,12 @@ def check(subject: Subject) -> Iterator[Finding]:
 
 def _word(cause: Cause) -> Wording:
     op, shape, _ = cause.worst.use
+    if shape.taps > shape.batch and "transpose(" in op.module:
+        # There the batch is contracted over, and the channels take the other two sides.
+        what = f"a batch of {cause.size}" if cause.role == "k" else plural(cause.size, "channel")
+        fixed = cause.size <= _MOST_IMAGE_CHANNELS and cause.role != "k"
+        label = f"{op.inputs[0]} * {op.inputs[1]}"
+        return Wording(f"convolution's weight gradient has {what}", label, _FIXED_BY_DATA if fixed else None)
     subject = {
         "m": f"convolution has a batch of {cause.size}",
         "k": f"convolution reads {plural(cause.size, 'channel')}{' a group' if shape.groups > 1 else ''}",
@@ -29,7 +36,7 @@ def _word(cause: Cause) -> Wording:
     if cause.role == "k" and taps > 1:
         subject, padded = f"{subject} at {taps} taps, {cause.size * taps} in all", contracted
     if cause.size <= _MOST_IMAGE_CHANNELS and cause.role != "m" and shape.groups == 1:
-        return Wording(subject, label, "the data fixes so few channels", padded_size=padded)
+        return Wording(subject, label, _FIXED_BY_DATA, padded_size=padded)
     batch = cause.filling_batch()
     advice = f"a batch of {batch} would fill the MXU in place of the channels" if batch else ""
     return Wording(subject, label, advice=advice, padded_size=padded)

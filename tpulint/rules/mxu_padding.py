@@ -8,9 +8,11 @@ from tpulint.cost.mxu import ROLES
 from tpulint.cost.padding import Cause, Resize, padding_causes, runs_of
 from tpulint.findings import Finding, Severity
 from tpulint.rules.base import Rule, Subject
-from tpulint.units import percent, plural
+from tpulint.units import decimal, percent, plural
 
 _MOST_RELATED = 8
+_TOY_FLOPS = 1e5
+"""A model that was found, not declared, and is smaller than this is a demonstration."""
 
 
 class Wording(NamedTuple):
@@ -42,6 +44,8 @@ def check_padding(
             verdict = f"; free, since {reason}"
         elif wording.cheap_because:
             verdict = f"; a note, since {wording.cheap_because}"
+        elif subject.trace.origin == "discovered" and subject.estimate.matmul_flops < _TOY_FLOPS:
+            verdict = f"; cheap, since the whole model is {decimal(subject.estimate.matmul_flops, 'FLOP')}"
         elif cause.model_share < threshold:
             verdict = f"; cheap, at {percent(cause.model_share)} of the model's MXU work"
         elif subject.trace.guessed and rival_shares.get(cause.size, -1) < threshold:
@@ -100,7 +104,7 @@ def _good_sizes(cause: Cause) -> str:
     wider = above.size / cause.size
     growth = f"{wider:.3g}x as large" if wider >= 2 else f"{percent(wider - 1)} larger"
     options.append(f"{above.size} is {growth} for {_work(above)}")
-    if cause.size < cause.padded_size < above.size and cause.padded_size % 8 == 0:
+    if cause.role != "k" and cause.size < cause.padded_size < above.size and cause.padded_size % 8 == 0:
         options.append(f"{cause.padded_size} is enough here, for {_work(cause.resize(cause.padded_size))}")
     return "; ".join(options)
 

@@ -106,7 +106,7 @@ class References:
         made: ast.AST = owner
         while isinstance(made, ast.Name) and (origins := scope.reader.origins(made.id, position)):
             scope, node, position = origins[-1]
-            made = node.value if isinstance(node, ast.Assign) else node
+            made = _assigned(node, made.id)
         kind = scope.reader.definition(made.func, position) if isinstance(made, ast.Call) else None
         if not kind or not isinstance(kind.node, ast.ClassDef):
             return []
@@ -159,6 +159,16 @@ class References:
         if call:
             self._entered[call] = scope
         return scope
+
+
+def _assigned(node: ast.AST, name: str) -> ast.AST:
+    """The part of an assignment's right side that the name gets."""
+    match node:
+        case ast.Assign(targets=[ast.Tuple(elts=targets)], value=ast.Tuple(elts=values)):
+            return next((value for target, value in zip(targets, values) if dotted(target) == name), node)
+        case ast.Assign(value=value) | ast.AnnAssign(value=ast.expr() as value):
+            return value
+    return node
 
 
 def _called_names(node: ast.AST) -> set[str]:

@@ -64,6 +64,8 @@ class StandIn:
         return self.__dict__.setdefault(name, StandIn(f"{self._name}.{name}", self._missing))
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if self._name.endswith(".dataclass"):
+            return dataclasses.dataclass(*args, kw_only=True)
         if len(args) == 1 and (inspect.isfunction(args[0]) or inspect.isclass(args[0])) and IMPORTS.defining:
             return args[0]
         if len(args) == 1 and dataclasses.is_dataclass(args[0]) and self._name.endswith((".cli", ".parse")):
@@ -114,8 +116,19 @@ def _lines_that_expect_failure(path: str) -> frozenset[int]:
     )
 
 
-def _find_in_project(package: str) -> bool:
+def _find_in_project(name: str) -> bool:
+    package, part = [*name.split("."), ""][:2]
     for folder in IMPORTS.search:
+        # A repository may itself be the package, under a folder name that has been added to.
+        if (
+            part
+            and package in folder.name.replace("-", "_")
+            and (folder / part).is_dir()
+            and not (folder / package).exists()
+        ):
+            sys.modules[package] = ModuleType(package)
+            sys.modules[package].__path__ = [str(folder)]
+            return True
         if str(folder) not in sys.path and ((folder / package).is_dir() or (folder / f"{package}.py").is_file()):
             sys.path.append(str(folder))
             return True
@@ -139,7 +152,7 @@ def import_or_stand_in(
         for_a_part = "." not in missing and bool(fromlist or "." in name) and package in sys.modules
         if level or not missing or not (missing == package or for_a_part or _is_absent_part(missing, name)):
             raise
-        if missing == package and _find_in_project(package):
+        if missing == package and _find_in_project(name):
             return import_or_stand_in(name, globals, locals, fromlist, level)
         caller = sys._getframe(1)
         while caller.f_back and caller.f_code.co_filename == __file__:

@@ -133,7 +133,12 @@ def split_steps(body: Sequence[ast.stmt]) -> list[Step]:
     defined = {name for step in steps if step.is_definition for name in step.binds}
     functions = {step.node.name: step.node for step in steps if isinstance(step.node, ast.FunctionDef)}
 
+    # `os.remove(...)` and `nnx.update(...)` read like methods that fill an object in, but fill in no module.
+    packages = {name for step in steps if isinstance(step.node, IMPORTS) for name in step.binds if name.islower()}
+
     def with_effects(step: Step) -> Step:
+        if not isinstance(step.node, ast.Assign):
+            step = replace(step, changes=step.changes - packages)
         call = step.node.value if isinstance(step.node, ast.Expr) else None
         if not isinstance(call, ast.Call) or step.in_block or step.is_setting or step.changes:
             return step

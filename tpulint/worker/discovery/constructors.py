@@ -3,6 +3,7 @@
 import ast
 import contextlib
 import dataclasses
+import enum
 import inspect
 import re
 from collections.abc import Mapping
@@ -127,6 +128,9 @@ class Builder:
     def found(self, value: Any, source: str) -> Option:
         return Option(self._bindings.bind(value, spell(value, self._home)), source)
 
+    def is_configured(self, name: str) -> bool:
+        return name in self._configured
+
     def name(self, value: Any) -> str:
         return reachable_name(value, self._home) or self._bindings.bind(value, getattr(value, "__name__", None))
 
@@ -136,7 +140,10 @@ class Builder:
         slots = []
         for parameter in _signature(kind):
             name, configured = parameter.name, self._configured.get(parameter.name)
-            if name in given:
+            if name == "pretrained" and parameter.default:
+                # Weights change no shape, and fetching them is refused.
+                slots.append(Slot(name, [Option(repr(False if parameter.default is True else None))]))
+            elif name in given:
                 slots.append(Slot(name, [given[name]]))
             elif name in required:
                 slots.append(Slot(name, self._options(parameter, kind, depth)))
@@ -155,6 +162,8 @@ class Builder:
             options.append(self.found(self._config, self._config_file))
         elif name in self._configured and not kind and not isinstance(self._configured[name], str):
             options.append(self.found(self._configured[name], self._config_file))
+        if kind and issubclass(kind, enum.Enum):
+            return options + [self.found(member, "") for member in kind]
         if kind and depth < _DEEPEST:
             return options + self.instances(kind, depth + 1)
         guesses = next((codes for pattern, codes in _BY_NAME.items() if re.fullmatch(pattern, name)), None)

@@ -128,9 +128,12 @@ def input_slot(
         dtypes = ("bool",) if "mask" in name else ("i32",) if "position" in name else dtypes
         options += [Option(array_literal(dtype, sizes), "its docstring") for dtype in dtypes]
     options += object_options(function, name, annotation, home, bindings, weights=bool(_WEIGHTS.fullmatch(name)))
-    if _OBJECT.fullmatch(name) and not body:
+    holds_weights = re.search(rf"\b{re.escape(name)}\.(params|apply_fn|apply_gradients)\b", source_of(function))
+    if (_OBJECT.fullmatch(name) or holds_weights) and not body:
         # No array can stand for these, so there is nothing to try but what the file itself offers.
         return Slot(name, options or [Option(bindings.bind(None, f"<{name}>"), NOWHERE)])
+    if annotation and re.search(r"\bNone\b|Optional", ast.unparse(annotation)) and "mask" not in name and not options:
+        options.append(Option("None"))
     options += state_options(kind, name, home, bindings) if body else []
     length = hinted("length", hints) or LENGTH
     is_main = [a for a in arrays if not re.fullmatch(r"w\d*", a)][:1] == [name] and not re.fullmatch(

@@ -161,7 +161,7 @@ def _repairs(choice: Choice, reason: str, built: str) -> Iterator[Choice]:
     """Choices in which a guessed size becomes one that the error message mentions, or implies."""
     numbers = list(dict.fromkeys(int(number) for number in re.findall(r"(?<![\w.])\d+(?![\w.])", reason)))[:10]
     codes = " ".join(option.code for option in choice)
-    linked = {guess[1]: guess[0] for guess in GUESS.finditer(built)}
+    linked = {guess[1]: guess[0] for guess in GUESS.finditer(BATCH + built)}
     guesses = {g[0]: int(g[1]) for g in GUESS.finditer(codes) if g[1].isdigit() and g[0] != BATCH}
     own = {*guesses.values(), int(settle(BATCH))}
     ratios = [wanted / got for got, wanted in itertools.permutations(filter(None, numbers), 2)]

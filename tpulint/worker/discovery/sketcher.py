@@ -100,7 +100,7 @@ class Sketcher:
         source = place(site.scope.path, site.call.lineno, self._home)
         given, defaults = {}, defaults_of(maker)
         for name, (value, node) in [*zip(parameter_names(maker), args), *kwargs.items()]:
-            if name in ("rngs", "key", "name"):
+            if name in ("rngs", "key", "name", "pretrained"):
                 continue
             if not isinstance(value, Unknown):
                 given[name] = builder.found(value, source)
@@ -108,7 +108,7 @@ class Sketcher:
                 # A part that is built in place may still have most of its own arguments in plain sight.
                 parts = self._given(site._replace(call=node), part, builder)
                 given[name] = builder.call(part, 1, parts)
-            elif type(default := defaults.get(name)) is int:
+            elif type(default := defaults.get(name)) is int and not builder.is_configured(name):
                 # The code overrides the default with something that cannot be seen, so the default is only a guess.
                 given[name] = Option(doubtful(default))
         return given
