@@ -147,3 +147,22 @@ def test_targets_in_code_take_trees_and_real_arrays_and_fail_one_by_one(project)
     assert "args is a tuple" in result.targets["no tuple"]["reason"]
     assert result.targets["wrong"]["reason"] == "KeyError: 'w'"
     assert result.status == 2
+
+
+def test_a_constructor_that_needs_a_value_still_allocates_no_large_array(project):
+    project.model("""
+        from flax import nnx
+        class Net(nnx.Module):
+            def __init__(self):
+                size = int(jnp.sqrt(128 * 128))
+                self.zero = nnx.Param(jnp.zeros((size, 2**33)))
+                self.random = nnx.Param(jax.random.normal(jax.random.key(0), (size, 2**30)))
+            def __call__(self, x):
+                return x @ self.zero[...], x @ self.random[...]
+    """)
+    (target,) = project.targets("Net()(f32[128, 128])").targets.values()
+    assert target["matmul_flops"] == 2 * 128 * 128 * (2**33 + 2**30)
+
+
+def test_a_call_whose_matmuls_are_all_dead_says_so(bf16):
+    assert "dead code" in lint(lambda x: (x @ x, None)[1], bf16(128, 128)).targets[0].assumed[0]

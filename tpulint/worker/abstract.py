@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.extend.core import jaxprs_in_params, set_current_trace, take_current_trace
 
 T = TypeVar("T")
@@ -52,14 +53,14 @@ class Workshop:
             return jax.random.key(self._seed)
 
     def build(self, make: Callable[[], T]) -> T:
-        """Runs `make` abstractly. If it needs the value of a constant, only random arrays stay abstract."""
+        """Runs `make` abstractly. If it needs the value of a constant, only random and large arrays stay abstract."""
         with self.entered():
             try:
                 return make()
             except Exception as error:
                 if not needs_values(error):
                     raise
-            with self._abstract_seeds(), jax.ensure_compile_time_eval():
+            with self._abstract_weights(), jax.ensure_compile_time_eval():
                 return make()
 
     def compute(self, make: Callable[[], T]) -> T:
@@ -80,15 +81,27 @@ class Workshop:
             return make()
 
     @contextlib.contextmanager
-    def _abstract_seeds(self) -> Iterator[None]:
-        real = jax.random.key, jax.random.PRNGKey
-        jax.random.key, jax.random.PRNGKey = (
-            lambda seed, make=make, **options: make(self._seed, **options) for make in real
-        )
-        try:
+    def _abstract_weights(self) -> Iterator[None]:
+        """Keeps keys and large arrays abstract while constants are being computed."""
+
+        def seeded(make: Callable[..., Any]) -> Callable[..., Any]:
+            return lambda seed, **options: make(self._seed, **options)
+
+        def unless_large(make: Callable[..., Any]) -> Callable[..., Any]:
+            def fill(shape: Any, *args: Any, **kwargs: Any) -> Any:
+                if np.prod(shape) <= _LARGEST_CONCRETE:
+                    return make(shape, *args, **kwargs)
+                return self.array(tuple(np.ravel(shape).tolist()), make((), *args, **kwargs).dtype)
+
+            return fill
+
+        swaps = [(jax.random, name, seeded) for name in ("key", "PRNGKey")]
+        swaps += [(jnp, name, unless_large) for name in ("zeros", "ones", "full", "empty")]
+        with contextlib.ExitStack() as stack:
+            for module, name, swap in swaps:
+                stack.callback(setattr, module, name, getattr(module, name))
+                setattr(module, name, swap(getattr(module, name)))
             yield
-        finally:
-            jax.random.key, jax.random.PRNGKey = real
 
 
 def concretely() -> contextlib.AbstractContextManager[Any]:

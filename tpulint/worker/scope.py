@@ -264,7 +264,7 @@ class Scope:
 
     def _hold_back(self, node: ast.AST, position: int) -> None:
         if _browsing.get() and not self.reader.trains(node, position) and self.reader.goes_outside(node, position):
-            raise LookupError(f"its data comes from line {getattr(node, 'lineno', 1)}, which downloads or waits")
+            raise LookupError("it needs data that the script downloads or waits for")
 
     def run(self, index: int) -> dict[str, Any]:
         """Runs a step, once, and gives the names that it set."""

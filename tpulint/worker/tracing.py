@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
+from jax.extend.core import jaxprs_in_params
 
 from tpulint.graph import Program
 from tpulint.worker.flatten import to_program
@@ -88,7 +89,16 @@ def _trace(call: Call, callee: Any, in_haiku: bool, axes: list[str], train: bool
     assumed: tuple[str, ...] = ()
     if train:
         closed, assumed = with_gradients(closed, pure, result_count[0], callee, call, axis_env)
-    return Traced(to_program(closed), assumed)
+    program = to_program(closed)
+    if not any(op.bodies or "dimension_numbers" in op.params for op in program.body.ops) and _has_matmul(closed.jaxpr):
+        assumed += ("its matmuls are dead code, since nothing that it returns depends on them",)
+    return Traced(program, assumed)
+
+
+def _has_matmul(jaxpr: Any) -> bool:
+    return any(
+        e.primitive.name == "dot_general" or any(map(_has_matmul, jaxprs_in_params(e.params))) for e in jaxpr.eqns
+    )
 
 
 def _arrays_in(value: Any, depth: int = 3) -> list[Any]:
