@@ -278,3 +278,13 @@ def test_pretrained_weights_are_not_asked_for_and_a_missing_dataclass_library_is
                 return nn.Dense(self.config.width)(x)
     """)
     assert calls(project.check("model.py")) == ["Net(config=Config(width=768), pretrained=None)(f32[256, 768])"]
+
+
+def test_a_jitted_apply_is_named_after_its_module(project):
+    project.model(f"""{LINEN}{MLP}
+if __name__ == "__main__":
+    model, x = Mlp(128), jnp.ones((8, 128))
+    apply = jax.jit(model.apply)
+    apply(model.init(jax.random.key(0), x), x)
+""")
+    assert list(project.check("model.py").targets) == ["Mlp"]

@@ -171,6 +171,8 @@ def _holds_data(value: Any) -> bool:
 
 
 def _title(site: Site, callee: Any) -> str:
+    if inspect.ismethod(getattr(callee, "__wrapped__", None)) and _last_name(site.call.func) == "apply":
+        callee = callee.__wrapped__
     owner = getattr(callee, "__self__", callee)
     if framework_of(type(owner)) and not is_jitted(owner):
         method = _last_name(site.call.func)
