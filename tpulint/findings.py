@@ -86,3 +86,5 @@ class TargetSummary:
     traffic_bytes: int | None = None
     seconds: float | None = None
     bound: Literal["compute", "memory", "network", "host"] | None = None
+    calls: int | None = None
+    compiles: int | None = None

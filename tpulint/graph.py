@@ -59,3 +59,7 @@ class Program(NamedTuple):
     body: Block
     """Its inputs are the call's arguments, weights included."""
     constants: tuple[Tensor, ...] = ()
+    donated: frozenset[int] = frozenset()
+    """The ids of the inputs whose memory the results may take."""
+    embedded: frozenset[int] = frozenset()
+    """The ids of the constants that this jax would write into the compiled code."""

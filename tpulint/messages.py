@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from tpulint.graph import Frame, Program
+from tpulint.observations import Compile, Script, Site, Static, Tally
 
 Origin = Literal["declared", "discovered", "observed"]
 
@@ -38,6 +39,8 @@ class Job:
     devices: int | None = None
     skip: frozenset[str] = frozenset()
     """Targets that an earlier process for this file already settled."""
+    script: Script | None = None
+    """What to run and observe, in place of tracing the file."""
 
     def unstarted(self) -> "list[Trace]":
         """What fails if the file does not load: its one-line targets, or else the file as a whole."""
@@ -59,6 +62,8 @@ class Failure:
     """It happened while the model was being built, before it was called."""
     devices: int | None = None
     """How many devices the code asked for, when it stopped for lack of them."""
+    advice: str = ""
+    """The way out, for a script that did not run."""
 
 
 @dataclass(frozen=True)
@@ -98,4 +103,13 @@ class Remark:
     text: str
 
 
-Event = Started | Trace | Remark
+@dataclass(frozen=True)
+class Observed:
+    """The largest call so far of one kind at one site. It replaces the last with that site and those choices."""
+
+    site: Site
+    choices: frozenset[Static]
+    trace: Trace
+
+
+Event = Started | Trace | Remark | Observed | Compile | Tally

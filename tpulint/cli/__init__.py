@@ -14,6 +14,7 @@ from tpulint.report.text import printable
 
 COMMANDS = {
     "check": "lint files, folders and notebooks (the default)",
+    "run": "run a script on placeholders, and lint what it really jits",
     "init": "write the targets found into pyproject.toml",
     "rule": "list the rules, or show one's page",
     "chips": "show the hardware figures in use, with their sources",
@@ -49,7 +50,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="replace")
     try:
-        status: int = command.run(parser.parse_intermixed_args(words))
+        # What follows a script's name is the script's.
+        status: int = command.run(parser.parse_args(words) if name == "run" else parser.parse_intermixed_args(words))
         sys.stdout.flush()
         return status
     except UsageError as error:

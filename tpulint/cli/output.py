@@ -28,7 +28,8 @@ def progress_display(*, enabled: bool) -> Iterator[Progress]:
         task, begun = display.add_task("Reading files", total=None), itertools.count(1)
 
         def show(path: str, total: int) -> None:
-            display.update(task, description=printable(f"Tracing {path} ({next(begun)} of {total})"), refresh=True)
+            text = f"Tracing {path} ({next(begun)} of {total})" if total else f"Running {path} (Ctrl-C reports so far)"
+            display.update(task, description=printable(text), refresh=True)
 
         yield show
 

@@ -1,7 +1,7 @@
 """Trades compiles against padding for a dimension that varies."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from tpulint.cost.chips import LANES
@@ -48,3 +48,49 @@ def _plan(sizes: range, buckets: Sequence[int]) -> Buckets:
             padded += bucket * (fit - covered)
             covered = fit
     return Buckets(tuple(used), 1 - len(sizes) * (sizes[0] + sizes[-1]) / 2 / padded)
+
+
+Shapes = tuple[tuple[int, ...], ...]
+_ROUNDINGS: dict[str, Callable[[int], int]] = {
+    "multiples of 16": lambda size: round_up(size, 16),
+    "multiples of 128": lambda size: round_up(size, LANES),
+    "powers of two": lambda size: 1 << max(size - 1, 0).bit_length(),
+}
+
+
+class Rounding(NamedTuple):
+    name: str
+    sizes: tuple[int, ...]
+    compiles: int
+    padding: float
+    """The share of the padded elements that is padding, over the calls that were seen."""
+
+
+def is_bucket(size: int) -> bool:
+    return size % 16 == 0 or size.bit_count() == 1
+
+
+def round_calls(calls: Mapping[Shapes, int], axes: Sequence[tuple[int, int]]) -> list[Rounding]:
+    """Ways to pad `axes`, each an argument's position and its axis, that save compiles. The least padding is first."""
+    largest = {(at, axis): max(shapes[at][axis] for shapes in calls) for at, axis in axes}
+    arguments = {at for at, _ in axes}
+
+    def elements(shapes: Shapes) -> int:
+        return sum(math.prod(shapes[at]) for at in arguments)
+
+    def plan(name: str, pad: Callable[[int], int] | None) -> Rounding:
+        def padded(at: int, axis: int, size: int) -> int:
+            return size if (at, axis) not in largest else pad(size) if pad else largest[at, axis]
+
+        after = {
+            shapes: tuple(tuple(padded(at, *each) for each in enumerate(shape)) for at, shape in enumerate(shapes))
+            for shapes in calls
+        }
+        useful = sum(elements(shapes) * count for shapes, count in calls.items())
+        total = sum(elements(after[shapes]) * count for shapes, count in calls.items())
+        sizes = sorted({shapes[at][axis] for shapes in after.values() for at, axis in axes})
+        return Rounding(name, tuple(sizes), len(set(after.values())), 1 - useful / total if total else 0)
+
+    plans = [*(plan(name, pad) for name, pad in _ROUNDINGS.items()), plan("the largest", None)]
+    distinct = {(each.sizes, each.compiles): each for each in reversed(plans) if each.compiles < len(calls)}
+    return sorted(distinct.values(), key=lambda each: each.padding)

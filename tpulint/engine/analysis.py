@@ -34,6 +34,27 @@ def ranked(findings: Iterable[Finding]) -> tuple[Finding, ...]:
     return tuple(sorted(findings, key=rank))
 
 
+def cause_of(finding: Finding) -> tuple[object, ...]:
+    """Equal for findings that tell of one fault, though through different targets."""
+    cost = finding.cost
+    gist = next((cost[key] for key in ("size", "reason", "cause", "how") if cost.get(key)), None)
+    is_one_per_line = not cost.keys().isdisjoint(("idle_share", "passes", "constant_bytes"))
+    return finding.code, finding.span, gist or is_one_per_line or finding.message
+
+
+def once_each(findings: Iterable[tuple[object, Finding]]) -> tuple[Finding, ...]:
+    """Of those with one key, such as a layer that several models share, the one that costs most."""
+    groups: dict[object, list[Finding]] = {}
+    for key, finding in findings:
+        groups.setdefault(key, []).append(finding)
+    kept = []
+    for group in groups.values():
+        first, *others = ranked(group)
+        names = [name for name in dict.fromkeys(other.target for other in others) if name != first.target]
+        kept.append(replace(first, cost={**first.cost, "other_targets": names}) if names else first)
+    return ranked(kept)
+
+
 def _summary(subject: Subject) -> TargetSummary:
     trace, estimate = subject.trace, subject.estimate
     summary = TargetSummary(

@@ -11,7 +11,7 @@ import time
 from collections.abc import Collection, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from tpulint.errors import UsageError
 from tpulint.graph import Frame
@@ -19,6 +19,7 @@ from tpulint.messages import Event, Failure, Job
 
 _BOOT = Path(__file__).parents[1] / "worker" / "boot.py"
 _LONGEST_START = 300
+_MOST_PRINTED = 20_000
 _ENVIRONMENT = {
     # Tracing needs no accelerator. Should libtpu load all the same, the rest keep it off the metadata server.
     "JAX_PLATFORMS": "cpu",
@@ -46,6 +47,9 @@ class Attempt(NamedTuple):
     events: list[Event]
     death: Failure | None
     """Why the process ended before it had finished."""
+    printed: str = ""
+    """The end of a script's output."""
+    cut_short: Literal["timeout", "interrupt"] | None = None
 
 
 class Server:
@@ -97,7 +101,7 @@ class Server:
         self._stop()
 
     def run(self, job: Job) -> Attempt:
-        """The timeout is for each step: loading the file, or tracing one target."""
+        """The timeout is for each step: loading the file, or tracing one target. A script is one step."""
         if not self._process:
             self._start()
         process = self._process
@@ -109,7 +113,8 @@ class Server:
                 process.stdin.write(os.fsencode(scratch) + b"\n")
                 process.stdin.flush()
             answer = self._answer()
-            if not _ends_in_time(answer, scratch / "events", job.timeout):
+            cut_short = _wait_for(answer, scratch / "events", job)
+            if cut_short:
                 self._ask_where(scratch)
                 ending = f"it was still running after {job.timeout:g} s, so it timed out (--timeout sets the limit)"
                 self._stop()
@@ -121,14 +126,15 @@ class Server:
             if (scratch / "fault").exists():
                 raise WorkerFault((scratch / "fault").read_text(encoding="utf-8"))
             events, finished = _read_events(scratch / "events")
-            return Attempt(events, None if finished else Failure(ending, _last_frames(scratch, job)))
+            death = None if finished else Failure(ending, _last_frames(scratch, job))
+            return Attempt(events, death, _tail(scratch / "printed"), None if finished else cut_short)
 
     def _ask_where(self, scratch: Path) -> None:
         """The worker answers this signal with its stack."""
         if self._process and hasattr(signal, "SIGUSR1"):
             with contextlib.suppress(OSError):
                 os.killpg(self._process.pid, signal.SIGUSR1)
-            time.sleep(0.2)
+            time.sleep(0.3)
 
     def _stop(self) -> None:
         process, self._process = self._process, None
@@ -146,14 +152,26 @@ class Server:
         self._reader.shutdown(wait=False)
 
 
-def _ends_in_time(answer: Future[bytes], events: Path, timeout: float) -> bool:
-    size, deadline = 0, time.monotonic() + timeout
-    while not wait([answer], 0.1).done:
-        if events.exists() and events.stat().st_size != size:
-            size, deadline = events.stat().st_size, time.monotonic() + timeout
-        if time.monotonic() > deadline:
-            return False
-    return True
+def _wait_for(answer: Future[bytes], events: Path, job: Job) -> Literal["timeout", "interrupt"] | None:
+    size, deadline = 0, time.monotonic() + job.timeout
+    try:
+        while not wait([answer], 0.1).done:
+            if not job.script and events.exists() and events.stat().st_size != size:
+                size, deadline = events.stat().st_size, time.monotonic() + job.timeout
+            if time.monotonic() > deadline:
+                return "timeout"
+    except KeyboardInterrupt:
+        if not job.script:
+            raise
+        return "interrupt"
+    return None
+
+
+def _tail(path: Path) -> str:
+    with contextlib.suppress(FileNotFoundError), path.open("rb") as stream:
+        stream.seek(max(0, path.stat().st_size - _MOST_PRINTED))
+        return stream.read().decode(errors="replace")
+    return ""
 
 
 def _ending(status: int) -> str:

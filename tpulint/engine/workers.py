@@ -62,14 +62,14 @@ def _trace_file(server: Server, job: Job) -> Delivery:
     traces: dict[str, Trace] = {}
     remarks: dict[Remark, None] = {}
     while True:
-        events, death = server.run(replace(job, skip=frozenset(traces)))
+        events, death, *_ = server.run(replace(job, skip=frozenset(traces)))
         underway = None
         for event in events:
             if isinstance(event, Remark):
                 remarks[event] = None
             elif isinstance(event, Started):
                 underway = event.trace
-            else:
+            elif isinstance(event, Trace):
                 traces[event.name], underway = event, None
         wanted = max((trace.failure.devices or 0 for trace in traces.values() if trace.failure), default=0)
         if wanted > (job.devices or 0):

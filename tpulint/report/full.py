@@ -97,6 +97,8 @@ def _bar(share: float) -> Text:
 def _summary(target: TargetSummary, with_path: bool, verbose: bool) -> Iterator[Text]:
     title = target.name if target.origin == "declared" else target.call or target.name
     place = f"  {target.path}" if with_path else ""
+    if target.calls and target.compiles:
+        place += f"  {plural(target.calls, 'call')}, {plural(target.compiles, 'compile')}"
     yield Text.assemble((printable(title if verbose else _title(title)), "bold"), (printable(place), "dim"))
     line = Text(f"  {target.chip}  ")
     if useful := _useful(target):

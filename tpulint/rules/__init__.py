@@ -5,12 +5,20 @@ from pathlib import Path
 
 from tpulint.errors import UsageError, suggest
 from tpulint.rules import (
+    changing_static,
     data_dependent_shape,
+    eager_work,
+    embedded_constant,
+    fresh_function,
+    host_callback,
+    host_read,
     misaligned_convolution,
     misaligned_matmul,
     padded_array,
     starved_mxu,
     unreadable_file,
+    unrolled_loop,
+    unstable_argument,
     untraced_model,
     varying_shape,
 )
@@ -24,7 +32,15 @@ RULES = (
     padded_array.RULE,
     data_dependent_shape.RULE,
     varying_shape.RULE,
+    fresh_function.RULE,
+    changing_static.RULE,
+    unstable_argument.RULE,
+    unrolled_loop.RULE,
+    embedded_constant.RULE,
     starved_mxu.RULE,
+    host_read.RULE,
+    eager_work.RULE,
+    host_callback.RULE,
 )
 
 

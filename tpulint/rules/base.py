@@ -1,14 +1,16 @@
 """What a rule is, and what it is given."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from tpulint.cost.chips import Chip
 from tpulint.cost.estimate import Estimate
+from tpulint.cost.recompiles import Recompiles
 from tpulint.findings import Finding, Related, Severity
 from tpulint.graph import Frame, Op
 from tpulint.messages import Trace
+from tpulint.observations import Tally
 from tpulint.source.files import Sources
 
 
@@ -25,6 +27,10 @@ class Thresholds:
     compiles: float = 8
     idle_share: float = _share(0.5)
     idle_traffic_mb: float = 16
+    unrolled_passes: float = 64
+    constant_mib: float = 32
+    stalls: float = 5
+    eager_ops: float = 8
 
 
 @dataclass(frozen=True)
@@ -50,17 +56,34 @@ class Subject:
 
 
 @dataclass(frozen=True)
+class Run:
+    """What a script did, as the rules see it."""
+
+    tally: Tally
+    recompiles: Sequence[Recompiles]
+    thresholds: Thresholds
+    sources: Sources
+
+    def related(self, frame: Frame, message: str) -> Related:
+        return Related(self.sources.span(frame), message)
+
+
+@dataclass(frozen=True)
 class Rule:
     code: str
     name: str
     summary: str
     check: Callable[[Subject], Iterable[Finding]] = lambda subject: ()
+    check_run: Callable[[Run], Iterable[Finding]] = lambda run: ()
 
     def finding(
         self, subject: Subject, frame: Frame | None, severity: Severity, message: str, help: str, **more: Any
     ) -> Finding:
         span = subject.sources.span(frame or subject.trace.anchor)
         return Finding(self.code, self.name, severity, message, help, span, subject.trace.name, **more)
+
+    def observed(self, run: Run, frame: Frame, severity: Severity, message: str, help: str, **more: Any) -> Finding:
+        return Finding(self.code, self.name, severity, message, help, run.sources.span(frame), basis="observed", **more)
 
 
 def unless_guessed(subject: Subject, severity: Severity, message: str) -> tuple[Severity, str]:

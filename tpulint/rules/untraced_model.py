@@ -16,8 +16,9 @@ def check(subject: Subject) -> Iterator[Finding]:
     frame, *callers = failure.frames or (trace.anchor,)
     advice = _advice(trace)
     related = tuple(subject.related(caller, "called from here") for caller in callers[-1:])
+    verb = "check" if trace.origin == "observed" else "trace"
     message = (
-        f"could not trace {shortened(trace.name)}{' with guessed arguments' * bool(trace.guessed)}: {failure.reason}"
+        f"could not {verb} {shortened(trace.name)}{' with guessed arguments' * bool(trace.guessed)}: {failure.reason}"
     )
     yield RULE.finding(
         subject, frame, severity, message, advice, related=related, basis="source", cost={"reason": failure.reason}
@@ -25,6 +26,8 @@ def check(subject: Subject) -> Iterator[Finding]:
 
 
 def _advice(trace: Trace) -> str:
+    if trace.failure and trace.failure.advice:
+        return trace.failure.advice
     if trace.origin == "declared" and not trace.call:
         return "fix the error, or the function and the arguments that are declared for it"
     if trace.call and not is_complete(trace.call):

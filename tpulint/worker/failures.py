@@ -16,7 +16,7 @@ _DEVICES_ASKED = re.compile(
     r"|reshape array of size \d+ into shape \(([-\d, a-z]+)\)"
     r"|squeeze .* shape=\((\d+)"
 )
-_SIZED_BY_DATA = {
+SIZED_BY_DATA = {
     "argwhere": "nonzero",
     "bincount": "bincount",
     "compress": "mask",
@@ -73,8 +73,8 @@ def _dynamic_construct(error: BaseException) -> str | None:
         return "mask"
     functions = _library_functions(error)
     for function in functions:
-        if function in _SIZED_BY_DATA:
-            return _SIZED_BY_DATA[function]
+        if function in SIZED_BY_DATA:
+            return SIZED_BY_DATA[function]
     if isinstance(error, IndexError):
         return "slice" if "slice" in str(error).lower() else None
     if isinstance(error, TypeError) and not isinstance(error, jax.errors.JAXTypeError):

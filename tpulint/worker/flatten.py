@@ -3,7 +3,7 @@
 import itertools
 import math
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import jax
@@ -16,12 +16,25 @@ from tpulint.worker.frames import frames_of_equation
 
 _KEPT_PARAMS = (
     "axes",
+    "axis",
     "batch_group_count",
+    "body_nconsts",
+    "broadcast_dimensions",
+    "cond_nconsts",
     "dimension",
+    "dimensions",
     "feature_group_count",
     "lhs_dilation",
+    "limit_indices",
+    "num_carry",
+    "num_consts",
+    "padding_config",
     "permutation",
     "rhs_dilation",
+    "slice_sizes",
+    "start_indices",
+    "strides",
+    "window_dimensions",
     "window_strides",
 )
 _SHORT_KINDS = {"bfloat": "bf", "float": "f", "uint": "u", "int": "i", "complex": "c"}
@@ -38,17 +51,35 @@ def _bits(dtype: Any) -> int:
     return int(width[1]) if width else 8 * getattr(dtype, "itemsize", 0)
 
 
-def to_program(closed: Any) -> Program:
-    """Arrays that the call closes over count as arguments if they are abstract, as weights are."""
+def to_program(closed: Any, donated: Iterable[int] = (), *, jitted_at: tuple[Frame, ...] = ()) -> Program:
+    """Arrays that the call closes over count as arguments if they are abstract, as weights are.
+
+    `donated` holds positions among the jaxpr's inputs. Those that a jit at its top level donates are added.
+    `jitted_at` is the stack of the call, when the jaxpr is the very body of a jit.
+    """
     jaxpr, _ = partial_eval.dce_jaxpr(closed.jaxpr, True, instantiate=True)
-    flattener = _Flattener()
+    flattener = _Flattener(jitted_at)
     inputs = [flattener.tensor(var.aval) for var in jaxpr.invars]
     captured = {var: flattener.tensor(var.aval) for var in jaxpr.constvars}
     for tensor, value in zip(captured.values(), closed.consts):
         (inputs if isinstance(value, jax.core.Tracer) else flattener.constants).append(tensor)
+    outside_jit = 0 if jitted_at else len(flattener.constants)
     ops: list[Op] = []
-    outputs = flattener.inline(jaxpr, dict(zip(jaxpr.invars, inputs)) | captured, ops, (), "")
-    return Program(_block(inputs, ops, outputs), tuple(flattener.constants))
+    known = dict(zip(jaxpr.invars, inputs)) | captured
+    given = {inputs[position].id for position in donated} | {known[var].id for var in _donated(jaxpr) if var in known}
+    outputs = flattener.inline(jaxpr, known, ops, (), "")
+    hoists = jax.config.values.get("jax_use_simplified_jaxpr_constants", True)
+    embedded = frozenset(() if hoists else (tensor.id for tensor in flattener.constants[outside_jit:]))
+    return Program(_block(inputs, ops, outputs), tuple(flattener.constants), frozenset(given), embedded)
+
+
+def _donated(jaxpr: Any) -> list[Any]:
+    return [
+        var
+        for equation in jaxpr.eqns
+        for var, donates in zip(equation.invars, equation.params.get("donated_invars", ()))
+        if donates and not isinstance(var, Literal)
+    ]
 
 
 def _block(inputs: Sequence[Tensor], ops: list[Op], outputs: Sequence[Tensor]) -> Block:
@@ -56,7 +87,8 @@ def _block(inputs: Sequence[Tensor], ops: list[Op], outputs: Sequence[Tensor]) -
 
 
 class _Flattener:
-    def __init__(self) -> None:
+    def __init__(self, callers: tuple[Frame, ...]) -> None:
+        self._callers = callers
         self.constants: list[Tensor] = []
         self._ids = itertools.count()
         self._dtypes: dict[Any, tuple[str, int]] = {None: ("token", 0)}
@@ -84,7 +116,7 @@ class _Flattener:
             return constant
 
         for equation in jaxpr.eqns:
-            frames = frames_of_equation(equation.source_info.traceback, outer)
+            frames = frames_of_equation(equation.source_info.traceback, outer, self._callers)
             frames = self._chains.setdefault(frames, frames)
             module = "/".join(filter(None, (scope, str(equation.source_info.name_stack))))
             outputs = self._equation(equation, [read(var) for var in equation.invars], ops, frames, module)
@@ -144,12 +176,16 @@ def _plain(value: Any) -> Any:
 
 
 def _plain_params(name: str, params: dict[str, Any]) -> dict[str, Any]:
-    plain = {key: _plain(params[key]) for key in _KEPT_PARAMS if key in params}
+    plain = {key: _plain(params[key]) for key in _KEPT_PARAMS if params.get(key) is not None}
     if name in ("dot_general", "conv_general_dilated"):
         plain["dimension_numbers"] = _plain(params["dimension_numbers"])
     elif ragged := params.get("ragged_dot_dimension_numbers"):
         plain["dimension_numbers"] = _plain(ragged.dot_dimension_numbers)
         plain["group_dimensions"] = _plain(ragged.rhs_group_dimensions)
+    elif name.startswith("scatter"):
+        plain["update_window_dims"] = _plain(params["dimension_numbers"].update_window_dims)
     elif name == "shard_map":
         plain["devices"] = math.prod(params["mesh"].shape.values())
+    if precision := params.get("precision"):
+        plain["precision"] = getattr(precision[0] if isinstance(precision, tuple) else precision, "name", "")
     return plain

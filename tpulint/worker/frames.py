@@ -7,13 +7,14 @@ import os
 import sys
 import sysconfig
 from collections.abc import Iterable
-from types import CodeType, TracebackType
+from types import CodeType, FrameType, TracebackType
 from typing import Any
 
 from tpulint.graph import Frame
 
 TARGET_FILE = "<target>"
 _TOOL = os.path.dirname(os.path.dirname(os.path.abspath(__file__))) + os.sep
+OBSERVER = os.path.join(_TOOL, "worker", "observe") + os.sep
 _STANDARD_LIBRARY = os.path.realpath(sysconfig.get_path("stdlib")) + os.sep
 _FRAMEWORKS = ("jax", "flax", "equinox", "haiku", "optax")
 _claimed: set[str] = set()
@@ -52,12 +53,23 @@ def _user_frames(stack: Iterable[tuple[CodeType, int]]) -> tuple[Frame, ...]:
     return tuple(_frame(code.co_filename, code, at) for code, at in stack if is_user_file(code.co_filename))
 
 
-def frames_of_equation(traceback: Any, outer: tuple[Frame, ...]) -> tuple[Frame, ...]:
-    """The equation's own frames, then `outer`, those of the equation whose body holds it."""
+def frame_at(frame: FrameType) -> Frame:
+    return _frame(frame.f_code.co_filename, frame.f_code, frame.f_lasti)
+
+
+def _starts_trace(path: str) -> bool:
+    # The observer's functions stand in the middle of the user's stack.
+    return path.startswith(_TOOL) and not path.startswith(OBSERVER)
+
+
+def frames_of_equation(traceback: Any, outer: tuple[Frame, ...], callers: tuple[Frame, ...]) -> tuple[Frame, ...]:
+    """The equation's own frames, then `outer`, those of the equation whose body holds it. `callers` are left out."""
     if traceback is None:
         return outer
     stack = zip(*traceback.raw_frames())
-    own = _user_frames(itertools.takewhile(lambda entry: not entry[0].co_filename.startswith(_TOOL), stack))
+    own = _user_frames(itertools.takewhile(lambda entry: not _starts_trace(entry[0].co_filename), stack))
+    if callers and own[-len(callers) :] == callers:
+        own = own[: -len(callers)]
     # Some bodies record the stack only up to their own trace, and others all of it.
     for overlap in range(min(len(own), len(outer)), 0, -1):
         if own[-overlap:] == outer[:overlap]:

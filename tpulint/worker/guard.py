@@ -14,7 +14,7 @@ from tpulint.worker.frames import is_library_file
 _WRITING = os.O_WRONLY | os.O_RDWR | os.O_APPEND | os.O_CREAT | os.O_TRUNC
 _LOOKUPS = {"socket.getaddrinfo", "socket.gethostbyname", "socket.gethostbyaddr", "socket.getnameinfo"}
 _TRAFFIC = {"socket.connect", "socket.sendto", "socket.sendmsg", "socket.bind"}
-_PROCESSES = {"subprocess.Popen", "os.system", "os.exec", "os.posix_spawn", "os.spawn", "os.fork", "os.forkpty"}
+_PROCESSES = {"subprocess.Popen", "os.system", "os.exec", "os.posix_spawn", "os.spawn", "os.forkpty"}
 # For each event, the positions of the paths that it changes, each with that of the folder it is relative to.
 _CHANGES: dict[str, tuple[tuple[int, int | None], ...]] = {
     "os.chmod": ((0, 2),),
@@ -40,7 +40,8 @@ def _refuse(what: str) -> NoReturn:
     raise Refused(f"the code tried to {what}, which tpulint does not allow while it traces")
 
 
-def install_guard(scratch: Path) -> None:
+def install_guard(scratch: Path, *, network: bool = False, programs: bool = False, forks: bool = False) -> None:
+    """Each flag allows one thing. A fork keeps the guard, and another program does not."""
     inside = os.path.realpath(scratch) + os.sep
 
     def check_change(path: Any) -> None:
@@ -60,15 +61,15 @@ def install_guard(scratch: Path) -> None:
                 # A path relative to an open folder comes from `rmtree`, whose root has been checked.
                 if folder is None or args[folder] in (None, -1):
                     check_change(args[path])
-        elif event in _LOOKUPS:
+        elif event in _LOOKUPS and not network:
             _refuse(f"reach {args[0]} over the network")
-        elif event in _TRAFFIC and args[0].family in (socket.AF_INET, socket.AF_INET6):
+        elif event in _TRAFFIC and not network and args[0].family in (socket.AF_INET, socket.AF_INET6):
             _refuse(f"reach {args[1][0] if args[1] else 'a host'} over the network")
-        elif event in _PROCESSES:
+        elif (event in _PROCESSES and not programs) or (event == "os.fork" and not forks):
             _refuse("start a process")
 
     sys.addaudithook(audit)
-    if os.name == "posix":
+    if os.name == "posix" and not programs:
         import multiprocessing.util
 
         # The one way to start a process that raises no audit event.

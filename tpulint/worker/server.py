@@ -6,6 +6,7 @@ there too, so they outlive a crash. The server answers with the exit status of t
 
 import contextlib
 import faulthandler
+import functools
 import importlib
 import os
 import pickle
@@ -78,7 +79,12 @@ def _work(scratch: Path) -> NoReturn:
         tempfile.tempdir = os.environ["TMPDIR"] = str(scratch)
         with (scratch / "events").open("wb", buffering=0) as events:
             job = pickle.loads((scratch / "job").read_bytes())
-            run_job(job, scratch, lambda event: pickle.dump(event, events, protocol=5))
+            send = functools.partial(pickle.dump, file=events, protocol=5)
+            if job.script:
+                from tpulint.worker.observe import run_script
+
+                run_script(job, job.script, scratch, send)
+            run_job(job, scratch, send)
             pickle.dump(None, events)
     except BaseException:
         (scratch / "fault").write_text(traceback.format_exc(), encoding="utf-8")

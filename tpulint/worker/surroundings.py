@@ -15,16 +15,26 @@ from tpulint.worker.abstract import concretely
 from tpulint.worker.frames import is_user_file
 
 _DEVICE_KINDS = {"v5e": "TPU v5 lite", "v5p": "TPU v5", "v6e": "TPU v6 lite", "v4i": "TPU v4 lite"}
-_OURS = ("JAX_PLATFORMS", "JAX_PLATFORM_NAME", "JAX_TRACEBACK_FILTERING", "JAX_DISABLE_JIT")
+_OURS = (
+    "JAX_PLATFORMS",
+    "JAX_PLATFORM_NAME",
+    "JAX_TRACEBACK_FILTERING",
+    "JAX_DISABLE_JIT",
+    "JAX_ENABLE_COMPILATION_CACHE",
+)
 _applied = dict(os.environ)
 
 
-def prepare(path: str, chip: str, devices: int | None) -> None:
-    sys.argv = [path]
+def present_chip(chip: str, devices: int | None) -> None:
     if devices:
         jax.config.update("jax_num_cpu_devices", devices)
     _present_tpu(_DEVICE_KINDS.get(chip) or (f"TPU{chip[1:]}" if chip[1] in "78" else f"TPU {chip}"))
     _keep_our_options()
+
+
+def prepare(path: str, chip: str, devices: int | None) -> None:
+    sys.argv = [path]
+    present_chip(chip, devices)
     _parse_no_arguments()
     set_mesh = jax.set_mesh
 
@@ -103,3 +113,15 @@ def apply_environment() -> None:
                 value = text.lower() in ("1", "true", "t", "yes", "y", "on")
             with contextlib.suppress(ValueError, RuntimeError):
                 jax.config.update(option, value)
+
+
+def follow_environment() -> None:
+    """Applies each `JAX_*` variable as soon as a script sets it."""
+    store = type(os.environ).__setitem__
+
+    def store_and_apply(environment: Any, name: Any, value: Any) -> None:
+        store(environment, name, value)
+        if str(name).startswith("JAX_"):
+            apply_environment()
+
+    type(os.environ).__setitem__ = store_and_apply  # type: ignore[method-assign]

@@ -1,0 +1,105 @@
+"""Lints what a script really jits, from its command line to a Report."""
+
+import os
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from tpulint.cost.recompiles import find_recompiles
+from tpulint.engine.analysis import analyse, cause_of, is_silenced, once_each, ranked
+from tpulint.engine.config import Config
+from tpulint.engine.observing import Observation, observe
+from tpulint.engine.settings import Settings
+from tpulint.engine.source_check import SourceCheck, merged
+from tpulint.findings import Finding, TargetSummary
+from tpulint.messages import Job
+from tpulint.observations import Script
+from tpulint.report import FileRemark, Report
+from tpulint.rules import RULES
+from tpulint.rules.base import Run
+from tpulint.source.files import Sources, display_path
+from tpulint.units import percent
+
+_SET_UP = re.compile(r"init|create|setup|build", re.IGNORECASE)
+_MINOR_SHARE = 0.03
+_PER_CALL_COSTS = ("TPU1", "TPU3")
+_RECOMPILES = ("TPU202", "TPU203", "TPU204")
+
+
+@dataclass
+class ScriptCheck:
+    config: Config
+    settings: Settings
+    _sources: Sources = field(default_factory=Sources)
+
+    def run(self, script: Script) -> tuple[Report, Observation]:
+        settings = self.settings
+        path = script.command[0] if script.is_module else os.path.abspath(script.command[0])
+        job = Job(path, str(settings.root), chip=settings.tpu.name, timeout=settings.timeout, script=script)
+        seen = observe(job, settings)
+        targets, findings = self._targets(seen)
+        run = Run(seen.tally, find_recompiles(seen.tally.calls, seen.compiles), settings.thresholds, self._sources)
+        findings += [each for rule in RULES for each in rule.check_run(run) if settings.enables(each.code)]
+        if seen.failed:
+            findings += analyse(seen.failed, settings, self._sources, alone=True)[1]
+        kept = once_each((cause_of(each), each) for each in findings if not is_silenced(each, self._sources))
+        failure = seen.failed.failure if seen.failed else None
+        report = Report(
+            chip=settings.tpu.name,
+            targets=tuple(targets),
+            findings=ranked(merged(kept, self._from_source(job, seen))),
+            remarks=tuple(self._remarks(seen)),
+            incomplete=bool(failure and not failure.dynamic),
+            sources=self._sources,
+        )
+        return report, seen
+
+    def _targets(self, seen: Observation) -> tuple[list[TargetSummary], list[Finding]]:
+        results = []
+        for trace, calls, compiles in seen.targets():
+            summary, findings = analyse(trace, self.settings, self._sources, alone=False)
+            results.append((replace(summary, calls=calls, compiles=compiles), findings))
+        seconds = [(summary.seconds or 0) * (summary.calls or 0) for summary, _ in results]
+        kept = []
+        for (summary, findings), own in zip(results, seconds):
+            if summary.calls == 1 and len(results) > 1 and _SET_UP.search(summary.name):
+                excuse = "cheap, since it runs once"
+            elif own < _MINOR_SHARE * sum(seconds):
+                excuse = f"cheap, since this call takes {percent(own / sum(seconds))} of the run"
+            else:
+                excuse = ""
+            kept += [_excused(finding, excuse) for finding in findings]
+        return [summary for summary, _ in results], kept
+
+    def _from_source(self, job: Job, seen: Observation) -> Iterator[Finding]:
+        """The run's counts overrule the source's guess about a call that it saw repeat."""
+        check = SourceCheck(self._sources)
+        repeated = {
+            (display_path(c.site.frames[0].path), c.site.frames[0].line) for c in seen.tally.calls if c.total > 1
+        }
+        for path in map(Path, dict.fromkeys([job.path, *seen.tally.files])):
+            if path.suffix == ".py" and path.is_file():
+                for finding in check.findings(path, self.config.settings_for(path)):
+                    spans = (finding.span, *(related.span for related in finding.related))
+                    was_seen = any((span.path, span.line) in repeated for span in spans)
+                    if not (seen.finished and was_seen and finding.code in _RECOMPILES):
+                        yield finding
+
+    def _remarks(self, seen: Observation) -> Iterator[FileRemark]:
+        tally, span = seen.tally, self._sources.span
+        yield from (FileRemark("", "passed over", text) for text in seen.passed_over)
+        if tally.ending and not seen.failed:
+            yield FileRemark("", "stopped", tally.ending + (f" ({span(tally.stopped_at)})" if tally.stopped_at else ""))
+        if tally.failed_tests:
+            yield FileRemark("", "tests failed", "what follows a failure was not seen (-v shows the output)")
+        for frame in tally.faked_reads:
+            place = span(frame)
+            yield FileRemark(place.path, "read zeros (--execute computes real values)", f"{place.path}:{place.line}")
+        yield from (FileRemark("", "left unchanged on disk", display_path(path)) for path in tally.diverted)
+
+
+def _excused(finding: Finding, excuse: str) -> Finding:
+    if excuse and finding.severity == "warning" and finding.code.startswith(_PER_CALL_COSTS):
+        return replace(finding, severity="note", message=f"{finding.message}; {excuse}")
+    return finding

@@ -1,0 +1,38 @@
+from collections.abc import Iterator
+
+from tpulint.findings import Finding
+from tpulint.graph import Op, Tensor
+from tpulint.rules.base import Rule, Subject
+from tpulint.units import memory, plural
+
+_MIB = 1 << 20
+
+
+def check(subject: Subject) -> Iterator[Finding]:
+    estimate, silenced = subject.estimate, subject.silenced(RULE.code)
+    if not estimate or not estimate.program.embedded:
+        return
+    first_use: dict[Tensor, Op] = {}
+    for op, _ in estimate.ops():
+        for tensor in op.inputs:
+            if tensor.id in estimate.program.embedded:
+                first_use.setdefault(tensor, op)
+    constants = [tensor for tensor, op in first_use.items() if not silenced(op)]
+    total = sum(tensor.data_bytes for tensor in constants)
+    if not constants or total < subject.thresholds.constant_mib * _MIB:
+        return
+    largest = max(constants, key=lambda tensor: tensor.data_bytes)
+    yield RULE.finding(
+        subject,
+        next(iter(first_use[largest].frames), None),
+        "warning",
+        f"{memory(total)} of closed-over arrays are compiled into the program",
+        "pass them as arguments, or set jax_use_simplified_jaxpr_constants",
+        occurrences=len(constants),
+        label=f"{largest}" + (f", the largest of {plural(len(constants), 'constant')}" if len(constants) > 1 else ""),
+        detail="this jax copies them into the code of each compile, which slows it and holds them in memory again",
+        cost={"constant_bytes": total},
+    )
+
+
+RULE = Rule("TPU207", "embedded-constant", "A large array is compiled into the program", check)

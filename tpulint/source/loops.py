@@ -1,0 +1,41 @@
+"""Finds the Python loops around a line."""
+
+import ast
+import functools
+
+from tpulint.graph import Frame
+from tpulint.source.text import SourceText, Unreadable
+
+_COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
+_FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
+
+
+@functools.lru_cache(32)
+def _tree(source: SourceText) -> ast.AST:
+    try:
+        return source.parse()
+    except Unreadable:
+        return ast.Module([], [])
+
+
+def _holds(node: ast.AST, frame: Frame) -> bool:
+    if not isinstance(node, ast.expr | ast.stmt):
+        return any(_holds(child, frame) for child in ast.iter_child_nodes(node))
+    start, end = (frame.line, frame.column or 0), (frame.end_line or frame.line, frame.end_column or 0)
+    return (node.lineno, node.col_offset) <= start and end <= (node.end_lineno or 0, node.end_col_offset or 0)
+
+
+def loops_around(source: SourceText, frame: Frame) -> list[Frame]:
+    """The headers of those in the frame's own function that repeat it, outermost first."""
+    loops: list[Frame] = []
+    node = _tree(source)
+    while child := next((child for child in ast.iter_child_nodes(node) if _holds(child, frame)), None):
+        if isinstance(node, _FUNCTIONS):
+            loops.clear()
+        elif isinstance(node, ast.For | ast.While) and child in node.body:
+            header = node.iter if isinstance(node, ast.For) else node.test
+            loops.append(Frame(frame.path, node.lineno, node.col_offset, header.end_lineno, header.end_col_offset))
+        elif isinstance(node, _COMPREHENSIONS) and not isinstance(child, ast.comprehension):
+            loops.append(Frame(frame.path, node.lineno, node.col_offset, node.end_lineno, node.end_col_offset))
+        node = child
+    return loops

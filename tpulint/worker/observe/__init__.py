@@ -1,0 +1,126 @@
+"""Runs the user's script, with every jitted call traced and answered with zeros."""
+
+import contextlib
+import os
+import runpy
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NoReturn
+
+from tpulint.graph import Frame
+from tpulint.messages import Event, Failure, Job, Trace
+from tpulint.observations import Script, Tally
+from tpulint.worker import surroundings
+from tpulint.worker.failures import describe
+from tpulint.worker.frames import OBSERVER, claim, is_user_file
+from tpulint.worker.guard import install_guard
+from tpulint.worker.observe import dispatch, placeholders
+from tpulint.worker.observe.callers import find_callers
+from tpulint.worker.observe.checkpoints import stop_at_checkpoints
+from tpulint.worker.observe.overlay import Overlay
+from tpulint.worker.observe.recorder import Recorder
+
+_SNAPSHOT_SECONDS = 0.25
+# These keep libraries away from dashboards, and away from file code that the overlay cannot reach.
+_ENVIRONMENT = {"WANDB_MODE": "disabled", "EPATH_USE_TF": "0"}
+
+
+class _Run:
+    def __init__(self, job: Job, script: Script, scratch: Path, send: Callable[[Event | None], None]) -> None:
+        self._job, self._script, self._send = job, script, send
+        self._lock, self._process = threading.RLock(), os.getpid()
+        self._overlay = Overlay(scratch)
+        self._recorder = Recorder(job.path, script, self.send, self.finish)
+
+    def send(self, event: Event | None) -> None:
+        # A data loader's forks share the events file.
+        if os.getpid() == self._process:
+            with self._lock:
+                self._send(event)
+
+    def install(self) -> None:
+        dispatch.hide_from_tracebacks(OBSERVER)
+        dispatch.intercept(self._recorder.answer)
+        placeholders.keep_moves_free()
+        self._recorder.reads.watch()
+        self._overlay.install()
+        stop_at_checkpoints(self._stop_at_checkpoint)
+        threading.Thread(target=self._send_snapshots, daemon=True).start()
+
+    def _tally(self) -> Tally:
+        files = (getattr(module, "__dict__", {}).get("__file__") for module in list(sys.modules.values()))
+        return replace(
+            self._recorder.tally(),
+            diverted=tuple(self._overlay.changed),
+            files=tuple(file for file in files if isinstance(file, str) and is_user_file(file)),
+        )
+
+    def _send_snapshots(self) -> None:
+        """So that a crash, a timeout or Ctrl-C loses nothing."""
+        last = None
+        while True:
+            time.sleep(_SNAPSHOT_SECONDS)
+            with self._lock:
+                if (tally := self._tally()) != last:
+                    self.send(last := tally)
+
+    def _stop_at_checkpoint(self, function: str) -> NoReturn:
+        where = find_callers().user[:1]
+        self.finish(f"at {function}, whose native code could change real files", stopped_at=where[0] if where else None)
+
+    def finish(self, ending: str | None, **more: Any) -> NoReturn:
+        """Ends the process at once: the script's `finally` blocks and exit handlers would save and upload."""
+        with contextlib.suppress(Exception):
+            sys.stdout.flush()
+        if os.getpid() == self._process:
+            self._lock.acquire()
+            self.send(replace(self._tally(), ending=ending, **more))
+            self.send(None)
+        os._exit(0)
+
+    def fail(self, failure: Failure) -> NoReturn:
+        name = self._script.command[0] if self._script.is_module else os.path.basename(self._job.path)
+        self.send(Trace(name, self._job.path, "observed", Frame(self._job.path, 1), failure=failure))
+        self.finish("at an error")
+
+    def run(self) -> NoReturn:
+        name = self._script.command[0]
+        sys.argv = list(self._script.command)
+        try:
+            if self._script.is_module:
+                sys.path.insert(0, os.getcwd())
+                runpy.run_module(name, run_name="__main__", alter_sys=True)
+            else:
+                claim(self._job.path)
+                sys.path.insert(0, os.path.dirname(os.path.realpath(self._job.path)))
+                runpy.run_path(self._job.path, run_name="__main__")
+        except SystemExit as error:
+            if error.code == 1 and self._script.is_module and name in ("pytest", "unittest"):
+                self.finish(None, failed_tests=True)
+            if error.code:
+                self.fail(describe(error))
+        except BaseException as error:
+            self.fail(describe(error, under_jit=True))
+        self.finish(None)
+
+
+def run_script(job: Job, script: Script, scratch: Path, send: Callable[[Event | None], None]) -> NoReturn:
+    printed = os.open(scratch / "printed", os.O_WRONLY | os.O_CREAT | os.O_APPEND)
+    os.dup2(printed, 1)
+    os.dup2(printed, 2)
+    sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
+    (scratch / "tmp").mkdir()
+    tempfile.tempdir = os.environ["TMPDIR"] = str(scratch / "tmp")
+    os.environ.update(_ENVIRONMENT)
+    sys.dont_write_bytecode = True
+    surroundings.present_chip(job.chip, job.devices)
+    surroundings.follow_environment()
+    run = _Run(job, script, scratch, send)
+    run.install()
+    install_guard(scratch, network=script.allow_network, programs=script.allow_processes, forks=True)
+    run.run()

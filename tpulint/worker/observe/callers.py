@@ -1,0 +1,108 @@
+"""Reads the Python stack to tell a step of the user's from an op that runs outside jit."""
+
+import functools
+import os
+import sys
+from types import FrameType
+from typing import Any, NamedTuple
+
+import jax
+
+from tpulint.graph import Frame
+from tpulint.worker.frames import OBSERVER, frame_at, is_user_file
+from tpulint.worker.observe.dispatch import Dispatch
+
+_JAX = os.path.dirname(jax.__file__) + os.sep
+_PLUMBING = {"reraise_with_filtered_traceback", "cache_miss"}
+_CONTROL_FLOW = {"scan", "while_loop", "fori_loop", "map", "cond", "switch"}
+_WRAPPER_FILES = tuple(
+    path.replace("/", os.sep)
+    for path in ("flax/nnx/transforms/compilation.py", "equinox/_jit.py", "equinox/_vmap_pmap.py", "jax/_src/pmap.py")
+)
+_HELPER_LIBRARIES = ("flax", "equinox", "haiku", "optax", "chex", "orbax")
+
+
+class Callers(NamedTuple):
+    user: tuple[Frame, ...]
+    """Innermost first."""
+    library: tuple[FrameType, ...]
+    """What lies between the user's innermost line and here, outermost first."""
+    over_leaves: bool
+
+    @property
+    def jax_call(self) -> FrameType | None:
+        """The jax function that led here. One such call may dispatch several ops."""
+        entry = None
+        for frame in reversed(self.library):
+            if not frame.f_code.co_filename.startswith(_JAX):
+                break
+            entry = frame
+        return entry
+
+    @property
+    def functions(self) -> list[str]:
+        return [frame.f_code.co_name for frame in self.library if frame.f_code.co_name not in _PLUMBING]
+
+    @property
+    def calls_jax_directly(self) -> bool:
+        return not self.over_leaves and all(frame.f_code.co_filename.startswith(_JAX) for frame in self.library)
+
+    @property
+    def wrapper(self) -> FrameType | None:
+        """A framework's own jit, whose frame holds the arguments as the user gave them."""
+        return next((frame for frame in self.library if frame.f_code.co_filename.endswith(_WRAPPER_FILES)), None)
+
+
+def find_callers() -> Callers:
+    user: list[Frame] = []
+    library: list[FrameType] = []
+    over_leaves = False
+    frame: FrameType | None = sys._getframe(1)
+    while frame:
+        code = frame.f_code
+        if is_user_file(code.co_filename):
+            user.append(frame_at(frame))
+        elif not code.co_filename.startswith(OBSERVER):
+            over_leaves |= code.co_name in ("tree_map", "tree_map_with_path")
+            if not user:
+                library.append(frame)
+        frame = frame.f_back
+    return Callers(tuple(user), tuple(reversed(library)), over_leaves)
+
+
+@functools.cache
+def _package_of(path: str) -> str:
+    for name in ("jax", *_HELPER_LIBRARIES):
+        if any(path.startswith(folder + os.sep) for folder in getattr(sys.modules.get(name), "__path__", ())):
+            return name
+    return ""
+
+
+def is_control_flow(dispatch: Dispatch) -> bool:
+    return getattr(dispatch.function, "_apply_primitive", False) and dispatch.source[0] in ("scan", "while", "cond")
+
+
+def is_step(dispatch: Dispatch, callers: Callers) -> bool:
+    """Whether the user chose to compile this, as opposed to an op or a helper that its library jits."""
+    if not callers.user:
+        return False
+    if callers.wrapper:
+        return True
+    if is_control_flow(dispatch):
+        return callers.calls_jax_directly and bool(_CONTROL_FLOW.intersection(callers.functions[:1]))
+    path = dispatch.source[1]
+    package = _package_of(path) if path else "jax"
+    return not package or (package != "jax" and not callers.functions)
+
+
+def given_call(dispatch: Dispatch, callers: Callers) -> tuple[Any, tuple[Any, ...], dict[str, Any]]:
+    """The function and the arguments as the user wrote them."""
+    if wrapper := callers.wrapper:
+        names = wrapper.f_locals
+        owner = names.get("self") or names.get("f") or names.get("fun") or dispatch.function
+        return owner, tuple(names.get("args", ())), dict(names.get("kwargs", {}))
+    if is_control_flow(dispatch):
+        entry = next(frame for frame in callers.library if frame.f_code.co_name in _CONTROL_FLOW)
+        bodies = (entry.f_locals.get(name) for name in ("f", "body_fun", "true_fun"))
+        return next(filter(None, bodies), None), (), {}
+    return dispatch.function, dispatch.args, dispatch.kwargs

@@ -1,0 +1,84 @@
+"""Ends the run before native code, which no overlay reaches, can write zeros over real files."""
+
+import functools
+import importlib.abc
+import importlib.util
+import sys
+from collections.abc import Callable, Sequence
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+from typing import Any
+
+_ORBAX_V1 = [f"{verb}{what}" for verb in ("save", "load") for what in ("", "_pytree", "_checkpointables")]
+_GFILE = ("copy", "remove", "rename", "rmtree")
+_NATIVE = {
+    "orbax.checkpoint": [
+        f"{kind}.{action}" for kind in ("Checkpointer", "AsyncCheckpointer") for action in ("save", "restore")
+    ],
+    "orbax.checkpoint.experimental.v1": [*_ORBAX_V1, *(f"{name}_async" for name in _ORBAX_V1)],
+    "flax.training.checkpoints": ["save_checkpoint", "save_checkpoint_multiprocess"],
+    "tensorstore": ["open", "KvStore.open"],
+    "safetensors": ["serialize_file"],
+    "torch": ["save"],
+    "h5py": ["File.__init__"],
+    "tensorflow": [
+        "train.Checkpoint.write",
+        "train.Checkpoint.save",
+        "train.CheckpointManager.save",
+        "saved_model.save",
+        "io.gfile.GFile.write",
+        *(f"io.gfile.{name}" for name in _GFILE),
+    ],
+}
+
+
+def _only_reads(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+    return name == "h5py.File.__init__" and kwargs.get("mode", args[2] if len(args) > 2 else "r") == "r"
+
+
+class _Tripwires(importlib.abc.MetaPathFinder):
+    def __init__(self, stop: Callable[[str], None]) -> None:
+        self._stop = stop
+        self._finding: set[str] = set()
+
+    def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
+        if name not in _NATIVE or name in self._finding:
+            return None
+        self._finding.add(name)
+        try:
+            spec = importlib.util.find_spec(name)
+        finally:
+            self._finding.discard(name)
+        if spec and spec.loader:
+            execute = spec.loader.exec_module
+
+            def execute_and_wire(module: ModuleType) -> None:
+                execute(module)
+                self.wire(name)
+
+            spec.loader.exec_module = execute_and_wire  # type: ignore[method-assign]
+        return spec
+
+    def wire(self, module: str) -> None:
+        for dotted in _NATIVE[module]:
+            *owners, attribute = dotted.split(".")
+            owner = functools.reduce(lambda value, name: getattr(value, name, None), owners, sys.modules.get(module))
+            if callable(function := getattr(owner, attribute, None)):
+                setattr(owner, attribute, self._tripwire(function, f"{module}.{dotted}"))
+
+    def _tripwire(self, function: Callable[..., Any], name: str) -> Callable[..., Any]:
+        @functools.wraps(function)
+        def tripwire(*args: Any, **kwargs: Any) -> Any:
+            if not _only_reads(name, args, kwargs):
+                self._stop(name.removesuffix(".__init__"))
+            return function(*args, **kwargs)
+
+        return tripwire
+
+
+def stop_at_checkpoints(stop: Callable[[str], None]) -> None:
+    """`stop` is told the function's name, and does not return."""
+    tripwires = _Tripwires(stop)
+    sys.meta_path.insert(0, tripwires)
+    for module in _NATIVE.keys() & sys.modules.keys():
+        tripwires.wire(module)

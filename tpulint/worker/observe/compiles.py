@@ -1,0 +1,124 @@
+"""Follows jit's cache: which calls would compile, and which program stands for each site."""
+
+import os
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from jax.extend.core import jaxprs_in_params
+
+from tpulint.graph import Frame
+from tpulint.messages import Event, Observed, Trace
+from tpulint.observations import Calls, Compile, Placement, Site
+from tpulint.worker.flatten import to_program
+from tpulint.worker.frames import definition_of, is_user_file
+from tpulint.worker.observe.arguments import describe_call, serial
+from tpulint.worker.observe.callers import Callers, given_call, is_control_flow
+from tpulint.worker.observe.dispatch import Dispatch
+from tpulint.worker.observe.placeholders import placement_of
+
+
+@dataclass
+class _History:
+    runs: list[list[int]] = field(default_factory=list)
+    compiled: list[int] = field(default_factory=list)
+
+
+class Compiles:
+    def __init__(self, script: str, send: Callable[[Event], None]) -> None:
+        self._script, self._send = script, send
+        self._cache: dict[object, list[tuple[tuple[Placement, ...], Compile]]] = {}
+        self._histories: dict[Site, _History] = {}
+        self._largest: dict[object, int] = {}
+        self._titles: dict[object, tuple[str, Frame | None]] = {}
+        self._loops: set[Site] = set()
+        self._count = 0
+
+    def record(self, dispatch: Dispatch, callers: Callers) -> tuple[Site, int]:
+        """The call's site, and which of the site's compiles it causes, from 1. It is 0 for a cache hit."""
+        site = self._site(dispatch, callers)
+        history = self._histories.setdefault(site, _History())
+        placements = tuple(map(placement_of, dispatch.leaves, dispatch.shardings("in")))
+        key = serial(dispatch.closed), dispatch.donated, tuple(dispatch.shardings("out"))
+        entries = self._cache.setdefault(key, [])
+        used = next((entry for known, entry in entries if all(map(Placement.matches, known, placements))), None)
+        is_new = used is None
+        if used is None:
+            function, args, kwargs = given_call(dispatch, callers)
+            self._count += 1
+            arguments, statics = describe_call(dispatch, placements, function, args, kwargs)
+            used = Compile(self._count, serial(dispatch.function), _structure(dispatch.closed), arguments, statics)
+            entries.append((placements, used))
+            history.compiled.append(used.id)
+            self._send(used)
+            self._offer(site, used, dispatch)
+        if history.runs and history.runs[-1][0] == used.id:
+            history.runs[-1][1] += 1
+        else:
+            history.runs.append([used.id, 1])
+            if _repeats_step(dispatch.closed.jaxpr):
+                self._loops.add(site)
+        return site, len(history.compiled) * is_new
+
+    def is_loop(self, site: Site) -> bool:
+        return site in self._loops
+
+    def tally(self) -> tuple[Calls, ...]:
+        return tuple(
+            Calls(site, tuple((used, count) for used, count in list(history.runs)), frozenset(history.compiled))
+            for site, history in list(self._histories.items())
+            if history.runs
+        )
+
+    def _site(self, dispatch: Dispatch, callers: Callers) -> Site:
+        key = dispatch.source, callers.user[0]
+        if key not in self._titles:
+            self._titles[key] = _title(dispatch, callers)
+        test = os.environ.get("PYTEST_CURRENT_TEST", "").rpartition(" (")[0]
+        part = () if dispatch.function else (len(dispatch.leaves), len(dispatch.closed.out_avals))
+        is_mapped = bool(callers.wrapper and "pmap" in os.path.basename(callers.wrapper.f_code.co_filename))
+        return Site(*self._titles[key], callers.user, test, callers.over_leaves, part, int(is_mapped))
+
+    def _offer(self, site: Site, used: Compile, dispatch: Dispatch) -> None:
+        size = sum(aval.size for aval in (*dispatch.closed.in_avals, *dispatch.closed.out_avals))
+        if size > self._largest.get((site, used.choices), -1):
+            self._largest[site, used.choices] = size
+            donated = [position for position, donates in enumerate(dispatch.donated) if donates]
+            program = to_program(dispatch.closed, donated, jitted_at=site.frames)
+            trace = Trace(site.function, self._script, "observed", site.definition or site.frames[0], program)
+            self._send(Observed(site, used.choices, trace))
+
+
+def _title(dispatch: Dispatch, callers: Callers) -> tuple[str, Frame | None]:
+    name, path, line = dispatch.source
+    function = given_call(dispatch, callers)[0]
+    owner = getattr(function, "__self__", None)
+    if is_control_flow(dispatch):
+        name = f"{callers.functions[0]}({getattr(function, '__name__', '...')})"
+    elif owner is not None:
+        name = f"{type(owner).__name__}.{name}"
+    definition = definition_of(function) or (None if owner is None else definition_of(owner))
+    return name, definition or (Frame(path, line) if path and is_user_file(path) else None)
+
+
+def _structure(closed: Any) -> int:
+    def digest(jaxpr: Any) -> int:
+        steps = []
+        for equation in jaxpr.eqns:
+            inner = () if equation.primitive.name == "jit" else map(digest, jaxprs_in_params(equation.params))
+            steps.append((equation.primitive.name, *inner))
+        return hash(tuple(steps))
+
+    return digest(closed.jaxpr)
+
+
+def _repeats_step(jaxpr: Any) -> bool:
+    """Whether the call is little else than one loop, such as an epoch under `scan`."""
+    return len(jaxpr.eqns) <= 16 and any(
+        equation.primitive.name in ("scan", "while")
+        or (
+            equation.primitive.name in ("jit", "shard_map")
+            and any(map(_repeats_step, jaxprs_in_params(equation.params)))
+        )
+        for equation in jaxpr.eqns
+    )

@@ -1,0 +1,95 @@
+"""Counts the ops that run outside jit, and decides which are cheap enough to compute."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from types import FrameType
+from typing import Any
+
+import jax
+
+from tpulint.graph import Frame
+from tpulint.observations import EagerOps
+from tpulint.worker.failures import SIZED_BY_DATA
+from tpulint.worker.observe.callers import Callers, is_control_flow
+from tpulint.worker.observe.dispatch import Dispatch
+
+_TINY, _MEDIUM = 4096, 1 << 20
+_MOST_MEDIUM_COMPILES = 48
+_NOT_WORK = {"split", "fold_in", "key", "PRNGKey", "asarray", "array", "device_put", "block_until_ready"}
+
+
+@dataclass
+class _Line:
+    total: int = 0
+    steps: int = 0
+    between_steps: int = 0
+    shapes: dict[str, set[object]] = field(default_factory=dict)
+    sized_by_data: bool = False
+
+
+class Eager:
+    def __init__(self) -> None:
+        self._lines: dict[Frame, _Line] = {}
+        self._since_step: Counter[Frame] | None = None
+        self._last_call: FrameType | None = None
+        self._compiled: set[object] = set()
+
+    def is_cheap(self, dispatch: Dispatch) -> bool:
+        """Indices, keys and counters need their real values. Weights do not, and each shape takes a compile."""
+        avals = [*dispatch.closed.in_avals, *dispatch.closed.out_avals]
+        size = max((getattr(aval, "size", 0) for aval in avals), default=0)
+        if size > _MEDIUM or is_control_flow(dispatch):
+            return False
+        if size <= _TINY or not any(jax.numpy.issubdtype(aval.dtype, jax.numpy.floating) for aval in avals):
+            return True
+        if len(self._compiled) < _MOST_MEDIUM_COMPILES:
+            self._compiled.add(dispatch.closed)
+        return dispatch.closed in self._compiled
+
+    def record(self, dispatch: Dispatch, callers: Callers) -> int:
+        """Which of the shapes of this line's op it is, from 1, if it is a new one."""
+        functions = callers.functions
+        if not callers.user or _is_bookkeeping(dispatch, callers):
+            return 0
+        line = self._lines.setdefault(callers.user[0], _Line())
+        if callers.jax_call is not self._last_call:
+            self._last_call = callers.jax_call
+            line.total += 1
+            if self._since_step is not None:
+                self._since_step[callers.user[0]] += 1
+        if not callers.calls_jax_directly:
+            return int(line.total == 1)
+        line.sized_by_data |= any(name in SIZED_BY_DATA and "slice" not in name for name in functions)
+        shapes = line.shapes.setdefault(dispatch.source[0], set())
+        known = len(shapes)
+        shapes.add(tuple(aval.shape for aval in (*dispatch.closed.in_avals, *dispatch.closed.out_avals)))
+        return len(shapes) * (len(shapes) > known)
+
+    def step(self) -> None:
+        for frame, count in (self._since_step or {}).items():
+            self._lines[frame].steps += 1
+            self._lines[frame].between_steps += count
+        self._since_step = Counter()
+
+    def tally(self) -> tuple[EagerOps, ...]:
+        return tuple(
+            EagerOps(
+                frame,
+                line.total,
+                line.steps,
+                line.between_steps,
+                max(map(len, list(line.shapes.values())), default=1),
+                line.sized_by_data,
+            )
+            for frame, line in list(self._lines.items())
+        )
+
+
+def _is_bookkeeping(dispatch: Dispatch, callers: Callers) -> bool:
+    """Splitting a key and sending a batch to the device are part of every sound loop."""
+    results = dispatch.closed.out_avals
+    return bool(_NOT_WORK.intersection(callers.functions[:1])) or all(map(_is_key, results))
+
+
+def _is_key(aval: Any) -> bool:
+    return jax.numpy.issubdtype(aval.dtype, jax.dtypes.prng_key) or (aval.dtype == "uint32" and aval.shape[-1:] == (2,))

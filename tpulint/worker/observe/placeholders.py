@@ -1,0 +1,160 @@
+"""Zeros of any size that take no memory, placed where the real results would be."""
+
+import functools
+import math
+import mmap
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jax.sharding import NamedSharding, PartitionSpec, SingleDeviceSharding
+
+from tpulint.observations import Placement, Site
+from tpulint.worker.observe.dispatch import ARRAY_TYPE, Dispatch, as_key, assemble, is_tracing, stored_aval
+
+_pages = mmap.mmap(-1, mmap.PAGESIZE)
+
+
+class Mark(NamedTuple):
+    """Where an array came from."""
+
+    faked: bool = False
+    site: Site | None = None
+    step: int = 0
+    """Which jitted call made it, counting those of all sites."""
+    spec_is_guess: bool = False
+
+
+UNMARKED = Mark()
+
+
+def _stored(value: Any) -> Any:
+    return getattr(value, "_base_array", value) if isinstance(value, jax.Array) else value
+
+
+def mark_of(value: Any) -> Mark:
+    stored = value if type(value) is ARRAY_TYPE else _stored(value)
+    return stored.__dict__.get("_tpulint_mark", UNMARKED) if type(stored) is ARRAY_TYPE else UNMARKED
+
+
+def set_mark(value: Any, mark: Mark) -> None:
+    if type(stored := _stored(value)) is ARRAY_TYPE:
+        stored._tpulint_mark = mark
+
+
+def _unbacked_zeros(shape: tuple[int, ...], dtype: Any) -> Any:
+    """The system backs read-only anonymous pages with one page of zeros, and jax's CPU arrays do not copy them."""
+    global _pages
+    size = math.prod(shape) * dtype.itemsize
+    if size > len(_pages):
+        options = {"flags": mmap.MAP_PRIVATE, "prot": mmap.PROT_READ} if hasattr(mmap, "PROT_READ") else {}
+        _pages = mmap.mmap(-1, 2 * size, **options)
+    return np.frombuffer(_pages, np.uint8, size).view(dtype).reshape(shape)
+
+
+def zeros(aval: Any, sharding: Any, mark: Mark) -> Any:
+    """With no sharding, the array is committed to no device."""
+    if aval.dtype == jax.dtypes.float0:
+        return np.zeros(aval.shape, aval.dtype)
+    stored, where = stored_aval(aval), sharding or SingleDeviceSharding(jax.local_devices()[0])
+    shard = _unbacked_zeros(where.shard_shape(stored.shape), stored.dtype)
+    array = assemble(stored, where, shard, committed=sharding is not None)
+    set_mark(array, mark)
+    return as_key(aval, array) if stored.dtype != aval.dtype else array
+
+
+def _committed_sharding(value: Any) -> Any:
+    is_array = isinstance(value, jax.Array) and not isinstance(value, jax.core.Tracer)
+    return value.sharding if is_array and getattr(value, "committed", False) else None
+
+
+def placement_of(value: Any, required: Any = None) -> Placement:
+    """`required` is the sharding that jit was told to give this argument."""
+    sharding = required or _committed_sharding(value)
+    if sharding is None:
+        return Placement()
+    if sharding.num_devices == 1 and not isinstance(sharding, NamedSharding):
+        return Placement(f"device {next(iter(sharding.device_set)).id}")
+    devices = "a mesh of 1 device" if sharding.num_devices == 1 else f"{sharding.num_devices} devices"
+    if not required and mark_of(value).spec_is_guess:
+        return Placement(devices, None)
+    axes = list(getattr(sharding, "spec", ()))
+    while axes and axes[-1] is None:
+        axes.pop()
+    return Placement(devices, f"P({', '.join(map(repr, axes))})" if axes and sharding.num_devices > 1 else "replicated")
+
+
+def results_of(dispatch: Dispatch, mark: Mark) -> list[Any]:
+    avals = dispatch.closed.out_avals
+    return [
+        zeros(aval, sharding, mark._replace(spec_is_guess=True) if is_guess else mark)
+        for aval, (sharding, is_guess) in zip(avals, _result_shardings(dispatch))
+    ]
+
+
+def _result_shardings(dispatch: Dispatch) -> Sequence[tuple[Any, bool]]:
+    """Each with whether it is a guess at what the compiler would choose."""
+    jaxpr, stated = dispatch.closed.jaxpr, dispatch.shardings("out")
+    inputs = [given or _committed_sharding(leaf) for given, leaf in zip(dispatch.shardings("in"), dispatch.leaves)]
+    constrained = _constrained(jaxpr)
+    known = [sharding for sharding in (*stated, *inputs, *constrained.values()) if sharding is not None]
+    meshes = [dispatch.mesh, *(getattr(sharding, "mesh", None) for sharding in known)]
+    mesh = next((mesh for mesh in meshes if isinstance(mesh, jax.sharding.Mesh)), None)
+    if mesh is None:
+        device = next((sharding for sharding in known if isinstance(sharding, SingleDeviceSharding)), None)
+        return [(sharding or device, False) for sharding in stated]
+    like_input = {aval.shape: s for aval, s in zip(dispatch.closed.in_avals, inputs) if isinstance(s, NamedSharding)}
+    shardings = []
+    for var, sharding in zip(jaxpr.outvars, stated):
+        pinned = constrained.get(id(var)) or (var.aval.sharding if any(var.aval.sharding.spec) else None)
+        if sharding or pinned:
+            shardings.append((sharding or NamedSharding(mesh, pinned.spec), False))  # type: ignore[union-attr]
+        else:
+            is_guess = bool(var.aval.shape) and mesh.size > 1 and not mesh.are_all_axes_explicit
+            like = like_input.get(var.aval.shape) if is_guess else None
+            shardings.append((like or NamedSharding(mesh, PartitionSpec()), is_guess))
+    return shardings
+
+
+def _constrained(jaxpr: Any) -> dict[int, Any]:
+    """By the id of a variable, the sharding that the program itself gives it."""
+    found = {}
+    for equation in jaxpr.eqns:
+        name, params = equation.primitive.name, equation.params
+        if name == "sharding_constraint" and isinstance(params["sharding"], NamedSharding):
+            if PartitionSpec.UNCONSTRAINED not in params["sharding"].spec:
+                found[id(equation.outvars[0])] = params["sharding"]
+        elif name == "shard_map":
+            for var, spec in zip(equation.outvars, params["out_specs"]):
+                found[id(var)] = NamedSharding(params["mesh"], spec)
+    return found
+
+
+def keep_moves_free() -> None:
+    """`jax.device_put` would copy a placeholder into real memory, and lose its mark."""
+    device_put = jax.device_put
+
+    def move(value: Any, target: Any) -> Any:
+        mark = mark_of(value)
+        if mark.faked and isinstance(target, jax.Device | jax.sharding.Sharding):
+            sharding = SingleDeviceSharding(target) if isinstance(target, jax.Device) else target
+            like = jax.ShapeDtypeStruct(
+                value.shape, value.dtype, sharding=sharding, weak_type=jax.typeof(value).weak_type
+            )
+            return zeros(jax.typeof(like), sharding, mark._replace(spec_is_guess=False))
+        moved = device_put(value, target)
+        if mark is not UNMARKED:
+            set_mark(moved, mark._replace(spec_is_guess=False))
+        return moved
+
+    @functools.wraps(device_put)
+    def put(x: Any, device: Any = None, **options: Any) -> Any:
+        leaves, tree = jax.tree.flatten(x)
+        if is_tracing() or all(mark_of(leaf) is UNMARKED for leaf in leaves):
+            return device_put(x, device, **options)
+        return jax.tree.unflatten(
+            tree, map(move, leaves, jax.api_util.flatten_axes("device_put devices", tree, device))
+        )
+
+    jax.device_put = put

@@ -1,0 +1,108 @@
+"""Notices when the script brings a result to the host."""
+
+import functools
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import numpy as np
+
+from tpulint.graph import Frame
+from tpulint.observations import WAIT, Reads, Site
+from tpulint.worker.observe.callers import Callers, find_callers
+from tpulint.worker.observe.dispatch import ARRAY_TYPE
+from tpulint.worker.observe.placeholders import UNMARKED, Mark, mark_of
+
+_METHODS = {
+    "__array__": "a conversion to NumPy",
+    "__bool__": "a branch",
+    "__complex__": "complex()",
+    "__float__": "float()",
+    "__format__": "formatting",
+    "__index__": "an index",
+    "__int__": "int()",
+    "__repr__": "printing",
+    "__str__": "printing",
+    "item": ".item()",
+    "tolist": ".tolist()",
+    WAIT: WAIT,
+}
+_MOST_CALLS_IN_STEP = 4
+
+
+@dataclass
+class _Line:
+    how: str
+    total: int = 0
+    stalls: int = 0
+    last_step: int | None = None
+
+
+class HostReads:
+    def __init__(self) -> None:
+        self.faked: dict[Frame, None] = {}
+        self._lines: dict[tuple[Frame, Site], _Line] = {}
+        self._newest: dict[Site, int] = {}
+        self._previous: dict[Site, int] = {}
+        self._inside = threading.local()
+
+    def step(self, site: Site, number: int) -> None:
+        self._previous[site], self._newest[site] = self._newest.get(site, 0), number
+
+    def watch(self) -> None:
+        for name, how in _METHODS.items():
+            setattr(ARRAY_TYPE, name, self._watched(getattr(ARRAY_TYPE, name), how, _itself))
+        # On a CPU, NumPy reads jax's buffer without calling any method.
+        for name in ("array", "asarray", "asanyarray"):
+            setattr(np, name, self._watched(getattr(np, name), f"np.{name}", _items))
+        jax.device_get = self._watched(jax.device_get, "jax.device_get", jax.tree.leaves)
+        jax.block_until_ready = self._watched(jax.block_until_ready, WAIT, jax.tree.leaves)
+
+    def _watched(self, function: Callable[..., Any], how: str, arrays: Callable[[Any], Any]) -> Callable[..., Any]:
+        # The native methods have no qualified name.
+        @functools.wraps(function, ("__name__", "__doc__", "__module__"))
+        def watched(*args: Any, **kwargs: Any) -> Any:
+            marks = [mark for array in arrays(args[0]) if (mark := mark_of(array)) is not UNMARKED] if args else []
+            if not marks or getattr(self._inside, "read", False):
+                return function(*args, **kwargs)
+            self._record(marks, how, find_callers())
+            self._inside.read = True
+            try:
+                return function(*args, **kwargs)
+            finally:
+                self._inside.read = False
+
+        return watched
+
+    def _record(self, marks: list[Mark], how: str, callers: Callers) -> None:
+        # A framework's jit may wait on its own account, and then only on a CPU.
+        if not callers.user or callers.wrapper:
+            return
+        frame, mark = callers.user[0], max(marks, key=lambda mark: mark.step)
+        if how != WAIT and any(mark.faked for mark in marks):
+            self.faked[frame] = None
+        # A thread that waits holds up no step.
+        if mark.site is None or threading.current_thread() is not threading.main_thread():
+            return
+        line = self._lines.setdefault((frame, mark.site), _Line(how))
+        line.total += 1
+        if mark.step == self._newest[mark.site] and mark.step != line.last_step:
+            in_a_row = line.last_step == self._previous[mark.site]
+            line.stalls += in_a_row and mark.step - (line.last_step or 0) <= _MOST_CALLS_IN_STEP
+            line.last_step = mark.step
+
+    def tally(self, is_loop: Callable[[Site], bool]) -> tuple[Reads, ...]:
+        return tuple(
+            Reads(frame, line.how, line.total, line.stalls, site, is_loop(site))
+            for (frame, site), line in list(self._lines.items())
+        )
+
+
+def _itself(value: Any) -> tuple[Any]:
+    return (value,)
+
+
+def _items(value: Any) -> Any:
+    return value[-8:] if type(value) in (list, tuple) else (value,)
