@@ -11,6 +11,7 @@ from tpulint.engine.config import Config
 from tpulint.engine.files import collect_files
 from tpulint.engine.interpreter import candidate_interpreters
 from tpulint.engine.settings import Settings
+from tpulint.engine.source_check import SourceCheck, distinct, merged
 from tpulint.engine.workers import Delivery, Order, trace_files
 from tpulint.findings import Finding, TargetSummary
 from tpulint.graph import Frame
@@ -19,7 +20,7 @@ from tpulint.report import FileRemark, Report
 from tpulint.rules.unreadable_file import unreadable
 from tpulint.source.files import Sources, display_path
 from tpulint.source.survey import survey
-from tpulint.source.text import Unreadable, read_source
+from tpulint.source.text import Unreadable
 
 _TEST_FILE = re.compile(r"test_.*|.*_test|conftest")
 Progress = Callable[[str, int], None]
@@ -36,7 +37,11 @@ class Check:
     _targets: list[TargetSummary] = field(default_factory=list)
     _findings: list[tuple[object, Finding]] = field(default_factory=list)
     _remarks: list[FileRemark] = field(default_factory=list)
+    _from_source: list[Finding] = field(default_factory=list)
     _declared_failed: bool = False
+
+    def __post_init__(self) -> None:
+        self._source_check = SourceCheck(self._sources)
 
     def run(self, paths: Sequence[str], settings: Settings, progress: Progress) -> Report:
         files, problems = collect_files(paths, self.config, with_declared=self.in_hook)
@@ -49,7 +54,7 @@ class Check:
         return Report(
             chip=settings.tpu.name,
             targets=tuple(self._targets),
-            findings=self._once_each(),
+            findings=ranked(merged(self._once_each(), distinct(self._from_source))),
             problems=tuple(problems),
             remarks=(*(FileRemark("", "passed over", text) for text in passed_over), *self._remarks),
             files=len(files),
@@ -63,15 +68,19 @@ class Check:
         declared = [(t.name, t.call) for t in settings.targets if t.file.resolve() == path.resolve()]
         calls = tuple(dict([(call, call) for call in self.calls.get(path, ())] or declared).items())
         try:
-            found = survey(read_source(path).parse())
+            tree = self._source_check.tree(path)
         except Unreadable as error:
             finding = unreadable(str(path), error, self._sources)
             if settings.enables(finding.code) and not is_silenced(finding, self._sources):
                 self._findings.append((finding.span, finding))
             self._declared_failed |= bool(calls)
             return None
-        if settings.no_trace or not (calls or named or found.may_hold_model):
-            if found.uses_jax and not settings.no_trace:
+        self._from_source += self._source_check.findings(path, settings)
+        if settings.no_trace:
+            return None
+        found = survey(tree)
+        if not (calls or named or found.may_hold_model):
+            if found.uses_jax:
                 self._remarks.append(FileRemark(display_path(path), "no model in", display_path(path)))
             return None
         if not (calls or named or found.has_hook) and _TEST_FILE.fullmatch(path.stem):

@@ -37,7 +37,7 @@ class Report:
         tally = ", ".join(plural(counts[severity], severity) for severity in reversed(SEVERITIES) if counts[severity])
         traced = sum(target.status == "traced" for target in self.targets)
         if not self.traced:
-            looked = f"Traced 0 models: with --no-trace, {plural(self.files, 'file')} had only a syntax check."
+            looked = f"Traced 0 models: with --no-trace, {plural(self.files, 'file')} had only the source rules."
         else:
             where = f" in {plural(self.files, 'file')}" if self.files != 1 else ""
             looked = f"Traced {traced} of {len(self.targets)} models{where}."

@@ -4,7 +4,7 @@ from tpulint.findings import Finding
 from tpulint.rules.base import Rule, Subject
 
 # By construct: what depends on the data, and the fixed-shape form to use.
-_FORMS = {
+FORMS = {
     "mask": (
         "a boolean mask gives a shape that depends on the data",
         "keep the shape with jnp.where(mask, x, 0); for a mean, use x.mean(where=mask)",
@@ -50,7 +50,7 @@ _FORMS = {
 def check(subject: Subject) -> Iterator[Finding]:
     failure = subject.trace.failure
     if failure and failure.dynamic:
-        what, form = _FORMS[failure.dynamic]
+        what, form = FORMS[failure.dynamic]
         frame, *callers = failure.frames or (subject.trace.anchor,)
         yield RULE.finding(
             subject,
