@@ -57,6 +57,11 @@ class Project:
         """Writes a file whose first two lines import jax and jnp."""
         return self.write(name, HEADER + textwrap.dedent(text).lstrip("\n"))
 
+    def script(self, text, name="train.py"):
+        """Writes a file whose first four lines import jax, jnp and np, and define a jitted `step` and its `x`."""
+        step = "import numpy as np\nstep, x = jax.jit(lambda x: x @ x), np.ones((128, 128), 'float32')\n"
+        return self.model(step + textwrap.dedent(text).lstrip("\n"), name)
+
     def run(self, *arguments):
         self.capsys.readouterr()
         status = main([str(argument) for argument in arguments])
@@ -67,6 +72,9 @@ class Project:
 
     def check(self, *arguments):
         return self.run("--output-format", "json", *arguments)
+
+    def observe(self, *arguments):
+        return self.run("run", "--output-format", "json", *arguments)
 
     def targets(self, *calls, file="model.py", options=()):
         return self.check(file, *options, *(word for call in calls for word in ("--target", call)))

@@ -6,6 +6,8 @@ from typing import Literal, NamedTuple
 from tpulint.graph import Frame
 
 WAIT = "block_until_ready"
+SNAPSHOT_REQUEST = "send-tally"
+"""A file that the engine makes in the scratch folder, and the worker removes once it has sent a Tally."""
 
 
 @dataclass(frozen=True)
@@ -118,7 +120,7 @@ class EagerOps(NamedTuple):
     between_steps: int
     """How many of its calls were in those gaps."""
     shapes: int
-    """The most shapes that one of its ops was compiled for."""
+    """How many of its calls met a new shape, and so compiled."""
     sized_by_data: bool
 
 

@@ -102,7 +102,7 @@ def _changes(old: Compile, new: Compile) -> tuple[Change, ...]:
     if old.function == new.function:
         return (Change("key", "something else in jit's cache key", "", ""),)
     same_code = old.structure == new.structure
-    return (Change("function", "the function", f"#{old.function}", f"#{new.function}"),) if same_code else ()
+    return (Change("function", "the function", "", ""),) if same_code else ()
 
 
 def _argument_changes(old: Sequence[Argument], new: Sequence[Argument]) -> Iterator[Change]:

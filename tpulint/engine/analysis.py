@@ -37,7 +37,8 @@ def ranked(findings: Iterable[Finding]) -> tuple[Finding, ...]:
 def cause_of(finding: Finding) -> tuple[object, ...]:
     """Equal for findings that tell of one fault, though through different targets."""
     cost = finding.cost
-    gist = next((cost[key] for key in ("size", "reason", "cause", "how") if cost.get(key)), None)
+    gist = cost.get("size") or cost.get("reason") or cost.get("how")
+    gist = gist or ("cause" in cost and (cost["cause"], finding.target))
     is_one_per_line = not cost.keys().isdisjoint(("idle_share", "passes", "constant_bytes"))
     return finding.code, finding.span, gist or is_one_per_line or finding.message
 

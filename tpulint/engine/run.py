@@ -42,7 +42,9 @@ class ScriptCheck:
         run = Run(seen.tally, find_recompiles(seen.tally.calls, seen.compiles), settings.thresholds, self._sources)
         findings += [each for rule in RULES for each in rule.check_run(run) if settings.enables(each.code)]
         if seen.failed:
-            findings += analyse(seen.failed, settings, self._sources, alone=True)[1]
+            summary, explanations = analyse(seen.failed, settings, self._sources, alone=True)
+            targets.append(summary)
+            findings += explanations
         kept = once_each((cause_of(each), each) for each in findings if not is_silenced(each, self._sources))
         failure = seen.failed.failure if seen.failed else None
         report = Report(

@@ -16,9 +16,10 @@ from typing import Literal, NamedTuple
 from tpulint.errors import UsageError
 from tpulint.graph import Frame
 from tpulint.messages import Event, Failure, Job
+from tpulint.observations import SNAPSHOT_REQUEST
 
 _BOOT = Path(__file__).parents[1] / "worker" / "boot.py"
-_LONGEST_START = 300
+_LONGEST_START, _LONGEST_TALLY = 300, 5
 _MOST_PRINTED = 20_000
 _ENVIRONMENT = {
     # Tracing needs no accelerator. Should libtpu load all the same, the rest keep it off the metadata server.
@@ -115,6 +116,8 @@ class Server:
             answer = self._answer()
             cut_short = _wait_for(answer, scratch / "events", job)
             if cut_short:
+                if job.script:
+                    _ask_for_tally(scratch / SNAPSHOT_REQUEST)
                 self._ask_where(scratch)
                 ending = f"it was still running after {job.timeout:g} s, so it timed out (--timeout sets the limit)"
                 self._stop()
@@ -134,7 +137,7 @@ class Server:
         if self._process and hasattr(signal, "SIGUSR1"):
             with contextlib.suppress(OSError):
                 os.killpg(self._process.pid, signal.SIGUSR1)
-            time.sleep(0.3)
+            time.sleep(0.2)
 
     def _stop(self) -> None:
         process, self._process = self._process, None
@@ -165,6 +168,14 @@ def _wait_for(answer: Future[bytes], events: Path, job: Job) -> Literal["timeout
             raise
         return "interrupt"
     return None
+
+
+def _ask_for_tally(request: Path) -> None:
+    """A script that is stuck in native code cannot answer, and then its last Tally stands."""
+    request.touch()
+    deadline = time.monotonic() + _LONGEST_TALLY
+    while request.exists() and time.monotonic() < deadline:
+        time.sleep(0.05)
 
 
 def _tail(path: Path) -> str:

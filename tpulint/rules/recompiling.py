@@ -17,8 +17,8 @@ def by_count(recompiles: Recompiles) -> tuple[Severity, str]:
 
 def _in_words(recompile: Recompile) -> str:
     first, *others = recompile.changes
-    change = f"{first}{f' (and {len(others)} more)' if others else ''}" if first.before else first.name
-    return f"call {recompile.call:,}, {change}"
+    change = f"{first}{f' (and {len(others)} more)' if others else ''}" if first.before else ""
+    return f"call {recompile.call:,}" + (f", {change}" if change else "")
 
 
 def recompile_finding(

@@ -12,6 +12,7 @@ from tpulint.units import percent, plural
 
 # One line of a weight initialiser meets a shape for each layer, but not this many.
 _MANY_SHAPES = 32
+_HOPELESS_PADDING = 0.9
 
 
 def check(subject: Subject) -> Iterator[Finding]:
@@ -79,10 +80,11 @@ def _varying_argument(run: Run, recompiles: Recompiles) -> Iterator[Finding]:
         options = ", or to ".join(
             f"{plan.name} {_sizes(plan.sizes)} ({plural(plan.compiles, 'compile')}, {percent(plan.padding)} padding)"
             for plan in plans
+            if plan.padding < _HOPELESS_PADDING or plan is plans[0]
         )
         help = f"pad up to {options}" if plans else "reshape it to one rank before the call"
         if history.grows:
-            help = f"allocate the full size once and write into it with lax.dynamic_update_slice; or {help}"
+            help = "allocate the full size once, write into it with lax.dynamic_update_slice, and mask the rest"
         cause = f"{name} {'grows on each call' if history.grows else 'changes its shape'}{excuse}"
         yield recompile_finding(RULE, run, recompiles, severity, cause, help, buckets=buckets)
 

@@ -68,9 +68,26 @@ def to_program(closed: Any, donated: Iterable[int] = (), *, jitted_at: tuple[Fra
     known = dict(zip(jaxpr.invars, inputs)) | captured
     given = {inputs[position].id for position in donated} | {known[var].id for var in _donated(jaxpr) if var in known}
     outputs = flattener.inline(jaxpr, known, ops, (), "")
-    hoists = jax.config.values.get("jax_use_simplified_jaxpr_constants", True)
-    embedded = frozenset(() if hoists else (tensor.id for tensor in flattener.constants[outside_jit:]))
-    return Program(_block(inputs, ops, outputs), tuple(flattener.constants), frozenset(given), embedded)
+    embedded = [*flattener.constants[outside_jit:], *(captured[var] for var in _closed_over(jaxpr) if var in captured)]
+    if jax.config.values.get("jax_use_simplified_jaxpr_constants", True):
+        embedded = []
+    return Program(
+        _block(inputs, ops, outputs),
+        tuple(flattener.constants),
+        frozenset(given),
+        frozenset(tensor.id for tensor in embedded),
+    )
+
+
+def _closed_over(jaxpr: Any) -> list[Any]:
+    """What a jit takes from its closure, if that is abstract here. It is passed as an argument without a name."""
+    return [
+        var
+        for equation in jaxpr.eqns
+        if equation.primitive.name == "jit"
+        for var, name in zip(equation.invars, equation.params["jaxpr"].jaxpr.debug_info.arg_names or ())
+        if not name and not isinstance(var, Literal)
+    ]
 
 
 def _donated(jaxpr: Any) -> list[Any]:

@@ -14,7 +14,7 @@ from typing import Any, NoReturn
 
 from tpulint.graph import Frame
 from tpulint.messages import Event, Failure, Job, Trace
-from tpulint.observations import Script, Tally
+from tpulint.observations import SNAPSHOT_REQUEST, Script, Tally
 from tpulint.worker import surroundings
 from tpulint.worker.failures import describe
 from tpulint.worker.frames import OBSERVER, claim, is_user_file
@@ -34,7 +34,7 @@ class _Run:
     def __init__(self, job: Job, script: Script, scratch: Path, send: Callable[[Event | None], None]) -> None:
         self._job, self._script, self._send = job, script, send
         self._lock, self._process = threading.RLock(), os.getpid()
-        self._overlay = Overlay(scratch)
+        self._overlay, self._request = Overlay(scratch), scratch / SNAPSHOT_REQUEST
         self._recorder = Recorder(job.path, script, self.send, self.finish)
 
     def send(self, event: Event | None) -> None:
@@ -65,9 +65,12 @@ class _Run:
         last = None
         while True:
             time.sleep(_SNAPSHOT_SECONDS)
+            is_last = self._request.exists()
             with self._lock:
                 if (tally := self._tally()) != last:
                     self.send(last := tally)
+            if is_last:
+                self._request.unlink()
 
     def _stop_at_checkpoint(self, function: str) -> NoReturn:
         where = find_callers().user[:1]
@@ -117,6 +120,7 @@ def run_script(job: Job, script: Script, scratch: Path, send: Callable[[Event | 
     (scratch / "tmp").mkdir()
     tempfile.tempdir = os.environ["TMPDIR"] = str(scratch / "tmp")
     os.environ.update(_ENVIRONMENT)
+    os.environ.pop("PYTEST_CURRENT_TEST", None)
     sys.dont_write_bytecode = True
     surroundings.present_chip(job.chip, job.devices)
     surroundings.follow_environment()

@@ -5,6 +5,7 @@ import enum
 import functools
 import inspect
 import re
+import sys
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -13,6 +14,7 @@ import numpy as np
 
 from tpulint.observations import Argument, Placement, Static
 from tpulint.worker.flatten import short_dtype
+from tpulint.worker.frames import is_user_file
 from tpulint.worker.observe.dispatch import Dispatch
 
 _DEEPEST = 16
@@ -84,7 +86,13 @@ def _children(value: Any) -> list[tuple[str, Any]] | None:
     if not is_node:
         return None
     children = jax.tree_util.tree_flatten_with_path(value, is_leaf=lambda child: child is not value)[0]
-    return [(jax.tree_util.keystr(path), child) for path, child in children]
+    named = [(jax.tree_util.keystr(path), child) for path, child in children]
+    # A library's own nodes keep bookkeeping there, which changes only when something that is named does.
+    if is_user_file(getattr(sys.modules.get(kind.__module__), "__file__", None) or "<") and not isinstance(
+        value, tuple
+    ):
+        named.append((".aux_data", jax.tree_util.flatten_one_level(value)[1]))
+    return named
 
 
 def _by_identity(kind: Any) -> bool:

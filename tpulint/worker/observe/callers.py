@@ -1,6 +1,7 @@
 """Reads the Python stack to tell a step of the user's from an op that runs outside jit."""
 
 import functools
+import inspect
 import os
 import sys
 from types import FrameType
@@ -98,7 +99,10 @@ def is_step(dispatch: Dispatch, callers: Callers) -> bool:
 def given_call(dispatch: Dispatch, callers: Callers) -> tuple[Any, tuple[Any, ...], dict[str, Any]]:
     """The function and the arguments as the user wrote them."""
     if wrapper := callers.wrapper:
-        names = wrapper.f_locals
+        names = dict(wrapper.f_locals)
+        # `pmap` keeps the function only in a helper's closure.
+        if inspect.isfunction(helper := names.get("infer_params")):
+            names["fun"] = getattr(inspect.getclosurevars(helper).nonlocals.get("wrapped_fun"), "f", None)
         owner = names.get("self") or names.get("f") or names.get("fun") or dispatch.function
         return owner, tuple(names.get("args", ())), dict(names.get("kwargs", {}))
     if is_control_flow(dispatch):

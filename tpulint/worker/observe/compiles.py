@@ -1,5 +1,6 @@
 """Follows jit's cache: which calls would compile, and which program stands for each site."""
 
+import functools
 import os
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -95,6 +96,8 @@ def _title(dispatch: Dispatch, callers: Callers) -> tuple[str, Frame | None]:
     owner = getattr(function, "__self__", None)
     if is_control_flow(dispatch):
         name = f"{callers.functions[0]}({getattr(function, '__name__', '...')})"
+    elif name == "_fun":
+        name = getattr(function.func if isinstance(function, functools.partial) else function, "__name__", "pmap")
     elif owner is not None:
         name = f"{type(owner).__name__}.{name}"
     definition = definition_of(function) or (None if owner is None else definition_of(owner))

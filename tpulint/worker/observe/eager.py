@@ -23,7 +23,8 @@ class _Line:
     total: int = 0
     steps: int = 0
     between_steps: int = 0
-    shapes: dict[str, set[object]] = field(default_factory=dict)
+    programs: set[object] = field(default_factory=set)
+    compiling_calls: set[int] = field(default_factory=set)
     sized_by_data: bool = False
 
 
@@ -47,7 +48,7 @@ class Eager:
         return dispatch.closed in self._compiled
 
     def record(self, dispatch: Dispatch, callers: Callers) -> int:
-        """Which of the shapes of this line's op it is, from 1, if it is a new one."""
+        """If it compiles, how many of its line's calls have done so."""
         functions = callers.functions
         if not callers.user or _is_bookkeeping(dispatch, callers):
             return 0
@@ -60,10 +61,12 @@ class Eager:
         if not callers.calls_jax_directly:
             return int(line.total == 1)
         line.sized_by_data |= any(name in SIZED_BY_DATA and "slice" not in name for name in functions)
-        shapes = line.shapes.setdefault(dispatch.source[0], set())
-        known = len(shapes)
-        shapes.add(tuple(aval.shape for aval in (*dispatch.closed.in_avals, *dispatch.closed.out_avals)))
-        return len(shapes) * (len(shapes) > known)
+        program = dispatch.source[0], *(aval.shape for aval in (*dispatch.closed.in_avals, *dispatch.closed.out_avals))
+        if program in line.programs:
+            return 0
+        line.programs.add(program)
+        line.compiling_calls.add(line.total)
+        return len(line.compiling_calls)
 
     def step(self) -> None:
         for frame, count in (self._since_step or {}).items():
@@ -78,7 +81,7 @@ class Eager:
                 line.total,
                 line.steps,
                 line.between_steps,
-                max(map(len, list(line.shapes.values())), default=1),
+                len(line.compiling_calls),
                 line.sized_by_data,
             )
             for frame, line in list(self._lines.items())
