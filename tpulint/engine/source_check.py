@@ -1,8 +1,10 @@
 """Runs the rules that need only a file's text."""
 
 import ast
+import gc
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from tpulint.engine.analysis import is_silenced
@@ -18,15 +20,29 @@ from tpulint.source.text import Unreadable
 _CODES = ("TPU201", "TPU202", "TPU203", "TPU204", "TPU601", "TPU602", "TPU603")
 
 
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Scanning the syntax trees in memory, over and over, would take as long as all the rest."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
+
+
 class SourceCheck:
     def __init__(self, sources: Sources) -> None:
         self._sources = sources
         self._project = Project()
 
+    @_collector_paused()
     def tree(self, path: Path) -> ast.Module:
         """Raises Unreadable. `findings` uses the same tree, if it is asked for this file next."""
         return self._project.index.open(os.path.abspath(path)).tree
 
+    @_collector_paused()
     def findings(self, path: Path, settings: Settings) -> list[Finding]:
         """Some may lie in files that this one calls into. A file that cannot be parsed has none."""
         if not any(map(settings.enables, _CODES)):

@@ -35,7 +35,10 @@ def size_of(data: Data, node: ast.AST) -> Size:
     """Its value as an integer. What is unknown is named as it is written, so that it cancels against itself."""
     if data.integer is not None:
         return Size.of(data.integer)
-    return data.size or Size.of(CHANGING * bool(data.changes) + spelled(node))
+    if data.size:
+        return data.size
+    # The bracket keeps `len(x) // n * n` from passing for a length.
+    return Size.of(f"{CHANGING * bool(data.changes)}({spelled(node)})")
 
 
 def changing(cause: Cause, kind: Kind = "number") -> Data:
@@ -120,6 +123,9 @@ def _numbers(node: ast.BinOp, left: Data, right: Data) -> Data:
     cause = left.changes or right.changes
     if op in (ast.Add, ast.Sub, ast.Mult):
         if not (cause or left.size or right.size or "number" in (left.kind, right.kind)):
+            return result
+        if cause and any(each.loops & cause.loops and not (each.changes or each.role) for each in (left, right)):
+            # What else differs by pass may be the padding that evens it out.
             return result
         size = _combined(node, left, right)
         return result._replace(size=size, changes=cause if size is None or size.changes else None)

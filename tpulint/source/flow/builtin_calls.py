@@ -157,13 +157,10 @@ def _extreme(walk: Walk, name: str, call: Call) -> Value:
         return constant((max if name == "max" else min)(each.integer or 0 for each in numbers))
     # A bound only clips what changes, as the end of an array clips a slice.
     moving = [each for each in numbers if each.changes]
-    if (
-        len(moving) == 1
-        and moving[0].size
-        and moving[0].size.grows
-        and (name == "min" or len(moving[0].size.terms) > 1)
-    ):
-        return moving[0]
+    if len(moving) == 1:
+        size = moving[0].size
+        if size is None or (size.grows and (name == "min" or len(size.terms) > 1)):
+            return moving[0]
     return derived(numbers, "number" if any(each.kind == "number" for each in numbers) else "")
 
 

@@ -45,7 +45,9 @@ def control_flow(walk: Walk, name: str, call: Call) -> Value:
     form, place = CONTROLS[name], walk.place(call.node)
     outer = walk.trace or Trace(place, walk.guards, depth=len(walk.stack))
     trace = outer._replace(in_loop=outer.in_loop or form.loops, in_branch=outer.in_branch or not form.loops)
-    walk.compiled_loops += form.loops and len(walk.stack) - outer.depth <= _NEAR_THE_TOP
+    walk.compiled_loops += name.endswith("while_loop") or (
+        form.loops and len(walk.stack) - outer.depth <= _NEAR_THE_TOP
+    )
     walk.on_device()
     operands = tuple(map(as_tracer, call.args[form.bodies[-1][0] + 1 :]))
     for position, keyword, count in form.bodies:

@@ -34,7 +34,7 @@ def describe(loop: Loop, source: Value) -> Loop:
             describe(loop, each)
     elif data.items:
         loop.count, loop.sweep = len(data.items), True
-    elif data.fields:
+    elif data.fields or data.role == "sweep":
         loop.sweep = True
     elif data.length and data.length.constant:
         loop.count = data.length.constant

@@ -23,6 +23,7 @@ _COMPILES = re.compile(r"jit\b|pmap\b|scan\b|_loop\(|lax\.map\b|DataLoader\(")
 _LOOPS = re.compile(r"for [\w, ()*]+ in |while ")
 _TEST_FILE = re.compile(r"test_.*|.*_test\.\w+")
 _TEST = re.compile(r"test|.*Test")
+_DATASETS = re.compile("torch|grain")
 _LOADER_LIBRARIES = ("torch.utils.data", "grain")
 
 
@@ -34,6 +35,8 @@ class Analysis:
 
 
 def analyse(project: Project, module: Module) -> Analysis:
+    if not module.mentions(_COMPILES) and not module.mentions(_LOOPS) and not module.mentions(_DATASETS):
+        return Analysis()
     return _Entries(project, module).run()
 
 

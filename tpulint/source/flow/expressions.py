@@ -1,6 +1,7 @@
 """Expressions, other than operators and subscripts."""
 
 import ast
+import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -25,15 +26,19 @@ from tpulint.source.flow.values import (
     join_all,
     sequence,
 )
-from tpulint.source.flow.walk import Walk
+from tpulint.source.flow.walk import Walk, spelled
 
 _TEXT = Data("text")
+_ENVIRONMENT = re.compile(r"(?i)env|game|sim")
 
 
 def _call(walk: Walk, node: ast.Call) -> Value:
     if not isinstance(node.func, ast.Attribute):
         return walk.call(walk.evaluate(node.func), _arguments(walk, node))
     owner, name = walk.evaluate(node.func.value), node.func.attr
+    if name in ("step", "send") and _ENVIRONMENT.search(spelled(node.func.value)):
+        for during in walk.passes:
+            during.steps_environment = True
     if isinstance(owner, Data) and name not in (owner.fields or ()):
         return call_method(walk, owner, node.func, _arguments(walk, node))
     return walk.call(attribute(walk, owner, node.func), _arguments(walk, node))

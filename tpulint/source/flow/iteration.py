@@ -1,6 +1,8 @@
 """Walks a Python loop until it settles, and keeps the faults of its last, typical pass."""
 
 import ast
+import os
+import re
 from collections.abc import Callable, Iterator, Sequence
 
 from tpulint.source.flow.arithmetic import size_of, truth
@@ -13,6 +15,7 @@ from tpulint.source.flow.walk import Exit, Walk
 
 _MOST_WALKS = 4
 _FEW_PASSES = 3
+_BENCHMARK = re.compile("bench|timeit|profile|autotun")
 _EAGER_ONLY = ("eager_shape", "varying_operand", "fresh_body")
 # A loop in one of these builds or runs layers, which differ in size by design.
 _MODEL_METHODS = ("__call__", "__init__", "setup")
@@ -78,11 +81,14 @@ def comprehension(walk: Walk, node: ast.ListComp | ast.SetComp | ast.DictComp | 
         if rest or first.ifs:
             return Data("list", loops=data.loops)
         varies = data.varies if data.varies and data.varies.axis == 0 else None
-        return Data("list", length=Size.of(loop.count) if loop.count else data.length, loops=data.loops, varies=varies)
+        length = Size.of(loop.count) if loop.count else data.length
+        return Data("list", length=length, loops=data.loops, varies=varies, role="sweep" if loop.sweep else "")
 
     with walk.inside(Scope(walk.scope.module, walk.scope)):
         result = clause(node.generators)
-    return Data(fields={}, element=item) if isinstance(node, ast.DictComp) else result._replace(element=item)
+    if isinstance(node, ast.DictComp):
+        return Data(fields={}, element=item, role=result.role)
+    return result._replace(element=item)
 
 
 def repeat(walk: Walk, loop: Loop, body: Callable[[], Exit]) -> None:
@@ -158,7 +164,8 @@ def _faults_of(walk: Walk, during: Pass) -> Iterator[Fault]:
     few = loop.count is not None and loop.count <= _FEW_PASSES
     in_model = any(each.function and each.function.name in _MODEL_METHODS for each in walk.stack)
     is_eager = (walk.from_script or during.on_host) and not in_model
-    is_benchmark = loop.sweep and during.is_timed
+    names = [os.path.basename(loop.place.path), *(each.function.name for each in walk.stack if each.function)]
+    is_benchmark = (loop.sweep and during.is_timed) or any(map(_BENCHMARK.search, names))
     for fault in during.faults:
         if fault.settled:
             yield fault
@@ -166,7 +173,9 @@ def _faults_of(walk: Walk, during: Pass) -> Iterator[Fault]:
             yield fault.doubted(is_benchmark or (few and fault.kind in _EAGER_ONLY)).settle()
     if during.has_inner_steps or loop.sweep or few:
         return
+    # To time a call, or to repeat the very same one, is to measure it.
+    measures = is_benchmark or during.is_timed or not during.feeds_step
     for read in during.reads:
-        if not (during.is_timed and read.form == "block_until_ready()"):
+        if not (measures and read.form == "block_until_ready()"):
             # An environment on the host cannot go on without the action.
-            yield read.doubted(during.steps_environment).settle()
+            yield read.doubted(is_benchmark or during.steps_environment or during.has_long_step).settle()

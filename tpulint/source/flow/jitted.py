@@ -23,7 +23,7 @@ from tpulint.source.flow.values import (
     within,
 )
 from tpulint.source.flow.walk import Trace, Walk, spelled
-from tpulint.source.flow.wrappers import FILTERED, name_of, parameters
+from tpulint.source.flow.wrappers import FILTERED, NNX_SCAN, name_of, parameters
 
 _SHORT_SWEEP = 3
 
@@ -36,8 +36,12 @@ class Argument(NamedTuple):
 
 def call_jitted(walk: Walk, jit: Wrapped, call: Call) -> Value:
     if walk.trace:
-        return walk.call(jit.inner, call)
+        with walk.tracing(walk.trace._replace(in_loop=walk.trace.in_loop or jit.by == NNX_SCAN)):
+            return walk.call(jit.inner, call)
     arguments = list(_arguments(jit, call))
+    if jit.by == NNX_SCAN:
+        _trace(walk, jit, call, arguments)
+        return UNKNOWN
     name = _callee_name(jit, call)
     if walk.passes:
         _report(walk, jit, call, name, arguments)
@@ -46,9 +50,11 @@ def call_jitted(walk: Walk, jit: Wrapped, call: Call) -> Value:
     step = None
     if during := walk.current:
         during.has_step = True
+        during.has_long_step |= walk.compiled_loops > loops_before
+        during.feeds_step |= any(during.loop in data.loops for data in within(call.values))
         walk.on_device()
         walk.note_inner_step()
-        step = Step(walk.place(call.node), during, name, walk.compiled_loops > loops_before)
+        step = Step(walk.place(call.node), during, name)
     return _returned(walk, result, step)
 
 
@@ -87,7 +93,7 @@ def _trace(walk: Walk, jit: Wrapped, call: Call, arguments: list[Argument]) -> V
     sure, filtered = jit.statics.complete and not hidden_statics, jit.by in FILTERED
     values = [each.value if each.static else as_tracer(each.value, sure, filtered) for each in arguments]
     count = len(call.args)
-    with walk.tracing(Trace(jit.place, walk.guards, depth=len(walk.stack))):
+    with walk.tracing(Trace(jit.place, walk.guards, jit.by == NNX_SCAN, depth=len(walk.stack))):
         return walk.call(
             jit.inner, call._replace(args=tuple(values[:count]), keywords=dict(zip(call.keywords, values[count:])))
         )

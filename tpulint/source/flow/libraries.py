@@ -7,7 +7,19 @@ from tpulint.source.flow.datasets import split_unevenly, torch_loader
 from tpulint.source.flow.draws import iterator_of
 from tpulint.source.flow.loaders import preparation
 from tpulint.source.flow.methods import LOGGERS
-from tpulint.source.flow.values import UNKNOWN, Call, Data, Function, Value, as_data, constant, derived, mapped, parts
+from tpulint.source.flow.values import (
+    UNKNOWN,
+    Call,
+    Data,
+    Function,
+    Library,
+    Value,
+    as_data,
+    constant,
+    derived,
+    mapped,
+    parts,
+)
 from tpulint.source.flow.walk import Walk
 from tpulint.source.flow.wrappers import JITS, PARTIALS, TRANSFORMS, wrap
 
@@ -24,6 +36,7 @@ _ITERATES_OVER = {
 _RETURNS_ITS_ARGUMENT = {"flax.jax_utils.unreplicate", "flax.training.common_utils.shard", "copy.copy", "copy.deepcopy"}
 _RUNS_MAIN = {"absl.app.run", "fire.Fire", "typer.run", "tyro.cli"}
 _OPTIMIZERS = {"adam", "adamw", "sgd", "rmsprop", "adagrad", "adafactor", "lamb", "lion", "chain"}
+_SCHEDULE = "optax.Schedule"
 _TAKE_A_SHAPE = ("normal", "uniform", "randint", "gumbel", "bits")
 
 
@@ -43,7 +56,7 @@ def call_library(walk: Walk, name: str, call: Call) -> Value:
         return _jax(walk, module, last, call)
     if module in ("numpy.random", "random"):
         return _random(walk, module, last, call)
-    if module.partition(".")[0] == "numpy":
+    if module in ("numpy", "numpy.linalg"):
         return call_array_function(walk, last, call, "numpy")
     if module == "math":
         return call_math(walk, last, call)
@@ -105,8 +118,14 @@ def _other(walk: Walk, name: str, module: str, last: str, call: Call) -> Value:
     if name in _ITERATES_OVER:
         source = iterator_of(walk, call.node, first)
         return source._replace(series=None) if last == "islice" and isinstance(source, Data) else source
-    if name in _RETURNS_ITS_ARGUMENT:
+    if name in _RETURNS_ITS_ARGUMENT or (module == "flax.linen" and last in ("remat", "checkpoint", "scan", "vmap")):
         return first
+    if name == "itertools.product":
+        return Data("list", role="sweep")
+    if module.startswith("optax") and last.endswith(("_schedule", "_decay")) and "constant" not in last:
+        return Library(_SCHEDULE)
+    if name == _SCHEDULE:
+        return Data("number", loops=call.data(0).loops, changes=call.data(0).changes)
     if name == "tqdm.trange":
         return call_builtin(walk, "range", call)
     if name == "itertools.count":

@@ -42,6 +42,10 @@ class Pass:
     updates: list["Update"] = field(default_factory=list)
     uses_device: bool = False
     has_step: bool = False
+    feeds_step: bool = False
+    """An argument of a step differs from pass to pass."""
+    has_long_step: bool = False
+    """A step has a compiled loop, so one wait is spread over much work."""
     has_inner_steps: bool = False
     on_host: bool = False
     """It does something that compiled code would not, such as printing."""
@@ -76,4 +80,3 @@ class Step(NamedTuple):
     place: Place
     during: Pass
     name: str
-    runs_a_loop: bool

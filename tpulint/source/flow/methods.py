@@ -1,7 +1,6 @@
 """Methods of arrays, containers and objects of unknown class."""
 
 import ast
-import re
 
 from tpulint.source.flow.arithmetic import concatenated, elementwise
 from tpulint.source.flow.arrays import RANDOM_DRAWS, REDUCTIONS, dimensions, random_numbers, reduced
@@ -29,7 +28,6 @@ _UPDATES = ("set", "add", "multiply", "mul", "min", "max")
 _SAME_SHAPE = ("astype", "copy", "clip", "round", "cumsum", "numpy", "cpu", "detach")
 _RESHAPES = ("reshape", "ravel", "flatten", "squeeze", "transpose", "swapaxes")
 _BOOLEANS = (Library("bool"), Library("jax.numpy.bool_"), Library("jax.numpy.bool"), Library("numpy.bool_"))
-_ENVIRONMENT = re.compile(r"(?i)env|game|sim")
 
 
 def call_method(walk: Walk, owner: Data, method: ast.Attribute, call: Call) -> Value:
@@ -39,8 +37,6 @@ def call_method(walk: Walk, owner: Data, method: ast.Attribute, call: Call) -> V
     if name in LOGGERS or (name == "format" and owner.kind == "text"):
         walk.read(call.node, "formatting" if name == "format" else f"{name}()", call.values)
         return Data("text")
-    if name == "step" and walk.passes and _ENVIRONMENT.search(spelled(method.value)):
-        walk.passes[-1].steps_environment = True
     if (found := dataset_method(walk, owner, name, call)) is not None:
         return found
     if owner.kind == "list":
@@ -76,7 +72,7 @@ def _of_mapping(walk: Walk, owner: Data, method: ast.Attribute, call: Call) -> V
         if values and owner.element is None:
             return sequence(sequence([Data("text"), each]) if name == "items" else each for each in values)
         value = element_of(owner)
-        return Data("list", element=sequence([Data("text"), value]) if name == "items" else value)
+        return Data("list", element=sequence([Data("text"), value]) if name == "items" else value, role=owner.role)
     if owner.fields is None or name == "keys":
         return UNKNOWN
     if name in ("get", "pop") and call.data(0).known:

@@ -16,7 +16,9 @@ _DEEPEST = 3
 MOST_ITEMS = 16
 Kind = Literal["", "number", "text", "list", "shape", "numpy", "device", "tree"]
 """`tree` is what crosses a jit boundary: a device array, or a container of them."""
-Role = Literal["", "mask", "length", "trimmed", "batch_count", "indexer", "record", "generator", "dataset", "endless"]
+Role = Literal[
+    "", "mask", "length", "trimmed", "batch_count", "indexer", "record", "generator", "sweep", "dataset", "endless"
+]
 
 
 class Traced(IntEnum):

@@ -79,7 +79,7 @@ class Walk(ABC):
         self.skips = 0
         """Counts each `continue` and early `return`, which put the code after them under a condition."""
         self.compiled_loops = 0
-        """Counts the scans that stand near the top of a jitted function, and so likely run many steps."""
+        """Counts the compiled loops that likely run many steps, as opposed to a scan over a model's layers."""
         self.from_script = False
         """It began at the top of a script, so what it has not seen jitted runs eagerly."""
 
@@ -130,8 +130,7 @@ class Walk(ABC):
             return
         for data in within(values):
             if data.step and (during := self._waiting_pass(data.step)):
-                doubt: Literal["", "strong"] = "strong" if data.step.runs_a_loop else ""
-                during.reads.append(Fault("read", self.place(node), form, data.step.name, data.step.place, doubt=doubt))
+                during.reads.append(Fault("read", self.place(node), form, data.step.name, data.step.place))
                 return
 
     def _waiting_pass(self, step: Step) -> Pass | None:

@@ -23,7 +23,8 @@ from tpulint.source.flow.walk import Walk, spelled
 
 FILTERED = frozenset({"equinox.filter_jit", "equinox.filter_pmap"})
 """These trace arrays, and hold every other argument static."""
-JITS = FILTERED | {"jax.jit", "jax.pmap", "flax.nnx.jit", "flax.nnx.pmap"}
+NNX_SCAN = "flax.nnx.scan"
+JITS = FILTERED | {"jax.jit", "jax.pmap", "flax.nnx.jit", "flax.nnx.pmap", NNX_SCAN}
 PARTIALS = frozenset({"functools.partial", "jax.tree_util.Partial", "equinox.Partial", "flax.nnx.cached_partial"})
 TRANSFORMS = frozenset(
     {
@@ -52,12 +53,16 @@ def wrap(walk: Walk, by: str, call: Call) -> Value:
         birth = walk.birth(f"{by.rpartition('.')[2]}(...)", call.node)
         return Wrapped("transform", inner, by, keywords=keywords, birth=birth)
     birth = birth_of(inner)
-    if by.startswith("flax.nnx"):
+    statics = _statics(call)
+    if by == NNX_SCAN:
+        # It is mostly met inside a model, which is jitted as a whole, and what it broadcasts may be static.
+        birth, statics = None, Statics(complete=False)
+    elif by.startswith("flax.nnx"):
         birth = birth or walk.birth(f"nnx.{by.rpartition('.')[2]} wrapper", call.node)
     elif by in FILTERED and isinstance(inner, Wrapped) and inner.how in ("method", "transform"):
         # Equinox makes pytrees of its methods and transforms, and compares what they hold.
         birth = birth_of(inner.inner)
-    jit = Wrapped("jit", inner, by, statics=_statics(call), birth=birth, place=walk.place(call.node))
+    jit = Wrapped("jit", inner, by, statics=statics, birth=birth, place=walk.place(call.node))
     if isinstance(function := innermost(inner), Function):
         walk.results.jitted.setdefault(function.node, jit)
     walk.on_device()
