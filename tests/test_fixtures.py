@@ -59,6 +59,16 @@ def test_an_aligned_llama_is_quiet(project, checkout):
     assert (result.status, result.findings()) == (0, [])
 
 
+def test_ranks_that_follow_the_data_recompile_until_they_are_coarsened(project, checkout):
+    script = checkout / "fixtures/tensor_train.py"
+    (finding,) = project.observe(script).findings("TPU2")
+    plan = finding["cost"]["buckets"][0]
+    assert (finding["code"], finding["severity"], plan["name"]) == ("TPU202", "warning", "multiples of 16")
+    coarsened = project.observe(script, "--multiple", "16")
+    assert (coarsened.status, coarsened.findings("TPU2")) == (0, [])
+    assert coarsened.targets["project"]["compiles"] == plan["compiles"] == 3 < finding["cost"]["compiles"]
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 def test_eight_billion_parameters_trace_in_under_500_mb(project, checkout):
     source = (checkout / "fixtures/nnx_llama.py").read_text()

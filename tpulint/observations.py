@@ -40,6 +40,8 @@ class Argument(NamedTuple):
     dtype: str
     weak: bool
     placement: Placement
+    mesh: str
+    """The axes of the mesh that is part of its type."""
 
     def __str__(self) -> str:
         return f"{self.dtype}[{','.join(map(str, self.shape))}]"

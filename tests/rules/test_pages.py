@@ -3,6 +3,7 @@
 import re
 import shlex
 
+import jax
 import pytest
 
 from tpulint.rules import RULES, page_of
@@ -26,9 +27,12 @@ def test_example(rule, section, project):
     )
     expected = [(mark[2], mark[1], number) for number, mark in marks if mark]
     assert [code for code, _, _ in expected] == ([rule.code] if section == "Bad" else [])
+    if rule.code == "TPU207" and jax.config.values.get("jax_use_simplified_jaxpr_constants", True):
+        expected = []
     project.write("model.py", code)
     command = re.match(r"# tpulint (.*)", code)
-    result = project.check(*shlex.split(command[1] if command else "model.py"))
+    words = shlex.split(command[1] if command else "model.py")
+    result = project.observe(*words[1:]) if words[0] == "run" else project.check(*words)
     assert [(f["code"], f["severity"], f["line"]) for f in result.findings() if f["severity"] != "note"] == expected
     assert result.status == len(expected)
     assert expected or [target["status"] for target in result.targets.values()] == ["traced"]

@@ -120,15 +120,33 @@ def test_ctrl_c_gives_the_report_so_far(project):
 def test_billions_of_weights_take_no_memory(project):
     project.script("""
         import resource, sys
+        from jax.sharding import NamedSharding, PartitionSpec as P
+        mesh = jax.make_mesh((2,), ("data",), axis_types=(jax.sharding.AxisType.Auto,))
         weights = [jax.random.normal(jax.random.key(n), (16384, 16384)) * 0.02 for n in range(16)]
+        weights = jax.device_put(weights, NamedSharding(mesh, P("data")))
         moments = jax.tree.map(jnp.zeros_like, weights)
         update = jax.jit(lambda weights, moments: ([w @ m for w, m in zip(weights, moments)], moments))
         for _ in range(3):
-            weights, moments = update(jax.device_put(weights, jax.devices()[0]), moments)
+            weights, moments = update(weights, moments)
         assert resource.getrusage(resource.RUSAGE_SELF).ru_maxrss < (2**30 if sys.platform == "darwin" else 2**20)
     """)
     result = project.observe("--select", "TPU0", "train.py")
     assert (result.status, result.targets["<lambda>"]["argument_bytes"]) == (0, 32 * 2**30)
+
+
+@pytest.mark.parametrize("flag", [[], ["--execute"]])
+def test_a_step_that_is_compiled_ahead_of_time_is_seen(project, flag):
+    project.script(f"""
+        compiled = step.lower(jax.ShapeDtypeStruct(x.shape, x.dtype)).compile()
+        assert compiled.cost_analysis()["flops"] > 0
+        for _ in range(3):
+            y = compiled(x)
+        assert y[0, 0] == {128 if flag else 0}
+        compiled(x[:5])
+    """)
+    result = project.observe(*flag, "train.py")
+    assert (result.targets["<lambda>"]["calls"], result.targets["<lambda>"]["compiles"]) == (3, 1)
+    assert result.alarms == [("TPU001", 10)]
 
 
 def test_results_have_the_type_and_placement_of_real_ones(project):

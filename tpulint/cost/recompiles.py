@@ -121,6 +121,8 @@ def _argument_changes(old: Sequence[Argument], new: Sequence[Argument]) -> Itera
             yield Change("weak type", b.name, *(f"{'weak' if x.weak else 'strong'} {x}" for x in (a, b)))
         elif not a.placement.matches(b.placement):
             yield Change("placement", b.name, str(a.placement), str(b.placement))
+        elif a.mesh != b.mesh:
+            yield Change("placement", b.name, a.mesh, b.mesh)
 
 
 def _static_changes(old: Compile, new: Compile) -> Iterator[Change]:

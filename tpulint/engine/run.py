@@ -63,7 +63,7 @@ class ScriptCheck:
             summary, findings = analyse(trace, self.settings, self._sources, alone=False)
             results.append((replace(summary, calls=calls, compiles=compiles), findings))
         seconds = [(summary.seconds or 0) * (summary.calls or 0) for summary, _ in results]
-        kept = []
+        kept: list[Finding] = []
         for (summary, findings), own in zip(results, seconds):
             if summary.calls == 1 and len(results) > 1 and _SET_UP.search(summary.name):
                 excuse = "cheap, since it runs once"
@@ -71,7 +71,7 @@ class ScriptCheck:
                 excuse = f"cheap, since this call takes {percent(own / sum(seconds))} of the run"
             else:
                 excuse = ""
-            kept += [_excused(finding, excuse) for finding in findings]
+            kept += _excused(findings, excuse) if excuse else findings
         return [summary for summary, _ in results], kept
 
     def _from_source(self, job: Job, seen: Observation) -> Iterator[Finding]:
@@ -101,7 +101,10 @@ class ScriptCheck:
         yield from (FileRemark("", "left unchanged on disk", display_path(path)) for path in tally.diverted)
 
 
-def _excused(finding: Finding, excuse: str) -> Finding:
-    if excuse and finding.severity == "warning" and finding.code.startswith(_PER_CALL_COSTS):
-        return replace(finding, severity="note", message=f"{finding.message}; {excuse}")
-    return finding
+def _excused(findings: list[Finding], excuse: str) -> Iterator[Finding]:
+    """What a minor call wastes each time is one step less grave, and so its notes go."""
+    for finding in findings:
+        if finding.severity == "error" or not finding.code.startswith(_PER_CALL_COSTS):
+            yield finding
+        elif finding.severity == "warning":
+            yield replace(finding, severity="note", message=f"{finding.message}; {excuse}")

@@ -27,7 +27,7 @@ def check(subject: Subject) -> Iterator[Finding]:
         next(iter(first_use[largest].frames), None),
         "warning",
         f"{memory(total)} of closed-over arrays are compiled into the program",
-        "pass them as arguments, or set jax_use_simplified_jaxpr_constants",
+        "pass them as arguments of the jitted function",
         occurrences=len(constants),
         label=f"{largest}" + (f", the largest of {plural(len(constants), 'constant')}" if len(constants) > 1 else ""),
         detail="this jax copies them into the code of each compile, which slows it and holds them in memory again",

@@ -20,6 +20,7 @@ from tpulint.worker.failures import describe
 from tpulint.worker.frames import OBSERVER, claim, is_user_file
 from tpulint.worker.guard import install_guard
 from tpulint.worker.observe import dispatch, placeholders
+from tpulint.worker.observe.ahead_of_time import defer_compiles
 from tpulint.worker.observe.callers import find_callers
 from tpulint.worker.observe.checkpoints import stop_at_checkpoints
 from tpulint.worker.observe.overlay import Overlay
@@ -46,7 +47,10 @@ class _Run:
     def install(self) -> None:
         dispatch.hide_from_tracebacks(OBSERVER)
         dispatch.intercept(self._recorder.answer)
+        defer_compiles(self._recorder.answer)
         placeholders.keep_moves_free()
+        if not self._script.execute:
+            placeholders.keep_fills_free()
         self._recorder.reads.watch()
         self._overlay.install()
         stop_at_checkpoints(self._stop_at_checkpoint)

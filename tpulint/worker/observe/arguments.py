@@ -39,7 +39,9 @@ def describe_call(
         own = dispatch.names[index] if is_direct else by_identity.get(id(leaf))
         names.append(own if own and own not in names[-1:] else f"input {index}")
     arguments = tuple(
-        Argument(name, tuple(aval.shape), short_dtype(aval.dtype), getattr(aval, "weak_type", False), placement)
+        Argument(
+            name, tuple(aval.shape), short_dtype(aval.dtype), getattr(aval, "weak_type", False), placement, _mesh(aval)
+        )
         for name, aval, placement in zip(names, dispatch.closed.in_avals, placements)
     )
     traced_scalars = [leaf for leaf in dispatch.leaves if isinstance(leaf, _SCALARS)]
@@ -51,6 +53,11 @@ def describe_call(
         return isinstance(value, jax.Array | np.ndarray)
 
     return arguments, tuple(_static(name, value) for name, value in parts if not is_traced(name, value))
+
+
+def _mesh(aval: Any) -> str:
+    axes = getattr(getattr(getattr(aval, "sharding", None), "mesh", None), "shape", None)
+    return f"mesh {dict(axes)}" if axes else "no mesh"
 
 
 def _named(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:

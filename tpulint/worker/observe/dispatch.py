@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import jax
 from jax._src import core, pjit, source_info_util
 from jax._src.interpreters import pxla
+from jax._src.lax import lax
 from jax._src.random.prng import PRNGKeyArray
 
 ARRAY_TYPE: Any = pxla.xc.ArrayImpl  # type: ignore[attr-defined]
@@ -85,6 +86,37 @@ def intercept(answer: Callable[[Dispatch], Sequence[Any]]) -> None:
 
     pjit._run_python_pjit = call  # type: ignore[assignment]
     pjit.jit_p.def_impl(transformed_call)
+
+
+def intercept_lowering(lower: Callable[[Callable[[], Any], Callable[..., Dispatch], Any], Any]) -> None:
+    """`lower` is given the real lowering to call, a way to make a Dispatch of leaves, and the results' tree."""
+    real = jax.stages.Traced.lower
+
+    def replacement(traced: Any, **options: Any) -> Any:
+        if is_tracing() or not _has_plain_arrays(traced.jaxpr):
+            return real(traced, **options)
+
+        def dispatch_of(leaves: Sequence[Any], execute: Callable[[], Sequence[Any]]) -> Dispatch:
+            names = traced.jaxpr.jaxpr.debug_info.safe_arg_names(len(traced.jaxpr.in_avals))
+            return Dispatch(traced._params, [*traced._consts, *leaves], execute, names, traced.jaxpr)
+
+        return lower(lambda: real(traced, **options), dispatch_of, traced.out_tree)
+
+    jax.stages.Traced.lower = replacement  # type: ignore[method-assign, assignment]
+
+
+def intercept_sharded_fills(fill: Callable[[Any, Any], Any]) -> None:
+    """A sharded `jnp.zeros` copies one shard to every device, and is no op. `fill` may answer for its type instead."""
+    real = lax.full
+
+    def full(shape: Any, fill_value: Any, dtype: Any = None, *, sharding: Any = None) -> Any:
+        if sharding is not None and sharding._is_concrete and not is_tracing():
+            like = jax.eval_shape(lambda: real(shape, fill_value, dtype))
+            if (answer := fill(like, sharding)) is not None:
+                return answer
+        return real(shape, fill_value, dtype, sharding=sharding)
+
+    lax.full = full
 
 
 def assemble(aval: Any, sharding: Any, shard: Any, *, committed: bool) -> Any:

@@ -12,8 +12,9 @@ from tpulint.observations import EagerOps
 from tpulint.worker.failures import SIZED_BY_DATA
 from tpulint.worker.observe.callers import Callers, is_control_flow
 from tpulint.worker.observe.dispatch import Dispatch
+from tpulint.worker.observe.placeholders import LARGEST_REAL
 
-_TINY, _MEDIUM = 4096, 1 << 20
+_TINY = 4096
 _MOST_MEDIUM_COMPILES = 48
 _NOT_WORK = {"split", "fold_in", "key", "PRNGKey", "asarray", "array", "device_put", "block_until_ready"}
 
@@ -39,7 +40,7 @@ class Eager:
         """Indices, keys and counters need their real values. Weights do not, and each shape takes a compile."""
         avals = [*dispatch.closed.in_avals, *dispatch.closed.out_avals]
         size = max((getattr(aval, "size", 0) for aval in avals), default=0)
-        if size > _MEDIUM or is_control_flow(dispatch):
+        if size > LARGEST_REAL or is_control_flow(dispatch):
             return False
         if size <= _TINY or not any(jax.numpy.issubdtype(aval.dtype, jax.numpy.floating) for aval in avals):
             return True

@@ -11,8 +11,18 @@ import numpy as np
 from jax.sharding import NamedSharding, PartitionSpec, SingleDeviceSharding
 
 from tpulint.observations import Placement, Site
-from tpulint.worker.observe.dispatch import ARRAY_TYPE, Dispatch, as_key, assemble, is_tracing, stored_aval
+from tpulint.worker.observe.dispatch import (
+    ARRAY_TYPE,
+    Dispatch,
+    as_key,
+    assemble,
+    intercept_sharded_fills,
+    is_tracing,
+    stored_aval,
+)
 
+LARGEST_REAL = 1 << 20
+"""An op outside jit is not computed if one of its arrays has more elements."""
 _pages = mmap.mmap(-1, mmap.PAGESIZE)
 
 
@@ -131,18 +141,28 @@ def _constrained(jaxpr: Any) -> dict[int, Any]:
     return found
 
 
+def _zeros_like(value: Any, sharding: Any, mark: Mark) -> Any:
+    like = jax.ShapeDtypeStruct(value.shape, value.dtype, sharding=sharding, weak_type=jax.typeof(value).weak_type)
+    return zeros(jax.typeof(like), sharding, mark)
+
+
+def keep_fills_free() -> None:
+    intercept_sharded_fills(
+        lambda like, sharding: _zeros_like(like, sharding, Mark(faked=True)) if like.size > LARGEST_REAL else None
+    )
+
+
 def keep_moves_free() -> None:
     """`jax.device_put` would copy a placeholder into real memory, and lose its mark."""
     device_put = jax.device_put
 
     def move(value: Any, target: Any) -> Any:
         mark = mark_of(value)
+        if mark.faked and isinstance(target, PartitionSpec) and not (mesh := jax.sharding.get_mesh()).empty:
+            target = NamedSharding(mesh, target)
         if mark.faked and isinstance(target, jax.Device | jax.sharding.Sharding):
             sharding = SingleDeviceSharding(target) if isinstance(target, jax.Device) else target
-            like = jax.ShapeDtypeStruct(
-                value.shape, value.dtype, sharding=sharding, weak_type=jax.typeof(value).weak_type
-            )
-            return zeros(jax.typeof(like), sharding, mark._replace(spec_is_guess=False))
+            return _zeros_like(value, sharding, mark._replace(spec_is_guess=False))
         moved = device_put(value, target)
         if mark is not UNMARKED:
             set_mark(moved, mark._replace(spec_is_guess=False))
