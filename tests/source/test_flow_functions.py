@@ -93,6 +93,25 @@ FIRES = {
         for i in range(100):
             update(w, i)  # warning: TPU204
     """,
+    "static record and text": """
+        import dataclasses
+        @dataclasses.dataclass(frozen=True)
+        class Config:
+            rate: float
+        update = jax.jit(f, static_argnums=1)
+        for i in range(100):
+            update(w, dataclasses.replace(Config(1.0), rate=1 / (i + 1)))  # warning: TPU204
+            update(w, f"step {i}")  # warning: TPU204
+    """,
+    "method of a new optimizer": """
+        for rate in data:
+            jax.jit(optax.adam(rate).update)(w, x)  # warning: TPU203
+    """,
+    "benchmark": """
+        def benchmark():
+            for n in data:
+                jax.jit(lambda x: x * n)(x)  # note: TPU203
+    """,
 }
 
 QUIET = {

@@ -106,6 +106,16 @@ FIRES = {
         def layers(x, layer):
             jax.debug.print("{}", x)  # warning: TPU603
     """,
+    "odd batches skipped": """
+        for batch in batches:
+            if len(batch) < 32:
+                continue
+            try:
+                w, loss = step(w, batch)
+            except ValueError:
+                continue
+            print(loss)  # warning: TPU601
+    """,
 }
 
 QUIET = {
@@ -190,6 +200,18 @@ QUIET = {
                 jax.debug.print("{}", x)
             lax.cond(x > 0, lambda: jax.debug.print("{}", x), lambda: None)
         jax.debug.print("{}", x)
+    """,
+    "first step only": """
+        for i, batch in enumerate(batches):
+            w, loss = step(w, batch)
+            if i == 0:
+                print(loss)
+            if i > 0 and i % 10 == 0:
+                print(loss)
+    """,
+    "grid of settings": """
+        for a, b in [(a, b) for a in (1, 2, 3) for b in (4, 5)]:
+            step(a, b)[0].block_until_ready()
     """,
 }
 

@@ -122,6 +122,43 @@ FIRES = {
         for batch in batches:
             out = jnp.append(out, batch)  # warning: TPU202
     """,
+    "slice object": """
+        rows = np.ones((1000, 8))
+        for i in range(-(-len(rows) // 48)):
+            step(w, rows[slice(i * 48, (i + 1) * 48)])  # warning: TPU202
+    """,
+    "array of lengths": """
+        for n in np.random.randint(5, 60, size=40):
+            step(w, jnp.ones((1, int(n))))  # warning: TPU202
+    """,
+    "tokenizer": """
+        for texts in batches:
+            step(w, model(texts, padding=True, return_tensors="np")["ids"])  # warning: TPU202
+            step(w, model(texts, padding=True, pad_to_multiple_of=128, return_tensors="np")["ids"])
+    """,
+    "cache for each layer": """
+        @jax.jit
+        def decode(caches, k):
+            return [jnp.concatenate([cache, k], 1) for cache in caches]
+        caches = [jnp.zeros((1, 0)) for _ in range(2)]
+        for _ in range(16):
+            caches = decode(caches, x)  # warning: TPU202
+    """,
+    "cache in an NNX module": """
+        class Attention(nnx.Module):
+            def __init__(self):
+                self.keys = nnx.Cache(jnp.zeros((1, 0)))
+            def __call__(self, k):
+                self.keys.value = jnp.concatenate([self.keys.value, k], 1)
+        decode, layer = nnx.jit(lambda layer, k: layer(k)), Attention()
+        for _ in range(16):
+            decode(layer, x)  # warning: TPU202
+    """,
+    "first pass apart": """
+        for t in range(30):
+            cache = x if t == 0 else jnp.concatenate([cache, x])
+            step(w, cache)  # warning: TPU202
+    """,
 }
 
 QUIET = {
@@ -180,6 +217,22 @@ QUIET = {
             step(w, x[:, :n])
         for i in range(4):
             step(w, x[:, : (i + 1) * 128])
+    """,
+    "data padded first, or the last start moved back": """
+        rows = np.ones((1000, 3))
+        padded = np.pad(rows, ((0, 24), (0, 0)))
+        for i in range(0, len(padded), 64):
+            step(w, padded[i : i + 64])
+        for i in range(0, 1000, 64):
+            start = min(i, 1000 - 64)
+            step(w, rows[start : start + 64])
+    """,
+    "rounded up by a loop": """
+        for rows in batches:
+            n = max(map(len, rows))
+            while n % 16:
+                n += 1
+            step(w, np.zeros((8, n)))
     """,
     "windows": """
         tokens = jnp.zeros((1, 64))

@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from tpulint.source.flow.hazards import needs_concrete, runs_eagerly
 from tpulint.source.flow.loaders import preparation
-from tpulint.source.flow.loops import Cause, Step
+from tpulint.source.flow.loops import Cause, Pass, Step
 from tpulint.source.flow.sizes import CHANGING, MOST_BUCKETS, Size
 from tpulint.source.flow.values import Data, Kind, Traced, as_data, constant, derived, join_all, parts, sequence
 from tpulint.source.flow.walk import Walk, spelled
@@ -186,6 +186,8 @@ def compare(walk: Walk, node: ast.Compare) -> Data:
         if right.known and right.constant is None and (left.known or is_something):
             return constant((left.known and left.constant is None) == (op is ast.Is))
         return derived([])
+    if op in (ast.Eq, ast.NotEq, ast.Gt) and len(operands) == 2 and (during := _first_at(walk, left, right)):
+        return constant(during.rehearsal == (op is ast.Eq))
     if walk.passes and not walk.trace and (_measures(left, op) or _measures(right, op)):
         for loop in left.loops | right.loops:
             loop.checks_size = True
@@ -202,6 +204,14 @@ def compare(walk: Walk, node: ast.Compare) -> Data:
     if left.kind == right.kind == "number" or ((left.changes or right.changes) and not has_array):
         return derived([left, right], "number")
     return elementwise(walk, node, [left, right])._replace(role="mask")
+
+
+def _first_at(walk: Walk, counter: Data, value: Data) -> Pass | None:
+    """For a test such as `i == 0`, which singles out the first pass of a loop: the open pass of that loop."""
+    during = walk.pass_of(counter.changes)
+    if during and counter.size and counter.size.grows and value.integer is not None:
+        return during if counter.size.at(during.loop.counter, 0).constant == value.integer else None
+    return None
 
 
 def _measures(data: Data, op: type) -> bool:

@@ -9,10 +9,10 @@ from tpulint.source.flow.loops import Cause
 from tpulint.source.flow.sizes import Size
 from tpulint.source.flow.values import (
     UNKNOWN,
-    Call,
     Data,
     Kind,
     Library,
+    Role,
     Traced,
     Value,
     as_data,
@@ -20,7 +20,7 @@ from tpulint.source.flow.values import (
     parts,
     within,
 )
-from tpulint.source.flow.walk import Walk
+from tpulint.source.flow.walk import Call, Walk
 
 
 def _words(text: str) -> frozenset[str]:
@@ -63,6 +63,8 @@ _NUMPY_SIZE_AT = {
     "randint": 2,
     "choice": 1,
 }
+_PADDED = Size.of("padded")
+"""A length that may have been rounded up to whole batches."""
 RANDOM_DRAWS = frozenset({*_NUMPY_SIZE_AT, "rand", "randn", "permutation"})
 
 
@@ -117,7 +119,7 @@ def _result(walk: Walk, name: str, call: Call, kind: Kind) -> Data:
         return result._replace(varies=selects_by_content(walk, call.node, form, first, kind == "device"))
     if name == "pad":
         causes = (padded_by(width, None) for width in within([call.get(1, "pad_width") or UNKNOWN]))
-        return result._replace(varies=next(filter(None, causes), None))
+        return result._replace(varies=next(filter(None, causes), None), length=_PADDED)
     if name in REDUCTIONS:
         return reduced(walk, name, call, first, result, call.get(1, "axis"))
     if name == "expand_dims":
@@ -194,9 +196,12 @@ def random_numbers(walk: Walk, name: str, call: Call) -> Data:
         return made(walk, call, [first], "numpy") if first.kind in ("", "number") else first._replace(loops=walk.loops)
     size = call.get(_NUMPY_SIZE_AT.get(name), "size")
     shape = [as_data(each) for each in call.args] if name in ("rand", "randn") else dimensions(size) if size else []
+    low, high = (call.data(0).integer, call.data(1).integer) if len(call.args) > 1 else (0, call.data(0).integer)
+    few = name in ("integers", "randint") and low is not None and high is not None and high - low <= 2
     if shape:
-        return made(walk, call, shape, "numpy")._replace(loops=walk.loops)
-    if name == "choice" or not walk.passes or walk.trace:
+        role: Role = "integers" if name in ("integers", "randint") and len(shape) == 1 and not few else ""
+        return made(walk, call, shape, "numpy")._replace(loops=walk.loops, role=role)
+    if name == "choice" or few or not walk.passes or walk.trace:
         return Data("" if name == "choice" else "number", loops=walk.loops)
     return changing(Cause("random", walk.place(call.node), walk.loops))
 
@@ -222,7 +227,7 @@ def _converted(walk: Walk, call: Call, kind: Kind, *, transfer: bool) -> Data:
         joins=source.joins,
         step=next((each.step for each in contents if each.step), None) if kind == "device" else None,
         traced=max(each.traced for each in contents),
-        role="mask" if source.role == "mask" else "",
+        role="mask" if source.role == "mask" and call.get(1, "dtype") is None else "",
         prepared=prepared,
     )
 
@@ -234,10 +239,9 @@ def _joined(walk: Walk, name: str, call: Call, kind: Kind) -> Data:
     result = elementwise(
         walk, call.node, [whole._replace(varies=None), *(p._replace(varies=None) for p in pieces)], kind
     )
-    result = result._replace(length=None)
     if name != "append" and whole.items is None:
-        return result
-    result = concatenated(walk, call.node, result, pieces, "grown")
+        return result._replace(length=None)
+    result = concatenated(walk, call.node, result._replace(length=_PADDED), pieces, "grown")
     if result.varies:
         axis = call.data(2 if name == "append" else 1, "axis").integer
         result = result._replace(varies=result.varies._replace(axis=axis if name != "vstack" else 0))

@@ -4,8 +4,8 @@ import ast
 
 from tpulint.source.flow.modules import Module
 from tpulint.source.flow.names import bound, class_member, foreign_bases, library, module_member
-from tpulint.source.flow.values import UNKNOWN, Call, Class, Data, Instance, Library, Traced, Value, Wrapped, derived
-from tpulint.source.flow.walk import Walk
+from tpulint.source.flow.values import UNKNOWN, Class, Data, Instance, Library, Traced, Value, Wrapped, derived
+from tpulint.source.flow.walk import Call, Walk
 
 _METADATA = {"dtype", "ndim", "size", "nbytes", "itemsize", "sharding", "device", "aval", "weak_type"}
 
@@ -54,6 +54,8 @@ def _of_instance(walk: Walk, instance: Instance, node: ast.Attribute) -> Value |
 def _of_data(data: Data, name: str) -> Value:
     if data.fields and name in data.fields:
         return data.fields[name]
+    if data.birth and name in ("init", "update"):
+        return Wrapped("decorated", UNKNOWN, birth=data.birth)
     if name == "shape":
         return Data("shape", length=data.length, loops=data.loops, varies=data.varies)
     if name in _METADATA:

@@ -11,10 +11,9 @@ from tpulint.source.flow.indexing import length_of
 from tpulint.source.flow.iteration import repeat
 from tpulint.source.flow.loops import Cause, Loop
 from tpulint.source.flow.names import ancestry, call_member, lookup
-from tpulint.source.flow.sizes import Size
+from tpulint.source.flow.sizes import MOST_BUCKETS, Size
 from tpulint.source.flow.values import (
     UNKNOWN,
-    Call,
     Data,
     Instance,
     Series,
@@ -25,7 +24,7 @@ from tpulint.source.flow.values import (
     derived,
     element_of,
 )
-from tpulint.source.flow.walk import Exit, Walk
+from tpulint.source.flow.walk import Call, Exit, Walk
 
 
 def call_builtin(walk: Walk, name: str, call: Call) -> Value:
@@ -46,6 +45,9 @@ def call_builtin(walk: Walk, name: str, call: Call) -> Value:
             return _length(walk, call)
         case "range" if call.args and not call.unpacked:
             return _range(walk, call)
+        case "slice" if len(call.args) == 2 and not any(each == constant(None) for each in call.args):
+            bounds = tuple(call.data(at)._replace(size=size_of(call.data(at), call.written(at))) for at in (0, 1))
+            return derived(bounds)._replace(series=Series("slice", bounds))
         case "enumerate" | "zip":
             sources = tuple(iterator_of(walk, call.node, each) for each in call.args[: 1 if name != "zip" else None])
             if call.unpacked or not sources:
@@ -157,10 +159,13 @@ def _extreme(walk: Walk, name: str, call: Call) -> Value:
         return constant((max if name == "max" else min)(each.integer or 0 for each in numbers))
     # A bound only clips what changes, as the end of an array clips a slice.
     moving = [each for each in numbers if each.changes]
-    if len(moving) == 1:
+    few = name == "min" and any(each.integer is not None and each.integer <= MOST_BUCKETS for each in numbers)
+    if len(moving) == 1 and not few and (cause := moving[0].changes):
         size = moving[0].size
-        if size is None or (size.grows and (name == "min" or len(size.terms) > 1)):
+        if size is None or (size.grows and len(size.terms) > 1):
             return moving[0]
+        if size.grows and name == "min":
+            return changing(cause._replace(place=walk.place(call.node)))
     return derived(numbers, "number" if any(each.kind == "number" for each in numbers) else "")
 
 

@@ -6,10 +6,10 @@ import re
 from tpulint.source.flow.jitted import call_jitted
 from tpulint.source.flow.libraries import call_library
 from tpulint.source.flow.loaders import YIELDS
+from tpulint.source.flow.loops import Cause
 from tpulint.source.flow.names import ancestry, call_member, class_member, foreign_bases
 from tpulint.source.flow.values import (
     UNKNOWN,
-    Call,
     Class,
     Data,
     Function,
@@ -22,12 +22,14 @@ from tpulint.source.flow.values import (
     join_all,
     sequence,
 )
-from tpulint.source.flow.walk import Activation, Walk, spelled
+from tpulint.source.flow.walk import Activation, Call, Walk, spelled
 from tpulint.source.flow.wrappers import call_transformed
 
 _DEEPEST = 12
 _SHORT_FUNCTION = 12
 _SETS_UP = re.compile("jit|pmap|yield")
+_ARRAYS = re.compile(r"np\.|jax\.|lax\.|step|train|batch")
+_LOOPS_OVER_STEPS = re.compile(r"for .*(?:step|epoch|batch|range\()|while ")
 _STEP_NAME = re.compile("(?i)step|update|train")
 
 
@@ -55,7 +57,12 @@ def call_value(walk: Walk, callee: Value, call: Call) -> Value:
 def _unfollowed(walk: Walk, call: Call) -> Value:
     if len(walk.passes) > 1 and not walk.trace and _STEP_NAME.search(spelled(getattr(call.node, "func", call.node))):
         walk.note_inner_step()
-    return derived(call.values)
+    padding, result = call.data(None, "padding"), derived(call.values)
+    if "return_tensors" in call.keywords and padding.constant in (True, "longest") and result.loops:
+        # A Hugging Face tokenizer.
+        is_rounded = "pad_to_multiple_of" in call.keywords
+        return result._replace(varies=Cause("longest", walk.place(call.node), result.loops, bucketed=is_rounded))
+    return result
 
 
 def _is_worth_following(walk: Walk, function: Function, call: Call) -> bool:
@@ -65,10 +72,13 @@ def _is_worth_following(walk: Walk, function: Function, call: Call) -> bool:
     node, module = function.node, function.scope.module
     if any(each.function and each.function.node is node for each in walk.stack):
         return False
-    if walk.trace or walk.passes or module is walk.home or (node.end_lineno or 0) - node.lineno < _SHORT_FUNCTION:
+    if walk.trace or module is walk.home or (node.end_lineno or 0) - node.lineno < _SHORT_FUNCTION:
         return True
-    is_given_code = any(isinstance(value, Function | Wrapped) for value in call.values)
-    return is_given_code or walk.from_script or module.mentions(_SETS_UP, node)
+    if any(isinstance(value, Function | Wrapped) for value in call.values) or module.mentions(_SETS_UP, node):
+        return True
+    if walk.passes:
+        return module.mentions(_ARRAYS, node) or any(each.has_step for each in walk.passes)
+    return walk.from_script and module.mentions(_LOOPS_OVER_STEPS, node)
 
 
 def _call_function(walk: Walk, function: Function, call: Call) -> Value:

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 from tpulint.source.flow.faults import Fault
 from tpulint.source.flow.jitted import as_tracer
-from tpulint.source.flow.values import UNKNOWN, Call, Data, Function, Traced, Value, Wrapped, derived, parts
-from tpulint.source.flow.walk import Trace, Walk
+from tpulint.source.flow.values import UNKNOWN, Data, Function, Traced, Value, Wrapped, derived, parts
+from tpulint.source.flow.walk import Call, Trace, Walk
 from tpulint.source.flow.wrappers import birth_of
 
 

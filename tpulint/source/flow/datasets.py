@@ -3,8 +3,8 @@
 from tpulint.source.flow.iteration import repeat
 from tpulint.source.flow.loaders import loader_fault
 from tpulint.source.flow.loops import Cause, Loop
-from tpulint.source.flow.values import UNKNOWN, Call, Data, Value, as_data, element_of, mapped
-from tpulint.source.flow.walk import Exit, Walk
+from tpulint.source.flow.values import UNKNOWN, Data, Value, as_data, element_of, mapped
+from tpulint.source.flow.walk import Call, Exit, Walk
 
 _KEEP_BATCHES = ("prefetch", "shuffle", "cache", "as_numpy_iterator", "to_iter_dataset", "repeat")
 

@@ -6,8 +6,8 @@ from tpulint.source.flow.arithmetic import changing
 from tpulint.source.flow.loops import Cause, Loop
 from tpulint.source.flow.names import call_member, class_member
 from tpulint.source.flow.sizes import Size, are_buckets
-from tpulint.source.flow.values import Call, Data, Instance, Value, as_data, derived, element_of, sequence
-from tpulint.source.flow.walk import Walk
+from tpulint.source.flow.values import Data, Instance, Value, as_data, derived, element_of, sequence
+from tpulint.source.flow.walk import Call, Walk
 
 _FEWEST_VALUES = 3
 """Two values are more likely two modes, such as training and evaluation."""
@@ -67,6 +67,8 @@ def draw(walk: Walk, node: ast.expr | ast.stmt, source: Value, loop: Loop) -> Va
         return sequence([counter, *drawn] if data.series.how == "enumerate" else drawn)
     if data.fields is not None and data.kind != "list":
         return Data("text")
+    if cause and data.role == "integers":
+        return changing(cause._replace(form="random"))
     item = element_of(data, loops)
     if cause and data.items and as_data(item).kind == "number":
         numbers = {as_data(each).constant for each in data.items}

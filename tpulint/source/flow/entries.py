@@ -15,8 +15,8 @@ from tpulint.source.flow.jitted import trace_alone
 from tpulint.source.flow.loaders import PER_EXAMPLE_METHODS
 from tpulint.source.flow.modules import Module
 from tpulint.source.flow.names import bound, foreign_bases, lookup, members
-from tpulint.source.flow.values import Call, Class, Data, Function, Instance, Scope, Value, Wrapped, constant, innermost
-from tpulint.source.flow.walk import Exhausted, Project, Results, Walk
+from tpulint.source.flow.values import Class, Data, Function, Instance, Scope, Value, Wrapped, constant, innermost
+from tpulint.source.flow.walk import Call, Exhausted, Project, Results, Walk
 
 _SCRIPT_ALLOWANCE, _FUNCTION_ALLOWANCE = 12_000, 1_500
 _COMPILES = re.compile(r"jit\b|pmap\b|scan\b|_loop\(|lax\.map\b|DataLoader\(")

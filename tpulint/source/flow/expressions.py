@@ -8,13 +8,12 @@ from typing import Any
 from tpulint.source.flow.arithmetic import binary, compare, elementwise, truth
 from tpulint.source.flow.attributes import attribute
 from tpulint.source.flow.indexing import subscript
-from tpulint.source.flow.iteration import comprehension
+from tpulint.source.flow.iteration import BENCHMARK, comprehension
 from tpulint.source.flow.methods import call_method
 from tpulint.source.flow.names import lookup
 from tpulint.source.flow.sizes import Size
 from tpulint.source.flow.values import (
     UNKNOWN,
-    Call,
     Data,
     Function,
     Value,
@@ -26,13 +25,15 @@ from tpulint.source.flow.values import (
     join_all,
     sequence,
 )
-from tpulint.source.flow.walk import Walk, spelled
+from tpulint.source.flow.walk import Call, Walk, spelled
 
-_TEXT = Data("text")
 _ENVIRONMENT = re.compile(r"(?i)env|game|sim")
 
 
 def _call(walk: Walk, node: ast.Call) -> Value:
+    if walk.passes and isinstance(node.func, ast.Name | ast.Attribute) and BENCHMARK.search(spelled(node.func)):
+        for during in walk.passes:
+            during.is_timed = True
     if not isinstance(node.func, ast.Attribute):
         return walk.call(walk.evaluate(node.func), _arguments(walk, node))
     owner, name = walk.evaluate(node.func.value), node.func.attr
@@ -131,10 +132,13 @@ def _conditional(walk: Walk, node: ast.IfExp) -> Value:
 
 
 def _formatted(walk: Walk, node: ast.JoinedStr) -> Value:
+    changes = None
     for part in node.values:
         if isinstance(part, ast.FormattedValue):
-            walk.read(part.value, "formatting", [walk.evaluate(part.value)])
-    return _TEXT
+            value = walk.evaluate(part.value)
+            walk.read(part.value, "formatting", [value])
+            changes = changes or as_data(value).changes
+    return Data("text", changes=changes)
 
 
 def _named(walk: Walk, node: ast.NamedExpr) -> Value:

@@ -9,7 +9,6 @@ from tpulint.source.flow.names import call_member, replace_in_place
 from tpulint.source.flow.sizes import Size
 from tpulint.source.flow.values import (
     UNKNOWN,
-    Call,
     Data,
     Instance,
     Traced,
@@ -19,7 +18,9 @@ from tpulint.source.flow.values import (
     element_of,
     sequence,
 )
-from tpulint.source.flow.walk import Walk, spelled
+from tpulint.source.flow.walk import Call, Walk, spelled
+
+_START = constant(0)
 
 
 def subscript(walk: Walk, node: ast.Subscript) -> Value:
@@ -41,9 +42,15 @@ def subscript(walk: Walk, node: ast.Subscript) -> Value:
     )
     for axis, index in enumerate(indices):
         if isinstance(index, ast.Slice):
-            result = _sliced(walk, node, index, axis, base, result)
+            if index.lower or index.upper:
+                bounds = (_bound(walk, index.lower) or _START, _bound(walk, index.upper))
+                result = _sliced(walk, node, bounds, axis, base, result, strided=bool(index.step))
             continue
         value = as_data(walk.evaluate(index))
+        if value.series and value.series.how == "slice":
+            lower, upper = map(as_data, value.series.of)
+            result = _sliced(walk, node, (lower, upper), axis, base, result, strided=False)
+            continue
         if len(indices) == 1 and (item := _item(walk, node, base, value)) is not None:
             return item
         result = _indexed(walk, node, value, axis, base, result)
@@ -91,6 +98,8 @@ def _item(walk: Walk, node: ast.Subscript, base: Data, index: Data) -> Value | N
         return base.fields.get(str(index.constant), UNKNOWN if base.element is None else base.element)
     if base.kind == "list" and index.role != "mask":
         return element_of(base, index.loops)
+    if base.role == "integers" and index.changes and index.kind == "number":
+        return changing(Cause("random", walk.place(node), index.changes.loops))
     if index.kind == "text":
         return base._replace(known=False, constant=None, length=None, birth=None, series=None)
     return None
@@ -116,25 +125,38 @@ def _indexed(walk: Walk, node: ast.Subscript, index: Data, axis: int, base: Data
     return result._replace(varies=kept, length=length)
 
 
-def _sliced(walk: Walk, node: ast.Subscript, cut: ast.Slice, axis: int, base: Data, result: Data) -> Data:
-    if cut.lower is None and cut.upper is None:
-        return result
-    lower = as_data(walk.evaluate(cut.lower)) if cut.lower else constant(0)
-    upper = as_data(walk.evaluate(cut.upper)) if cut.upper else None
+def _bound(walk: Walk, node: ast.expr | None) -> Data | None:
+    if node is None:
+        return None
+    data = as_data(walk.evaluate(node))
+    size = size_of(data, node)
+    return data._replace(size=size, role="trimmed" if isinstance(node, ast.UnaryOp) else "")
+
+
+def _sliced(
+    walk: Walk,
+    node: ast.Subscript,
+    bounds: tuple[Data, Data | None],
+    axis: int,
+    base: Data,
+    result: Data,
+    strided: bool,
+) -> Data:
+    lower, upper = bounds
     for bound in (lower, upper or UNKNOWN):
         needs_concrete(walk, node, "slice", bound if bound.on_device else UNKNOWN)
-    if base.items is not None and lower.known and (upper is None or upper.integer is not None) and not cut.step:
+    if base.items is not None and lower.known and (upper is None or upper.integer is not None) and not strided:
         return sequence(base.items[lower.integer : upper and upper.integer])
     result = result._replace(loops=result.loops | lower.loops | (upper or UNKNOWN).loops)
     if base.kind == "list":
         result = result._replace(element=element_of(base))
-    start = size_of(lower, cut.lower or cut)
+    start = size_of(lower, node)
     cause = (upper and upper.changes) or lower.changes
-    if upper is None or cut.upper is None:
-        trims_end = (lower.integer or 0) >= 0 and not isinstance(cut.lower, ast.UnaryOp)
+    if upper is None:
+        trims_end = (lower.integer or 0) >= 0 and lower.role != "trimmed"
         varies = cause._replace(axis=axis) if cause else result.varies if trims_end else None
         return result._replace(varies=varies, length=result.length if axis else None)
-    width = size_of(upper, cut.upper) - start
+    width = size_of(upper, node) - start
     if cause and width.changes and (upper.changes or not upper.loops) and (lower.changes or not lower.loops):
         varies = shaped_by(Data(size=width, changes=cause), axis)
         return result._replace(varies=varies, length=result.length if axis else None)
@@ -143,7 +165,7 @@ def _sliced(walk: Walk, node: ast.Subscript, cut: ast.Slice, axis: int, base: Da
         return result._replace(varies=result.varies if other_axis or (upper.integer or 0) < 0 else None)
     if (upper.integer or 0) < 0:
         return result._replace(length=None)
-    varies = _short_last(walk, node, base, start, width) if cause and not cut.step else None
+    varies = _short_last(walk, node, base, start, width) if cause and not strided else None
     return result._replace(varies=varies, length=None if varies else width)
 
 
@@ -156,7 +178,7 @@ def _short_last(walk: Walk, node: ast.Subscript, base: Data, start: Size, width:
         rows, batch = base.length.constant if base.length else None, width.constant
         if batch == 1:
             return None
-        if rows is None and loop.covers_all:
+        if loop.covers_all and (base.length is None or base.length.is_length):
             rows = loop.stop
         if rows is None or not batch or batch < 0:
             return cause if loop.covers_all else None

@@ -4,8 +4,8 @@ import ast
 from collections.abc import Sequence
 
 from tpulint.source.flow import calls, expressions, statements
-from tpulint.source.flow.values import UNKNOWN, Call, Scope, Value
-from tpulint.source.flow.walk import Exhausted, Exit, Results, Walk
+from tpulint.source.flow.values import UNKNOWN, Scope, Value
+from tpulint.source.flow.walk import Call, Exhausted, Exit, Results, Walk
 
 _ASIDE_ALLOWANCE = 300
 _MOST_STATEMENTS = 200_000

@@ -15,7 +15,7 @@ from tpulint.source.flow.walk import Exit, Walk
 
 _MOST_WALKS = 4
 _FEW_PASSES = 3
-_BENCHMARK = re.compile("bench|timeit|profile|autotun")
+BENCHMARK = re.compile("bench|timeit|profile|autotun")
 _EAGER_ONLY = ("eager_shape", "varying_operand", "fresh_body")
 # A loop in one of these builds or runs layers, which differ in size by design.
 _MODEL_METHODS = ("__call__", "__init__", "setup")
@@ -62,16 +62,17 @@ def comprehension(walk: Walk, node: ast.ListComp | ast.SetComp | ast.DictComp | 
 
     def clause(clauses: Sequence[ast.comprehension]) -> Data:
         first, *rest = clauses
+        is_grid = True
         source = iterator_of(walk, first.iter, walk.evaluate(first.iter))
         loop = describe(Loop(walk.place(node), is_comprehension=True), source)
 
         def body() -> Exit:
-            nonlocal item
+            nonlocal item, is_grid
             walk.assign(first.target, draw(walk, first.iter, source, loop))
             outcomes = [truth(walk, test) for test in first.ifs]
             with walk.guarded(not all(outcomes)):
                 if rest:
-                    clause(rest)
+                    is_grid = clause(rest).role == "sweep"
                 else:
                     item = walk.evaluate(node.value if isinstance(node, ast.DictComp) else node.elt)
             return ""
@@ -79,7 +80,7 @@ def comprehension(walk: Walk, node: ast.ListComp | ast.SetComp | ast.DictComp | 
         repeat(walk, loop, body)
         data = as_data(source)
         if rest or first.ifs:
-            return Data("list", loops=data.loops)
+            return Data("list", loops=data.loops, role="sweep" if loop.sweep and is_grid else "")
         varies = data.varies if data.varies and data.varies.axis == 0 else None
         length = Size.of(loop.count) if loop.count else data.length
         return Data("list", length=length, loops=data.loops, varies=varies, role="sweep" if loop.sweep else "")
@@ -142,7 +143,8 @@ def _widen(during: Pass) -> None:
             continue
         counter = Size.of(loop.counter)
         size = start + stride * counter if stride and start else counter
-        holder[name] = Data("number", size=size, loops=loops, changes=Cause("counter", place, loops))
+        outer = data.changes.loops if data.changes and data.changes.form == "counter" else frozenset()
+        holder[name] = Data("number", size=size, loops=loops, changes=Cause("counter", place, outer | {loop}))
 
 
 def _after(data: Data, loop: Loop) -> Data:
@@ -165,7 +167,7 @@ def _faults_of(walk: Walk, during: Pass) -> Iterator[Fault]:
     in_model = any(each.function and each.function.name in _MODEL_METHODS for each in walk.stack)
     is_eager = (walk.from_script or during.on_host) and not in_model
     names = [os.path.basename(loop.place.path), *(each.function.name for each in walk.stack if each.function)]
-    is_benchmark = (loop.sweep and during.is_timed) or any(map(_BENCHMARK.search, names))
+    is_benchmark = (loop.sweep and during.is_timed) or any(map(BENCHMARK.search, names))
     for fault in during.faults:
         if fault.settled:
             yield fault

@@ -10,7 +10,6 @@ from tpulint.source.flow.loops import Cause, Step
 from tpulint.source.flow.values import (
     UNKNOWN,
     Birth,
-    Call,
     Data,
     Function,
     Instance,
@@ -22,7 +21,7 @@ from tpulint.source.flow.values import (
     parts,
     within,
 )
-from tpulint.source.flow.walk import Trace, Walk, spelled
+from tpulint.source.flow.walk import Call, Trace, Walk, spelled
 from tpulint.source.flow.wrappers import FILTERED, NNX_SCAN, name_of, parameters
 
 _SHORT_SWEEP = 3
@@ -130,7 +129,7 @@ def _returned(walk: Walk, result: Value, step: Step | None) -> Value:
     def on_device(data: Data) -> Data:
         if data.kind == "text" or (data.known and data.constant is None):
             return data
-        if data.items or data.fields:
+        if parts(data):
             return data._replace(traced=Traced.NO, loops=loops)
         return Data(
             "device" if data.kind in ("device", "number", "numpy") else "tree",
@@ -157,11 +156,23 @@ def _report(walk: Walk, jit: Wrapped, call: Call, name: str, arguments: list[Arg
             if during in walk.passes:
                 during.faults.append(Fault("fresh_argument", place, what, subject, origin, passes=during.loop.count))
         for data in within([argument.value]):
-            if argument.static or (jit.by in FILTERED and data.kind == "number"):
+            if argument.static or (jit.by in FILTERED and data.kind in ("number", "text")):
                 _blame(walk, "changing_static", call, subject, data.changes)
             _blame(walk, "varying_argument", call, subject, data.varies)
+        if jit.by.startswith("flax.nnx"):
+            for data in within(_state(argument.value)):
+                _blame(walk, "varying_argument", call, subject, data.varies)
     if walk.always(walk.passes[-1]) and (slow := loader_fault(call.values, place)):
         walk.passes[-1].faults.append(slow)
+
+
+def _state(value: Value, depth: int = 3) -> Iterator[Value]:
+    """The arrays that an NNX module and its layers hold, such as a cache."""
+    if isinstance(value, Instance) and depth:
+        for held in value.attributes.values():
+            yield held
+            for layer in parts(held)[:1] if isinstance(held, Data) else [held]:
+                yield from _state(layer, depth - 1)
 
 
 def _births(argument: Argument, jit: Wrapped) -> Iterator[Birth]:

@@ -9,7 +9,6 @@ from tpulint.source.flow.loaders import preparation
 from tpulint.source.flow.methods import LOGGERS
 from tpulint.source.flow.values import (
     UNKNOWN,
-    Call,
     Data,
     Function,
     Library,
@@ -20,7 +19,7 @@ from tpulint.source.flow.values import (
     mapped,
     parts,
 )
-from tpulint.source.flow.walk import Walk
+from tpulint.source.flow.walk import Call, Walk
 from tpulint.source.flow.wrappers import JITS, PARTIALS, TRANSFORMS, wrap
 
 _WRAPPERS = JITS | PARTIALS | TRANSFORMS
@@ -143,6 +142,10 @@ def _other(walk: Walk, name: str, module: str, last: str, call: Call) -> Value:
         return Data(birth=walk.birth("optimizer", call.node))
     elif name.endswith("TrainState.create"):
         return Data("tree", fields=call.keywords, role="record")
+    elif name in ("flax.nnx.Cache", "flax.nnx.Variable"):
+        return Data(fields={"value": first})
+    elif name == "dataclasses.replace" and isinstance(first, Data) and first.fields:
+        return first._replace(fields={**first.fields, **call.keywords})
     elif name == "flax.nnx.Optimizer":
         return Data(birth=call.data(1, "tx").birth)
     elif module.startswith("torch.utils.data") and last == "DataLoader":

@@ -10,7 +10,6 @@ from tpulint.source.flow.hazards import needs_concrete, selects_by_content
 from tpulint.source.flow.names import replace_in_place
 from tpulint.source.flow.values import (
     UNKNOWN,
-    Call,
     Data,
     Library,
     Value,
@@ -21,7 +20,7 @@ from tpulint.source.flow.values import (
     parts,
     sequence,
 )
-from tpulint.source.flow.walk import Walk, spelled
+from tpulint.source.flow.walk import Call, Walk, spelled
 
 LOGGERS = frozenset({"info", "warning", "add_scalar", "scalar", "set_postfix", "set_description"})
 _UPDATES = ("set", "add", "multiply", "mul", "min", "max")
@@ -97,7 +96,7 @@ def _of_array(walk: Walk, owner: Data, method: ast.Attribute, call: Call) -> Val
         if name == "block_until_ready":
             return owner._replace(step=None)
         needs_concrete(walk, node, "value", owner if owner.on_device else UNKNOWN)
-        return Data("list", loops=owner.loops, varies=owner.varies, length=owner.length)
+        return Data("list", loops=owner.loops, varies=owner.varies, length=owner.length, role=owner.role)
     is_update = name in _UPDATES and isinstance(getattr(method.value, "value", None), ast.Attribute)
     is_update = is_update and isinstance(method.value, ast.Subscript) and spelled(method.value.value).endswith(".at")
     if not (is_update or name in REDUCTIONS or name in _SAME_SHAPE or name in _RESHAPES or name == "nonzero"):

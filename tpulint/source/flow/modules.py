@@ -82,6 +82,7 @@ class Index:
     def open(self, path: str) -> Module:
         """A file to lint. It is not kept unless another imports it, since trees take much memory."""
         if self._latest is None or self._latest.path != path:
+            # Read even if it is known, since an unreadable file passes for an empty one when imported.
             source, known = read_source(Path(path)), self._modules.get(path)
             self._latest = known or Module(path, source)
         return self._latest

@@ -6,7 +6,6 @@ import builtins
 from tpulint.source.flow.modules import Module
 from tpulint.source.flow.values import (
     UNKNOWN,
-    Call,
     Class,
     Function,
     Import,
@@ -17,7 +16,7 @@ from tpulint.source.flow.values import (
     Wrapped,
     derived,
 )
-from tpulint.source.flow.walk import Walk
+from tpulint.source.flow.walk import Call, Walk
 
 _BUILTINS = {name: Library(name) for name in dir(builtins) if not name.startswith("_")}
 _SYNONYMS = {

@@ -28,6 +28,7 @@ from tpulint.source.flow.wrappers import decorate
 
 # Under these, code is meant to fail, or is not traced as usual.
 _SPECIAL_CONTEXT = re.compile("(?i)raises|suppress|compile_time_eval|disable_jit")
+_ODD_BATCH = re.compile(r"^[^%]*(len\(|\.shape| is None)[^%]*$")
 
 
 def assign(walk: Walk, target: ast.expr, value: Value) -> None:
@@ -107,6 +108,8 @@ def _update(walk: Walk, target: ast.expr, node: ast.BinOp) -> None:
 def _if(walk: Walk, node: ast.If) -> Exit:
     outcome = truth(walk, node.test)
     if outcome is None:
+        if _passes_over_odd_batch(walk, node):
+            return ""
         return either(walk, [node.body, node.orelse])
     body = node.body if outcome else node.orelse
     # In a rehearsal counters still have their first values, so a periodic test looks settled.
@@ -114,6 +117,13 @@ def _if(walk: Walk, node: ast.If) -> Exit:
         with walk.guarded():
             return walk.execute(body)
     return walk.execute(body)
+
+
+def _passes_over_odd_batch(walk: Walk, node: ast.If) -> bool:
+    """`if len(batch) < n: continue`, after which the loop is as steady as before."""
+    if node.orelse or not isinstance(node.body[0], ast.Continue) or not walk.passes or walk.passes[-1].has_step:
+        return False
+    return isinstance(node.test, ast.Compare) and bool(_ODD_BATCH.search(ast.unparse(node.test)))
 
 
 def either(walk: Walk, bodies: Sequence[Sequence[ast.stmt]]) -> Exit:
@@ -153,7 +163,10 @@ def _try(walk: Walk, node: ast.Try) -> Exit:
             leaves = either(walk, handlers)
         walk.guards += 1
     elif handlers and not all(isinstance(each, ast.Import | ast.ImportFrom) for each in node.body):
+        # Errors are rare, so what follows still runs on nearly every pass.
+        before = walk.guards, walk.skips
         either(walk, [[], *handlers])
+        walk.guards, walk.skips = before
     return walk.execute(node.finalbody) or leaves
 
 

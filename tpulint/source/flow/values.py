@@ -17,7 +17,18 @@ MOST_ITEMS = 16
 Kind = Literal["", "number", "text", "list", "shape", "numpy", "device", "tree"]
 """`tree` is what crosses a jit boundary: a device array, or a container of them."""
 Role = Literal[
-    "", "mask", "length", "trimmed", "batch_count", "indexer", "record", "generator", "sweep", "dataset", "endless"
+    "",
+    "mask",
+    "length",
+    "trimmed",
+    "batch_count",
+    "indexer",
+    "record",
+    "generator",
+    "integers",
+    "sweep",
+    "dataset",
+    "endless",
 ]
 
 
@@ -46,7 +57,7 @@ class Preparation(NamedTuple):
 class Series(NamedTuple):
     """An iterable whose items are worked out only when a loop draws them."""
 
-    how: Literal["range", "enumerate", "zip"]
+    how: Literal["range", "slice", "enumerate", "zip"]
     of: tuple["Value", ...]
 
 
@@ -159,31 +170,6 @@ class Wrapped:
 
 Value: TypeAlias = Data | Library | Import | Module | Function | Class | Instance | Wrapped
 UNKNOWN = Data()
-
-
-class Call(NamedTuple):
-    node: ast.expr | ast.stmt
-    args: tuple[Value, ...] = ()
-    keywords: Mapping[str, Value] = {}
-    unpacked: bool = False
-    """More arguments follow from a `*` or `**` of unknown size."""
-
-    def get(self, position: int | None, *names: str) -> Value | None:
-        if position is not None and position < len(self.args):
-            return self.args[position]
-        return next((self.keywords[name] for name in names if name in self.keywords), None)
-
-    def data(self, position: int | None, *names: str) -> Data:
-        return as_data(self.get(position, *names))
-
-    def written(self, position: int) -> ast.AST:
-        """The expression of an argument, or else of the whole call."""
-        args = getattr(self.node, "args", ())
-        return args[position] if isinstance(args, list) and position < len(args) == len(self.args) else self.node
-
-    @property
-    def values(self) -> tuple[Value, ...]:
-        return (*self.args, *self.keywords.values())
 
 
 def as_data(value: Value | None) -> Data:

@@ -2,7 +2,7 @@
 
 import ast
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple
 from tpulint.source.flow.faults import Fault, Place
 from tpulint.source.flow.loops import Cause, Loop, Pass, Step
 from tpulint.source.flow.modules import Index, Module
-from tpulint.source.flow.values import Birth, Call, Function, Scope, Value, Wrapped, within
+from tpulint.source.flow.values import Birth, Data, Function, Scope, Value, Wrapped, as_data, within
 
 Exit = Literal["", "continue", "break", "return", "raise"]
 
@@ -41,6 +41,31 @@ class Results:
     operations: dict[ast.AugAssign, ast.BinOp] = field(default_factory=dict)
     nested: dict[ast.AST, Function] = field(default_factory=dict)
     """Inner functions, with the scope that they close over."""
+
+
+class Call(NamedTuple):
+    node: ast.expr | ast.stmt
+    args: tuple[Value, ...] = ()
+    keywords: Mapping[str, Value] = {}
+    unpacked: bool = False
+    """More arguments follow from a `*` or `**` of unknown size."""
+
+    def get(self, position: int | None, *names: str) -> Value | None:
+        if position is not None and position < len(self.args):
+            return self.args[position]
+        return next((self.keywords[name] for name in names if name in self.keywords), None)
+
+    def data(self, position: int | None, *names: str) -> Data:
+        return as_data(self.get(position, *names))
+
+    def written(self, position: int) -> ast.AST:
+        """The expression of an argument, or else of the whole call."""
+        args = getattr(self.node, "args", ())
+        return args[position] if isinstance(args, list) and position < len(args) == len(self.args) else self.node
+
+    @property
+    def values(self) -> tuple[Value, ...]:
+        return (*self.args, *self.keywords.values())
 
 
 @dataclass

@@ -6,7 +6,6 @@ from dataclasses import replace
 
 from tpulint.source.flow.values import (
     Birth,
-    Call,
     Data,
     Function,
     Instance,
@@ -19,7 +18,7 @@ from tpulint.source.flow.values import (
     innermost,
     sequence,
 )
-from tpulint.source.flow.walk import Walk, spelled
+from tpulint.source.flow.walk import Call, Walk, spelled
 
 FILTERED = frozenset({"equinox.filter_jit", "equinox.filter_pmap"})
 """These trace arrays, and hold every other argument static."""
