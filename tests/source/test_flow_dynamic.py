@@ -80,7 +80,8 @@ QUIET = {
         @jax.jit
         def g(x, index, mask=None):
             a = jnp.where(x > 0, x, 0), jnp.nonzero(x, size=3), jnp.unique(x, size=3), jnp.bincount(x, length=4)
-            b = x[index], x[jnp.asarray(x > 0, int)], x[np.arange(8) > 3], x[: x.shape[0] // 2], jnp.zeros(x.shape), jnp.arange(len(x))
+            b = x[index], x[jnp.asarray(x > 0, int)], x[np.arange(8) > 3]
+            c = x[: x.shape[0] // 2], jnp.zeros(x.shape), jnp.arange(len(x))
             if x.ndim == 2 and x.shape[0] > 1 and mask is not None and x.dtype == jnp.float32:
                 return x.reshape(x.shape[0], -1), int(np.prod(x.shape))
     """,
