@@ -43,8 +43,8 @@ def test_unrolled_loops(project, call, options, expected):
 
 @pytest.mark.parametrize("command", ["check", "observe"])
 def test_a_constant_is_reported_only_if_this_jax_writes_it_into_the_code(project, command):
-    table = jax.numpy.arange(64.0).reshape(8, 8)
-    embeds = "dense<" in jax.jit(lambda x: x @ table).lower(table).as_text()
+    table = jax.numpy.arange(128.0 * 128).reshape(128, 128)
+    embeds = len(jax.jit(lambda x: x @ table).lower(table).as_text()) > table.nbytes
     project.model("""
         table = jnp.ones((4096, 4096))
 

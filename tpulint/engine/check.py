@@ -3,10 +3,10 @@
 import os
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from tpulint.engine.analysis import analyse, is_silenced, ranked
+from tpulint.engine.analysis import analyse, cause_of, is_silenced, once_each, ranked
 from tpulint.engine.config import Config
 from tpulint.engine.files import collect_files
 from tpulint.engine.interpreter import candidate_interpreters
@@ -54,7 +54,7 @@ class Check:
         return Report(
             chip=settings.tpu.name,
             targets=tuple(self._targets),
-            findings=ranked(merged(self._once_each(), distinct(self._from_source))),
+            findings=ranked(merged(once_each(self._findings), distinct(self._from_source))),
             problems=tuple(problems),
             remarks=(*(FileRemark("", "passed over", text) for text in passed_over), *self._remarks),
             files=len(files),
@@ -109,25 +109,5 @@ class Check:
             for finding in findings:
                 # Targets that a file lists in code are often one function at several sizes, each a case of its own.
                 case = finding.label if own and not trace.call and finding.path == summary.path else ""
-                self._findings.append(((finding.code, finding.span, _gist(finding), case), finding))
+                self._findings.append(((cause_of(finding), case), finding))
             self._declared_failed |= own and trace.failure is not None and not trace.failure.dynamic
-
-    def _once_each(self) -> tuple[Finding, ...]:
-        """A layer that several models share is reported for the one where it costs most."""
-        groups: dict[object, list[Finding]] = {}
-        for key, finding in self._findings:
-            groups.setdefault(key, []).append(finding)
-        kept = []
-        for group in groups.values():
-            first, *others = ranked(group)
-            names = [name for name in dict.fromkeys(other.target for other in others) if name != first.target]
-            kept.append(replace(first, cost={**first.cost, "other_targets": names}) if names else first)
-        return ranked(kept)
-
-
-def _gist(finding: Finding) -> object:
-    return (
-        finding.cost.get("size")
-        or finding.cost.get("reason")
-        or ("idle" if "idle_share" in finding.cost else finding.message)
-    )
