@@ -107,6 +107,12 @@ FIRES = {
         for rate in data:
             jax.jit(optax.adam(rate).update)(w, x)  # warning: TPU203
     """,
+    "a whole run for each setting": """
+        for rate in (0.1, 0.2, 0.3, 0.4):
+            update = jax.jit(optax.adam(rate).update)  # note: TPU203
+            for batch in data:
+                update(w, batch)
+    """,
     "benchmark": """
         def benchmark():
             for n in data:

@@ -197,7 +197,7 @@ def test_a_notebook_is_linted_by_cell_with_its_magics_skipped(project):
     cells = [
         ("markdown", "# A model"),
         ("code", "%pip install jax\n!ls\nimport jax, jax.numpy as jnp"),
-        ("code", "pip install flax"),
+        ("code", "pip install flax\ntimeit -n 5 jnp.ones(3)"),
         ("code", "%%bash\nrm -r *"),
         ("code", "%%time\n@jax.jit\ndef f(x, w):\n    return (x @ w\n            % 2)"),
         ("code", "f?\nf(jnp.ones((1024, 300)), jnp.ones((300, 1024)))"),

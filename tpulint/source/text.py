@@ -13,7 +13,9 @@ from functools import cached_property
 from pathlib import Path
 
 _PYTHON_CELL_MAGICS = ("time", "timeit", "capture", "prun", "debug")
-_MAGIC = re.compile(r"\s*(([\w, ]+=\s*)?[%!]|\?|[\w.]+\?\??\s*$|(pip|conda|ls|cd|cat|mkdir|env|matplotlib) +[\w/~-])")
+# IPython runs these without their `%` too.
+_BARE_MAGICS = "pip|conda|ls|cd|cat|mkdir|env|matplotlib|time|timeit|prun|run|load_ext|autoreload"
+_MAGIC = re.compile(rf"\s*(([\w, ]+=\s*)?[%!]|\?|[\w.]+\?\??\s*$|({_BARE_MAGICS}) +[\w/~-])")
 # Syntax that later Pythons added, by the version that added it.
 _NEWER_SYNTAX = {
     (3, 12): r"""^\s*(type\s+\w+.*=|(async\s+)?(def|class)\s+\w+\s*\[)|\bf(["']).*\{[^}]*\4""",

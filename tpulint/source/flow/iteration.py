@@ -168,11 +168,14 @@ def _faults_of(walk: Walk, during: Pass) -> Iterator[Fault]:
     is_eager = (walk.from_script or during.on_host) and not in_model
     names = [os.path.basename(loop.place.path), *(each.function.name for each in walk.stack if each.function)]
     is_benchmark = (loop.sweep and during.is_timed) or any(map(BENCHMARK.search, names))
+    # Each pass is a whole run with other settings, which pays for its own compile.
+    compares_runs = loop.sweep and during.has_inner_steps
     for fault in during.faults:
         if fault.settled:
             yield fault
         elif is_eager or fault.kind not in _EAGER_ONLY:
-            yield fault.doubted(is_benchmark or (few and fault.kind in _EAGER_ONLY)).settle()
+            is_one_per_run = compares_runs and fault.kind.startswith("fresh_")
+            yield fault.doubted(is_benchmark or is_one_per_run or (few and fault.kind in _EAGER_ONLY)).settle()
     if during.has_inner_steps or loop.sweep or few:
         return
     # To time a call, or to repeat the very same one, is to measure it.

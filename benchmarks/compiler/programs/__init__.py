@@ -1,0 +1,77 @@
+"""Whole programs to compile, by name: (chip, step). The cost model is never adjusted to fit HELD_OUT."""
+
+import jax
+
+from programs import convolutional as conv
+from programs import dense
+from programs import transformers as tf
+from programs.parts import bf16, f32
+
+TUNED = {
+    "mlp_aligned": ("v5e", dense.mlp("sgd", 32768, [1024, 4096, 4096, 1024])),
+    "convnet_narrow": ("v5e", conv.convnet("sgd", 32, 224, [3, 24, 48, 72, 100])),
+    "decoder_odd": ("v5e", tf.decoder("sgd", 48, 197, 600, 6, 3, 5003)),
+    "decoder_scan": ("v5e", tf.decoder("sgd", 8, 1024, 1024, 8, 8, 8192, scan=True)),
+    "decoder_unrolled": ("v5e", tf.decoder("sgd", 16, 1024, 768, 12, 3, 8192)),
+    "mlp_odd": ("v5e", dense.mlp("sgd", 50000, [784, 3000, 1100, 10])),
+    "convnet_wide": ("v5e", conv.convnet("sgd", 256, 64, [3, 128, 256, 256, 512])),
+    "decoder_scan_remat": ("v5e", tf.decoder("sgd", 8, 1024, 1024, 8, 8, 8192, scan=True, remat=True)),
+    "mlp_adam_donated": ("v5e", dense.mlp("adam!", 4096, [4096, 8192, 8192, 1000], f32, jax.nn.relu)),
+    "mlp_infer_v4": ("v4", dense.mlp("infer", 65536, [512, 2048, 2048, 512])),
+    "residual_dropout": ("v5e", dense.residual_mlp("adam", 32768, 1024, 2, drop=True)),
+    "llama_adam": ("v5e", tf.llama("adam!", 8, 1024, 1024, 8, 2, 16000, array=f32)),
+    "llama_infer_v6e": ("v6e", tf.llama("infer", 8, 2048, 2048, 16, 2, 32000)),
+    "encoder_f32": ("v5e", tf.encoder("sgd!", 64, 512, 768, 12, 2)),
+    "resnet": ("v5e", conv.resnet("sgd", 128, 112, 256, 2)),
+    "lstm": ("v5e", dense.recurrent("sgd", "lstm", 256, 256, 512)),
+    "decode_donated": ("v5e", tf.decode_step(32, 2048, 2048, 16, 2, donate=True)),
+    "decode_restacked": ("v5e", tf.decode_step(32, 2048, 2048, 16, 2, donate=False, restack=True)),
+    "recommender": ("v5e", dense.recommender("sgd!", 16384, 1_000_000, 64, 26)),
+    "experts_capacity": ("v5e", tf.experts("sgd", 8192, 1024, 8, "capacity")),
+    "unet": ("v5e", conv.unet("sgd", 16, 128, 64)),
+    "pooled": ("v5e", conv.pooled("sgd", 256, 64, [3, 32, 64, 128])),
+    "graph_network": ("v5e", dense.graph_network("grad", 100_000, 500_000, 128, 2)),
+    "accumulated": ("v5e", dense.accumulated(8, 8192, 2048)),
+    "branching": ("v5e", dense.branching(32768, 1024)),
+    "quantized": ("v5e", dense.quantized(64, 4096, 2)),
+    "decoder_remat_v5p": ("v5p", tf.decoder("sgd!", 16, 1024, 1024, 8, 2, 8192, remat=True)),
+    "convnet_batch_2": ("v5e", conv.convnet("grad", 2, 512, [3, 32, 64, 64], f32)),
+    "mobilenet": ("v5e", conv.resnet("sgd", 64, 112, 32, 1, depthwise=True)),
+    "mixer_v7x": ("v7x", dense.mixer("sgd", 256, 196, 512, 2)),
+    "nearest_neighbours": ("v5e", dense.nearest_neighbours(1024, 131072, 128)),
+    "stencil": ("v5e", dense.diffusion_stencil(8192, 2)),
+    "mlp_small": ("v5e", dense.mlp("adam", 512, [784, 1024, 1024, 10], f32, jax.nn.relu)),
+    "decoder_small_v3": ("v3", tf.decoder("sgd", 8, 256, 512, 8, 2, 4096, array=f32)),
+    "convnet_infer_v6e": ("v6e", conv.convnet("infer", 64, 224, [3, 64, 64, 128, 128])),
+}
+
+HELD_OUT = {
+    "mlp_tanh": ("v5e", dense.mlp("sgd", 20000, [300, 5000, 2500, 700], bf16, jax.nn.tanh)),
+    "mlp_silu_v6e": ("v6e", dense.mlp("adam", 16384, [2048, 8192, 2048, 2048], f32, jax.nn.silu)),
+    "autoencoder": ("v5e", dense.autoencoder("adam!", 32768, 784, 2048, 64)),
+    "two_towers": ("v5e", dense.two_towers("sgd", 16384, 768)),
+    "radiance_field": ("v5e", dense.radiance_field("adam", 4096, 128, 256)),
+    "gru_v6e": ("v6e", dense.recurrent("adam!", "gru", 128, 512, 1024, bf16)),
+    "k_means": ("v5e", dense.k_means(500_000, 1024, 128)),
+    "conjugate_gradient": ("v5e", dense.conjugate_gradient(16384, 1024)),
+    "residual_v4": ("v4", dense.residual_mlp("sgd!", 16384, 2048, 2, bf16)),
+    "recommender_adam": ("v5e", dense.recommender("adam!", 8192, 500_000, 128, 16)),
+    "vision_transformer": ("v5e", tf.encoder("adam!", 128, 196, 384, 6, 2, bf16, patch=16)),
+    "encoder_dropout_v5p": ("v5p", tf.encoder("grad", 32, 384, 1024, 8, 2, bf16, drop=True)),
+    "encoder_infer": ("v5e", tf.encoder("infer", 256, 128, 768, 12, 2)),
+    "llama_scan_remat": ("v5e", tf.llama("adam!", 4, 2048, 2048, 16, 6, 32000, scan=True, remat=True, array=f32)),
+    "llama_sgd_v7x": ("v7x", tf.llama("sgd", 16, 512, 1536, 12, 2, 8000)),
+    "decoder_wide": ("v5e", tf.decoder("sgd", 12, 640, 1280, 10, 2, 12000)),
+    "decoder_scan_odd": ("v5e", tf.decoder("sgd", 24, 300, 720, 9, 5, 3001, scan=True)),
+    "decode_copied_v6e": ("v6e", tf.decode_step(16, 4096, 1024, 8, 3, donate=False)),
+    "experts_sorted": ("v5e", tf.experts("adam!", 32768, 1024, 16, "sort")),
+    "experts_dense": ("v5e", tf.experts("grad", 8192, 512, 8, "dense")),
+    "cross_attention": ("v5e", tf.cross_attention("sgd", 16, 512, 4096, 1024, 8)),
+    "convnet_medium": ("v5e", conv.convnet("sgd", 96, 96, [3, 40, 80, 160, 200])),
+    "convnet_3d": ("v5e", conv.convnet("sgd", 8, 48, [4, 32, 64, 64], rank=3)),
+    "resnet_f32_v4": ("v4", conv.resnet("adam!", 32, 128, 128, 1, f32)),
+    "convnext": ("v5e", conv.convnext("sgd", 64, 56, 96, 1)),
+    "wavenet": ("v5e", conv.wavenet("sgd", 16, 16000, 128, 2)),
+    "unet_infer_v6e": ("v6e", conv.unet("infer", 8, 256, 128)),
+    "pooled_bf16": ("v5e", conv.pooled("adam", 128, 128, [3, 64, 128], bf16)),
+}
