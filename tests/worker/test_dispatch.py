@@ -16,6 +16,6 @@ def test_the_replaced_functions_have_the_expected_parameters():
 
 
 def test_an_assembled_array_can_be_weak_and_uncommitted():
-    aval, device = jax.typeof(1.0), jax.sharding.SingleDeviceSharding(jax.devices()[0])
+    aval, device = jax.typeof(1.0), jax.sharding.make_single_device_sharding(jax.devices()[0])
     array = dispatch.assemble(aval, device, np.zeros((), "float32"), committed=False)
     assert (type(array), array.weak_type, array.committed) == (dispatch.ARRAY_TYPE, True, False)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from jax.sharding import NamedSharding, PartitionSpec, SingleDeviceSharding
+from jax.sharding import NamedSharding, PartitionSpec, make_single_device_sharding
 
 from tpulint.observations import Placement, Site
 from tpulint.worker.observe.dispatch import (
@@ -67,7 +67,7 @@ def zeros(aval: Any, sharding: Any, mark: Mark) -> Any:
     """With no sharding, the array is committed to no device."""
     if aval.dtype == jax.dtypes.float0:
         return np.zeros(aval.shape, aval.dtype)
-    stored, where = stored_aval(aval), sharding or SingleDeviceSharding(jax.local_devices()[0])
+    stored, where = stored_aval(aval), sharding or make_single_device_sharding(jax.local_devices()[0])
     shard = _unbacked_zeros(where.shard_shape(stored.shape), stored.dtype)
     array = assemble(stored, where, shard, committed=sharding is not None)
     set_mark(array, mark)
@@ -112,7 +112,7 @@ def _result_shardings(dispatch: Dispatch) -> Sequence[tuple[Any, bool]]:
     meshes = [dispatch.mesh, *(getattr(sharding, "mesh", None) for sharding in known)]
     mesh = next((mesh for mesh in meshes if isinstance(mesh, jax.sharding.Mesh)), None)
     if mesh is None:
-        device = next((sharding for sharding in known if isinstance(sharding, SingleDeviceSharding)), None)
+        device = next((sharding for sharding in known if len(sharding.device_set) == 1), None)
         return [(sharding or device, False) for sharding in stated]
     like_input = {aval.shape: s for aval, s in zip(dispatch.closed.in_avals, inputs) if isinstance(s, NamedSharding)}
     shardings = []
@@ -161,7 +161,7 @@ def keep_moves_free() -> None:
         if mark.faked and isinstance(target, PartitionSpec) and not (mesh := jax.sharding.get_mesh()).empty:
             target = NamedSharding(mesh, target)
         if mark.faked and isinstance(target, jax.Device | jax.sharding.Sharding):
-            sharding = SingleDeviceSharding(target) if isinstance(target, jax.Device) else target
+            sharding = make_single_device_sharding(target) if isinstance(target, jax.Device) else target
             return _zeros_like(value, sharding, mark._replace(spec_is_guess=False))
         moved = device_put(value, target)
         if mark is not UNMARKED:
