@@ -61,6 +61,11 @@ class Finding:
     def column(self) -> int:
         return self.span.column
 
+    @property
+    def spans(self) -> tuple[Span, ...]:
+        """Its own, then the related ones."""
+        return self.span, *(related.span for related in self.related)
+
 
 @dataclass(frozen=True)
 class TargetSummary:

@@ -67,7 +67,7 @@ class Rounding(NamedTuple):
 
 
 def is_bucket(size: int) -> bool:
-    return size % 16 == 0 or size.bit_count() == 1
+    return size % 16 == 0 or size & (size - 1) == 0
 
 
 def round_calls(calls: Mapping[Shapes, int], axes: Sequence[tuple[int, int]]) -> list[Rounding]:

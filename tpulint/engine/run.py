@@ -83,8 +83,7 @@ class ScriptCheck:
         for path in map(Path, dict.fromkeys([job.path, *seen.tally.files])):
             if path.suffix == ".py" and path.is_file():
                 for finding in check.findings(path, self.config.settings_for(path)):
-                    spans = (finding.span, *(related.span for related in finding.related))
-                    was_seen = any((span.path, span.line) in repeated for span in spans)
+                    was_seen = any((span.path, span.line) in repeated for span in finding.spans)
                     if not (seen.finished and was_seen and finding.code in _RECOMPILES):
                         yield finding
 

@@ -91,12 +91,8 @@ def _covers(seen: Finding, read: Finding) -> bool:
     if seen.code != read.code:
         return False
     # Two reads of one step's results share the related call, yet are two faults.
-    pairs = [(seen.span, span) for span in _spans(read)] + [(span, read.span) for span in _spans(seen)]
+    pairs = [(seen.span, span) for span in read.spans] + [(span, read.span) for span in seen.spans]
     return any(_overlap(*pair) for pair in pairs)
-
-
-def _spans(finding: Finding) -> list[Span]:
-    return [finding.span, *(related.span for related in finding.related)]
 
 
 def _overlap(a: Span, b: Span) -> bool:

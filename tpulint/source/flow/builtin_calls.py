@@ -132,7 +132,7 @@ def _next(walk: Walk, call: Call, source: Value) -> Value:
 def each_of(walk: Walk, call: Call, function: Value, source: Value) -> Data:
     """`map(function, source)`."""
     source = iterator_of(walk, call.node, source)
-    loop = describe(Loop(walk.place(call.node), is_comprehension=True), source)
+    loop = describe(Loop(walk.place(call.node)), source)
     result: Value = UNKNOWN
 
     def body() -> Exit:

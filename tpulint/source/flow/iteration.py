@@ -14,7 +14,6 @@ from tpulint.source.flow.values import UNKNOWN, Data, Scope, Value, as_data, joi
 from tpulint.source.flow.walk import Exit, Walk
 
 _MOST_WALKS = 4
-_FEW_PASSES = 3
 BENCHMARK = re.compile("bench|timeit|profile|autotun")
 _EAGER_ONLY = ("eager_shape", "varying_operand", "fresh_body")
 # A loop in one of these builds or runs layers, which differ in size by design.
@@ -64,7 +63,7 @@ def comprehension(walk: Walk, node: ast.ListComp | ast.SetComp | ast.DictComp | 
         first, *rest = clauses
         is_grid = True
         source = iterator_of(walk, first.iter, walk.evaluate(first.iter))
-        loop = describe(Loop(walk.place(node), is_comprehension=True), source)
+        loop = describe(Loop(walk.place(node)), source)
 
         def body() -> Exit:
             nonlocal item, is_grid
@@ -163,7 +162,6 @@ def _after(data: Data, loop: Loop) -> Data:
 
 def _faults_of(walk: Walk, during: Pass) -> Iterator[Fault]:
     loop = during.loop
-    few = loop.count is not None and loop.count <= _FEW_PASSES
     in_model = any(each.function and each.function.name in _MODEL_METHODS for each in walk.stack)
     is_eager = (walk.from_script or during.on_host) and not in_model
     names = [os.path.basename(loop.place.path), *(each.function.name for each in walk.stack if each.function)]
@@ -175,8 +173,10 @@ def _faults_of(walk: Walk, during: Pass) -> Iterator[Fault]:
             yield fault
         elif is_eager or fault.kind not in _EAGER_ONLY:
             is_one_per_run = compares_runs and fault.kind.startswith("fresh_")
-            yield fault.doubted(is_benchmark or is_one_per_run or (few and fault.kind in _EAGER_ONLY)).settle()
-    if during.has_inner_steps or loop.sweep or few:
+            yield fault.doubted(
+                is_benchmark or is_one_per_run or (loop.is_short and fault.kind in _EAGER_ONLY)
+            ).settle()
+    if during.has_inner_steps or loop.sweep or loop.is_short:
         return
     # To time a call, or to repeat the very same one, is to measure it.
     measures = is_benchmark or during.is_timed or not during.feeds_step

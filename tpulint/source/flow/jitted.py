@@ -24,8 +24,6 @@ from tpulint.source.flow.values import (
 from tpulint.source.flow.walk import Call, Trace, Walk, spelled
 from tpulint.source.flow.wrappers import FILTERED, NNX_SCAN, name_of, parameters
 
-_SHORT_SWEEP = 3
-
 
 class Argument(NamedTuple):
     name: str
@@ -191,6 +189,6 @@ def _blame(walk: Walk, kind: Kind, call: Call, subject: str, cause: Cause | None
     loop = during.loop
     fault = Fault(kind, walk.place(call.node), cause.form, subject, cause.place, passes=loop.count, sizes=cause.sizes)
     if cause.form != "ragged":
-        during.faults.append(fault.doubted(loop.count is not None and loop.count <= _SHORT_SWEEP))
+        during.faults.append(fault.doubted(loop.is_short))
     elif not any(each.checks_size for each in cause.loops):
         during.faults.append(fault.doubted(cause.sizes is None))

@@ -6,6 +6,8 @@ from typing import Any, Literal, NamedTuple
 from tpulint.source.flow.faults import Fault, Place
 from tpulint.source.flow.sizes import CHANGING, Size
 
+_FEW_PASSES = 3
+
 
 @dataclass(eq=False)
 class Loop:
@@ -19,11 +21,14 @@ class Loop:
     """Where such a loop ends."""
     checks_size: bool = False
     """It tests a length or its position, as code does that deals with a short batch."""
-    is_comprehension: bool = False
     is_worker: bool = False
     """A loader library runs it, out of sight."""
     growth: set[tuple[Place, bool]] = field(default_factory=set)
     """Its concatenations, and whether each was fed its own result. While this set grows, another walk is needed."""
+
+    @property
+    def is_short(self) -> bool:
+        return self.count is not None and self.count <= _FEW_PASSES
 
     @property
     def counter(self) -> str:

@@ -3,6 +3,8 @@
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
+from tpulint.cost.buckets import is_bucket
+
 CHANGING = "~"
 """Starts the name of an unknown that changes from pass to pass."""
 MOST_BUCKETS = 8
@@ -73,4 +75,4 @@ def _total(terms: Iterable[tuple[Term, int]]) -> Size:
 
 def are_buckets(sizes: Collection[object]) -> bool:
     """A few round sizes were chosen on purpose."""
-    return len(sizes) <= MOST_BUCKETS and all(type(n) is int and (n % 16 == 0 or n & (n - 1) == 0) for n in sizes)
+    return len(sizes) <= MOST_BUCKETS and all(type(n) is int and is_bucket(n) for n in sizes)
