@@ -18,6 +18,7 @@ COMMANDS = {
     "init": "write the targets found into pyproject.toml",
     "rule": "list the rules, or show one's page",
     "chips": "show the hardware figures in use, with their sources",
+    "calibrate": "make a chip file from microbenchmark results",
 }
 CLEAN, FINDINGS, TROUBLE, INTERRUPTED = 0, 1, 2, 130
 
@@ -40,7 +41,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     parser = Parser(
         prog=f"tpulint {name}",
         description=command.__doc__,
-        epilog="commands:\n" + "\n".join(f"  {other:8}{summary}" for other, summary in COMMANDS.items()),
+        epilog="commands:\n" + "\n".join(f"  {other:11}{summary}" for other, summary in COMMANDS.items()),
         formatter_class=argparse.RawDescriptionHelpFormatter,
         allow_abbrev=False,
     )

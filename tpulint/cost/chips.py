@@ -1,7 +1,10 @@
 """The hardware figures, each for one JAX device, and where they come from."""
 
+import os
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
 
 from tpulint.errors import UsageError, suggest
 
@@ -12,8 +15,11 @@ DEFAULT_CHIP = "v5e"
 
 @dataclass(frozen=True)
 class Chip:
+    """A chip file can set any field that is a number or a flag. Rates are per second."""
+
     name: str
-    jax_name: str
+    """With a chip file, that of its base."""
+    jax_name: str | None
     """The chip's value in JAX's `ChipVersion`."""
     cores: int
     """TensorCores in one JAX device."""
@@ -26,9 +32,22 @@ class Chip:
     vmem_bytes: int
     """Of one TensorCore."""
     sublanes: int = 8
+    sparse_cores: int = 0
+    holds_weights: bool = False
+    """The weights stay in the MXU, so both of their sizes pad to its width."""
+    usable_hbm_bytes: float = 0
+    """What the compiler lets one program use."""
+    host_rate: float = 0
+    """From the host to the device."""
+    ici_rate: float | None = None
+    """One way, on one link."""
     aliases: tuple[str, ...] = ()
     caveat: str = ""
     source: str = JAX_TABLE
+    other_sources: tuple[tuple[str, str], ...] = ()
+    """Each figure that is not from `source`, with its own."""
+    file: Path | None = None
+    """The chip file that this was read from."""
 
     @property
     def ridge(self) -> float:
@@ -39,15 +58,31 @@ class Chip:
         narrow = self.int8_flops if dtype in ("i8", "u8") else self.fp8_flops if dtype.startswith("f8") else None
         return narrow or self.bf16_flops
 
+    def source_of(self, figure: str) -> str:
+        return dict(self.other_sources).get(figure, self.source)
 
-_MIB = 2**20
+    def with_figures(self, **figures: tuple[Any, str]) -> "Chip":
+        """Each figure is a value and its source."""
+        sources = dict(self.other_sources) | {name: source for name, (_, source) in figures.items()}
+        values = {name: value for name, (value, _) in figures.items()}
+        return replace(self, other_sources=tuple(sources.items()), **values)
+
+
+_MIB, _GIB = 2**20, 2**30
+_BOOK = "How to Scale Your Model, February 2025"
+_PAPER = "Jouppi et al. 2017"
+_COMPILER = "the out-of-memory error of libtpu 0.0.53.3"
 _HALF = "A JAX device is one of the chip's two cores."
 _UNCHECKED = "The padding rules were not checked against the compiler for this chip."
 _V5P_RATE = "Google Cloud's documentation gives 2,765 GB/s for HBM."
+_V1 = "It has only integer arithmetic, no JAX backend, and DDR3 weight memory in place of HBM."
 
 # fmt: off
-CHIPS = (
+_TABLE = (
     #    name  in JAX cores MXU  bf16       int8      fp8        HBM      HBM rate VMEM
+    Chip("v1",  None,  1, 256, 92e12,     92e12,    None,      8 * _GIB, 34e9,   24 * _MIB,
+         holds_weights=True, caveat=_V1, source=_PAPER,
+         other_sources=(("bf16_flops", "assumed from the int8 rate"), ("sublanes", "assumed from v2"))),
     Chip("v2",  "v2",  1, 128, 23e12,     None,     None,      8e9,     358e9,   16 * _MIB, caveat=_HALF),
     Chip("v3",  "v3",  1, 128, 70e12,     None,     None,      17.2e9,  412.5e9, 16 * _MIB, caveat=_HALF),
     Chip("v4",  "v4",  2, 128, 275e12,    None,     None,      34.4e9,  1230e9,  16 * _MIB),
@@ -64,15 +99,56 @@ CHIPS = (
          sublanes=16, caveat=_UNCHECKED),
 )
 # fmt: on
+_SPARSE_CORES = {"v5p": 4, "v6e": 2, "v7": 2, "v7x": 2, "v8i": 1, "v8t": 2}
+_USABLE_GIB = {"v2": 7.48, "v3": 15.48, "v4": 30.75, "v5e": 15.75, "v5p": 95.73, "v6e": 31.24, "v7x": 94.74}
+_HOST_RATES = {"v4": 15e9, "v5e": 15e9, "v5p": 15e9, "v6e": 32e9}
+_ICI_RATES = {"v4": 45e9, "v5e": 45e9, "v5p": 90e9, "v6e": 90e9}
 
 
-def find_chip(name: str) -> Chip:
-    names = {alias: chip for chip in CHIPS for alias in (chip.name, *chip.aliases)}
-    spelling = re.sub(r"^(tpu[ _-]?)?v?(?=\d)", "v", name.strip().lower())
-    if spelling in names:
-        return names[spelling]
+def _completed(chip: Chip) -> Chip:
+    name = chip.name
+    usable = (chip.hbm_bytes, "assumed to be all of the HBM")
+    if name in _USABLE_GIB:
+        usable = (_USABLE_GIB[name] * _GIB, _COMPILER)
+    elif name == "v7":
+        usable = (_USABLE_GIB["v7x"] * _GIB, "assumed from v7x")
+    nearest = "v6e" if name.startswith(("v7", "v8")) else "v4"
+    host = (_HOST_RATES[name], _BOOK) if name in _HOST_RATES else (_HOST_RATES[nearest], f"assumed from {nearest}")
+    return chip.with_figures(
+        sparse_cores=(_SPARSE_CORES.get(name, 0), chip.source),
+        holds_weights=(chip.holds_weights, _PAPER if chip.holds_weights else "tpulint's padding rule"),
+        usable_hbm_bytes=usable,
+        host_rate=host,
+        ici_rate=(_ICI_RATES[name], _BOOK) if name in _ICI_RATES else (None, "no source"),
+    )
+
+
+CHIPS = tuple(map(_completed, _TABLE))
+_NAMES = {alias: chip for chip in CHIPS for alias in (chip.name, *chip.aliases)}
+
+
+def _spelling(name: str) -> str:
+    return re.sub(r"^(tpu[ _-]?)?v?(?=\d)", "v", name.strip().lower())
+
+
+def published_chip(name: str) -> Chip:
+    spelling = _spelling(name)
+    if spelling in _NAMES:
+        return _NAMES[spelling]
     family, _, count = spelling.rpartition("-")
-    if family in names and count.isdigit():
-        raise UsageError(f"{name} is a slice, and tpulint prices one device. Use {names[family].name}.")
+    if family in _NAMES and count.isdigit():
+        raise UsageError(f"{name} is a slice, and tpulint prices one device. Use {_NAMES[family].name}.")
     known = ", ".join(chip.name for chip in CHIPS)
-    raise UsageError(f"unknown chip {name!r}.{suggest(spelling, names)} The chips are {known}.")
+    raise UsageError(f"unknown chip {name!r}.{suggest(spelling, _NAMES)} The chips are {known}.")
+
+
+def find_chip(name: str | os.PathLike[str], folder: Path | None = None) -> Chip:
+    """By its name, or from a chip file, whose path is relative to `folder`. A name wins over a file."""
+    from tpulint.cost.chip_file import read_chip_file
+
+    path = Path(os.path.abspath((folder or Path()) / os.path.expanduser(name)))
+    if not isinstance(name, str):
+        return read_chip_file(path)
+    if _spelling(name) not in _NAMES and (os.path.isfile(path) or "." in name or os.path.dirname(name)):
+        return read_chip_file(path)
+    return published_chip(name)

@@ -127,6 +127,10 @@ def _selectors(value: Any, _: Path) -> tuple[str, ...]:
     return tuple(selectors)
 
 
+def _chip(value: Any, folder: Path) -> Chip:
+    return find_chip(value if isinstance(value, os.PathLike) else _text(value), folder)
+
+
 def _python(value: Any, folder: Path) -> str:
     path = folder / os.path.expanduser(_text(value))
     # A bare name, such as python3.12, is looked up on the PATH.
@@ -168,7 +172,7 @@ def _version(value: Any, _: Path) -> int:
 
 _READERS: dict[str, Callable[[Any, Path], Any]] = {
     "version": _version,
-    "tpu": lambda value, _: find_chip(_text(value)),
+    "tpu": _chip,
     "output-format": _choice(OUTPUT_FORMATS),
     "output-file": lambda value, folder: folder / _text(value),
     "select": _selectors,
