@@ -55,6 +55,18 @@ class Block(NamedTuple):
     outputs: tuple[Tensor, ...]
 
 
+class Input(NamedTuple):
+    """What is known of one array among a call's arguments."""
+
+    name: str
+    """Such as `state.params['w']`."""
+    is_weight: bool = False
+    on_host: bool = False
+    """It is a NumPy array, which each call copies to the device."""
+    fed_back: bool = False
+    """A run showed that it is a result of the call before."""
+
+
 class Program(NamedTuple):
     body: Block
     """Its inputs are the call's arguments, weights included."""
@@ -63,3 +75,7 @@ class Program(NamedTuple):
     """The ids of the inputs whose memory the results may take."""
     embedded: frozenset[int] = frozenset()
     """The ids of the constants that this jax would write into the compiled code."""
+    arguments: Mapping[int, Input] = {}
+    """By id. An array that the call closes over has no entry."""
+    jitted: bool = False
+    """The call is that of a jitted function, so `donated` is all that will be donated."""

@@ -1,42 +1,18 @@
 """Turns a jaxpr into a Program: calls inlined, dead code dropped, and nothing of jax left in it."""
 
 import itertools
-import math
 import re
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import jax
-import numpy as np
 from jax.extend.core import Literal, jaxprs_in_params
 from jax.interpreters import partial_eval
 
-from tpulint.graph import Block, Frame, Op, Program, Tensor
+from tpulint.graph import Block, Frame, Input, Op, Program, Tensor
 from tpulint.worker.frames import frames_of_equation
+from tpulint.worker.params import plain_params
 
-_KEPT_PARAMS = (
-    "axes",
-    "axis",
-    "batch_group_count",
-    "body_nconsts",
-    "broadcast_dimensions",
-    "cond_nconsts",
-    "dimension",
-    "dimensions",
-    "feature_group_count",
-    "lhs_dilation",
-    "limit_indices",
-    "num_carry",
-    "num_consts",
-    "padding_config",
-    "permutation",
-    "rhs_dilation",
-    "slice_sizes",
-    "start_indices",
-    "strides",
-    "window_dimensions",
-    "window_strides",
-)
 _SHORT_KINDS = {"bfloat": "bf", "float": "f", "uint": "u", "int": "i", "complex": "c"}
 
 
@@ -51,11 +27,14 @@ def _bits(dtype: Any) -> int:
     return int(width[1]) if width else 8 * getattr(dtype, "itemsize", 0)
 
 
-def to_program(closed: Any, donated: Iterable[int] = (), *, jitted_at: tuple[Frame, ...] = ()) -> Program:
+def to_program(
+    closed: Any, donated: Iterable[int] = (), *, jitted_at: tuple[Frame, ...] = (), arguments: Sequence[Input] = ()
+) -> Program:
     """Arrays that the call closes over count as arguments if they are abstract, as weights are.
 
     `donated` holds positions among the jaxpr's inputs. Those that a jit at its top level donates are added.
     `jitted_at` is the stack of the call, when the jaxpr is the very body of a jit.
+    `arguments` describes the jaxpr's inputs, in order.
     """
     jaxpr, _ = partial_eval.dce_jaxpr(closed.jaxpr, True, instantiate=True)
     flattener = _Flattener(jitted_at)
@@ -76,6 +55,8 @@ def to_program(closed: Any, donated: Iterable[int] = (), *, jitted_at: tuple[Fra
         tuple(flattener.constants),
         frozenset(given),
         frozenset(tensor.id for tensor in embedded),
+        {tensor.id: argument for tensor, argument in zip(inputs, arguments)},
+        jitted=bool(jitted_at),
     )
 
 
@@ -109,6 +90,7 @@ class _Flattener:
         self.constants: list[Tensor] = []
         self._ids = itertools.count()
         self._dtypes: dict[Any, tuple[str, int]] = {None: ("token", 0)}
+        self._scalars: dict[tuple[Any, str], Tensor] = {}
         self._chains: dict[tuple[Frame, ...], tuple[Frame, ...]] = {}
 
     def tensor(self, aval: Any) -> Tensor:
@@ -116,6 +98,13 @@ class _Flattener:
         if dtype not in self._dtypes:
             self._dtypes[dtype] = short_dtype(dtype), _bits(dtype)
         return Tensor(next(self._ids), tuple(map(int, getattr(aval, "shape", ()))), *self._dtypes[dtype])
+
+    def _scalar(self, literal: Any) -> Tensor:
+        """Equal literals share an id, so that the cost model can see that two ops are the same."""
+        key = literal.aval.dtype, repr(literal.val)
+        if key not in self._scalars:
+            self._scalars[key] = self.tensor(literal.aval)
+        return self._scalars[key]
 
     def inline(
         self, jaxpr: Any, known: dict[Any, Tensor], ops: list[Op], outer: tuple[Frame, ...], scope: str
@@ -125,6 +114,8 @@ class _Flattener:
         def read(var: Any) -> Tensor:
             if not isinstance(var, Literal) and var in known:
                 return known[var]
+            if isinstance(var, Literal) and not getattr(var.aval, "shape", ()):
+                return self._scalar(var)
             constant = self.tensor(var.aval)
             if constant.shape:
                 self.constants.append(constant)
@@ -149,12 +140,17 @@ class _Flattener:
             inner = _CHOSEN_BODIES[name](params, inner)
         if name == "cond" and len(inner) == 1:
             inputs = inputs[1:]
+        if params.get("differentiated") and params.get("prevent_cse") and inputs:
+            # As jax does, lest the compiler merge what `remat` recomputes with the forward pass.
+            fenced = [self.tensor(var.aval) for var in equation.invars]
+            ops.append(Op("optimization_barrier", tuple(inputs), tuple(fenced), {}, frames, module))
+            inputs = fenced
         if name not in _OWN_SCOPE and len(inner) == 1 and _is_plain_call(inner[0], inputs, equation):
             return self.inline(inner[0], dict(zip(inner[0].invars, inputs)), ops, frames, module)
         outputs = tuple(self.tensor(var.aval) for var in equation.outvars)
         bodies = tuple(self._body(jaxpr, frames, module) for jaxpr in inner)
         trips = None if name == "while" else int(params["length"]) if name == "scan" else 1
-        ops.append(Op(name, tuple(inputs), outputs, _plain_params(name, params), frames, module, bodies, trips))
+        ops.append(Op(name, tuple(inputs), outputs, plain_params(equation), frames, module, bodies, trips))
         return outputs
 
     def _body(self, jaxpr: Any, frames: tuple[Frame, ...], module: str) -> Block:
@@ -184,25 +180,3 @@ _CHOSEN_BODIES: dict[str, Callable[[dict[str, Any], list[Any]], list[Any]]] = {
     # A kernel's ops work on blocks in VMEM, which the cost model does not describe.
     "pallas_call": lambda params, _: [],
 }
-
-
-def _plain(value: Any) -> Any:
-    if isinstance(value, tuple | list):
-        return tuple(_plain(item) for item in value)
-    return int(value) if isinstance(value, int | np.integer) else str(value)
-
-
-def _plain_params(name: str, params: dict[str, Any]) -> dict[str, Any]:
-    plain = {key: _plain(params[key]) for key in _KEPT_PARAMS if params.get(key) is not None}
-    if name in ("dot_general", "conv_general_dilated"):
-        plain["dimension_numbers"] = _plain(params["dimension_numbers"])
-    elif ragged := params.get("ragged_dot_dimension_numbers"):
-        plain["dimension_numbers"] = _plain(ragged.dot_dimension_numbers)
-        plain["group_dimensions"] = _plain(ragged.rhs_group_dimensions)
-    elif name.startswith("scatter"):
-        plain["update_window_dims"] = _plain(params["dimension_numbers"].update_window_dims)
-    elif name == "shard_map":
-        plain["devices"] = math.prod(params["mesh"].shape.values())
-    if precision := params.get("precision"):
-        plain["precision"] = getattr(precision[0] if isinstance(precision, tuple) else precision, "name", "")
-    return plain

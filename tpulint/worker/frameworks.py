@@ -3,7 +3,7 @@
 import functools
 import inspect
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
@@ -12,6 +12,7 @@ import numpy as np
 
 Framework = Literal["linen", "nnx", "equinox", "haiku"]
 _PACKAGES: dict[Framework, str] = {"linen": "flax.linen", "nnx": "flax.nnx", "equinox": "equinox", "haiku": "haiku"}
+Namer = Callable[[Sequence[Any]], str]
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,7 @@ class Pure(NamedTuple):
     arrays: list[Any]
     weights: list[bool]
     """Which of the arrays a module holds as its parameters."""
+    names: list[str]
 
 
 def library(framework: Framework) -> Any:
@@ -59,9 +61,39 @@ def _is_nnx_object(value: Any) -> bool:
     return isinstance(value, getattr(library("nnx"), "Pytree", ()))
 
 
-def _lift(weights: Any, state: Any, inputs: Any, run: Callable[[Any, Any, Any], tuple[Any, Any]]) -> Pure:
+def _dotted(path: Sequence[Any]) -> str:
+    return jax.tree_util.keystr(tuple(path), simple=True, separator=".").removesuffix(".value")
+
+
+def _argument_namer(callee: Any) -> Namer:
+    """Names a path into `(args, kwargs)`."""
+    try:
+        parameters = inspect.signature(callee).parameters.values()
+    except (TypeError, ValueError):
+        parameters = inspect.Signature().parameters.values()
+    names = [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+
+    def name(path: Sequence[Any]) -> str:
+        if path[0].idx == 1:
+            return _dotted(path[1:])
+        position = path[1].idx
+        return _dotted([names[position] if position < len(names) else f"argument{position + 1}", *path[2:]])
+
+    return name
+
+
+def _module_namer(method: Any) -> Namer:
+    """Names a path into `(weights, state, (args, kwargs))`."""
+    argument = _argument_namer(method)
+    return lambda path: argument(path[1:]) if path[0].idx == 2 else _dotted(path[1:])
+
+
+def _lift(
+    weights: Any, state: Any, inputs: Any, run: Callable[[Any, Any, Any], tuple[Any, Any]], name: Namer = _dotted
+) -> Pure:
     """Makes the arrays in these trees arguments. Other leaves, such as `train=False`, stay Python values."""
-    leaves, structure = jax.tree.flatten((weights, state, inputs))
+    with_paths, structure = jax.tree.flatten_with_path((weights, state, inputs))
+    leaves = [leaf for _, leaf in with_paths]
     slots = [index for index, leaf in enumerate(leaves) if is_array(leaf)]
     weight_count = len(jax.tree.leaves(weights))
 
@@ -71,7 +103,8 @@ def _lift(weights: Any, state: Any, inputs: Any, run: Callable[[Any, Any, Any], 
             filled[slot] = array
         return run(*jax.tree.unflatten(structure, filled))
 
-    return Pure(function, [leaves[slot] for slot in slots], [slot < weight_count for slot in slots])
+    names = [name(with_paths[slot][0]) for slot in slots]
+    return Pure(function, [leaves[slot] for slot in slots], [slot < weight_count for slot in slots], names)
 
 
 def purify(callee: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Pure:
@@ -89,9 +122,10 @@ def purify(callee: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Pure:
     if not callable(callee):
         raise TypeError(f"a value of type {type(callee).__name__} cannot be called")
     if _is_nnx_object(owner):
-        return _plain(lambda owner, *args, **kwargs: getattr(owner, method)(*args, **kwargs), (owner, *args), kwargs)
+        unbound = getattr(type(owner), method, None)
+        return _plain(lambda self, *args, **kw: getattr(self, method)(*args, **kw), (owner, *args), kwargs, unbound)
     if framework_of(type(callee)) == "equinox":
-        return _plain(lambda module, *args, **kwargs: module(*args, **kwargs), (callee, *args), kwargs)
+        return _plain(lambda self, *args, **kw: self(*args, **kw), (callee, *args), kwargs, type(callee).__call__)
     return _plain(callee, args, kwargs)
 
 
@@ -126,7 +160,7 @@ def _haiku(transformed: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> P
         result = transformed.apply(params, *context, *inputs[0], **inputs[1])
         return (result[0], result[1]) if has_state else (result, None)
 
-    return _lift(params, state, (args, kwargs), run)
+    return _lift(params, state, (args, kwargs), run, _module_namer(None))
 
 
 def _linen(module: Any, method: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Pure:
@@ -149,17 +183,21 @@ def _linen(module: Any, method: str, args: tuple[Any, ...], kwargs: dict[str, An
         result, state = base.apply(module, params | state, method=call, rngs=streams(), mutable=list(state))
         return result, state
 
-    return _lift(params, state, (args, kwargs), run)
+    return _lift(params, state, (args, kwargs), run, _module_namer(getattr(module, method, None)))
 
 
-def _plain(callee: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Pure:
-    """Modules among the arguments give the weights. NNX ones are rebuilt inside the trace, where they may change."""
+def _plain(callee: Any, args: tuple[Any, ...], kwargs: dict[str, Any], signed: Any = None) -> Pure:
+    """Modules among the arguments give the weights. NNX ones are rebuilt inside the trace, where they may change.
+
+    `signed` is a function whose signature names the arguments, if the callee's does not.
+    """
     nnx = library("nnx")
 
     def is_module(value: Any) -> bool:
         return _is_nnx_object(value) or framework_of(type(value)) == "equinox"
 
-    leaves, structure = jax.tree.flatten((args, kwargs), is_leaf=is_module)
+    with_paths, structure = jax.tree.flatten_with_path((args, kwargs), is_leaf=is_module)
+    leaves, argument = [leaf for _, leaf in with_paths], _argument_namer(signed or callee)
     graphs = {index: leaf for index, leaf in enumerate(leaves) if _is_nnx_object(leaf)}
     trees = {index: leaf for index, leaf in enumerate(leaves) if is_module(leaf) and index not in graphs}
     others = {index: leaf for index, leaf in enumerate(leaves) if not is_module(leaf)}
@@ -176,4 +214,8 @@ def _plain(callee: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Pure:
         after = jax.tree.leaves(nnx.state(rebuilt)) if graphs else []
         return result, [leaf for leaf in after if id(leaf) not in unchanged]
 
-    return _lift((params, trees), state, others, run)
+    def name(path: Sequence[Any]) -> str:
+        index, *rest = path[2:] if path[0].idx == 0 else path[1:]
+        return _dotted([argument(with_paths[index.key][0]), *rest])
+
+    return _lift((params, trees), state, others, run, name)

@@ -1,17 +1,19 @@
 """Traces one call to a Program."""
 
 import contextlib
+import functools
 import re
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
+import numpy as np
 from jax.extend.core import jaxprs_in_params
 
-from tpulint.graph import Program
+from tpulint.graph import Input, Program
 from tpulint.worker.flatten import to_program
 from tpulint.worker.frameworks import Call, Pure, framework_of, is_array, library, purify, purify_haiku
-from tpulint.worker.training import with_gradients
+from tpulint.worker.training import is_weight_name, with_gradients
 
 _UNBOUND_AXIS = re.compile(r"[Uu]nbound axis name: ([^\s.]+)")
 _OUTSIDE_TRANSFORM = re.compile(r"(inside|part of) an? `?hk\.transform")
@@ -89,10 +91,20 @@ def _trace(call: Call, callee: Any, in_haiku: bool, axes: list[str], train: bool
     assumed: tuple[str, ...] = ()
     if train:
         closed, assumed = with_gradients(closed, pure, result_count[0], callee, call, axis_env)
-    program = to_program(closed)
+    arguments = [
+        Input(name, is_weight or is_weight_name(name), isinstance(array, np.ndarray))
+        for name, is_weight, array in zip(pure.names, pure.weights, pure.arrays)
+    ]
+    program = to_program(closed, arguments=arguments)._replace(jitted=_is_jitted(callee) and not train)
     if not any(op.bodies or "dimension_numbers" in op.params for op in program.body.ops) and _has_matmul(closed.jaxpr):
         assumed += ("its matmuls are dead code, since nothing that it returns depends on them",)
     return Traced(program, assumed)
+
+
+def _is_jitted(callee: Any) -> bool:
+    while type(callee) is functools.partial:
+        callee = callee.func
+    return framework_of(type(callee)) not in ("linen", "nnx", "haiku") and callable(getattr(callee, "lower", None))
 
 
 def _has_matmul(jaxpr: Any) -> bool:

@@ -15,6 +15,11 @@ _WEIGHT_NAME = re.compile(
 )
 
 
+def is_weight_name(name: str) -> bool:
+    """For the name of an array among the arguments, such as `state.params['w']`."""
+    return any(map(_WEIGHT_NAME.search, re.findall(r"\w+", name)))
+
+
 def with_gradients(
     closed: Any, pure: Pure, result_count: int, callee: Any, call: Call, axis_env: list[tuple[str, int]]
 ) -> tuple[Any, tuple[str, ...]]:

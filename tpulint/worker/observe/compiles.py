@@ -3,12 +3,13 @@
 import functools
 import os
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
+import numpy as np
 from jax.extend.core import jaxprs_in_params
 
-from tpulint.graph import Frame
+from tpulint.graph import Frame, Input
 from tpulint.messages import Event, Observed, Trace
 from tpulint.observations import Calls, Compile, Placement, Site
 from tpulint.worker.flatten import to_program
@@ -16,7 +17,8 @@ from tpulint.worker.frames import definition_of, is_user_file
 from tpulint.worker.observe.arguments import describe_call, serial
 from tpulint.worker.observe.callers import Callers, given_call, is_control_flow
 from tpulint.worker.observe.dispatch import Dispatch
-from tpulint.worker.observe.placeholders import placement_of
+from tpulint.worker.observe.placeholders import mark_of, placement_of
+from tpulint.worker.training import is_weight_name
 
 
 @dataclass
@@ -31,6 +33,7 @@ class Compiles:
         self._cache: dict[object, list[tuple[tuple[Placement, ...], Compile]]] = {}
         self._histories: dict[Site, _History] = {}
         self._largest: dict[object, int] = {}
+        self._awaiting_feedback: dict[object, Trace] = {}
         self._titles: dict[object, tuple[str, Frame | None]] = {}
         self._loops: set[Site] = set()
         self._count = 0
@@ -53,6 +56,7 @@ class Compiles:
             history.compiled.append(used.id)
             self._send(used)
             self._offer(site, used, dispatch)
+        self._note_feedback(site, used, dispatch)
         if history.runs and history.runs[-1][0] == used.id:
             history.runs[-1][1] += 1
         else:
@@ -85,9 +89,25 @@ class Compiles:
         if size > self._largest.get((site, used.choices), -1):
             self._largest[site, used.choices] = size
             donated = [position for position, donates in enumerate(dispatch.donated) if donates]
-            program = to_program(dispatch.closed, donated, jitted_at=site.frames)
+            arguments = [
+                Input(argument.name, is_weight_name(argument.name), isinstance(leaf, np.ndarray))
+                for argument, leaf in zip(used.arguments, dispatch.leaves)
+            ]
+            program = to_program(dispatch.closed, donated, jitted_at=site.frames, arguments=arguments)
             trace = Trace(site.function, self._script, "observed", site.definition or site.frames[0], program)
+            self._awaiting_feedback[site, used.choices] = trace
             self._send(Observed(site, used.choices, trace))
+
+    def _note_feedback(self, site: Site, used: Compile, dispatch: Dispatch) -> None:
+        """A site's second call shows which of its arguments are the results of its first."""
+        if not self._histories[site].runs or not (trace := self._awaiting_feedback.pop((site, used.choices), None)):
+            return
+        fed_back = {a.name for a, leaf in zip(used.arguments, dispatch.leaves) if mark_of(leaf).site == site}
+        if fed_back and trace.program:
+            known = trace.program.arguments.items()
+            arguments = {key: a._replace(fed_back=True, on_host=False) if a.name in fed_back else a for key, a in known}
+            program = trace.program._replace(arguments=arguments)
+            self._send(Observed(site, used.choices, replace(trace, program=program)))
 
 
 def _title(dispatch: Dispatch, callers: Callers) -> tuple[str, Frame | None]:
