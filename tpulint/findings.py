@@ -77,6 +77,7 @@ class TargetSummary:
     reason: str | None
     origin: Origin
     chip: str
+    chip_file: str | None = None
     call: str | None = None
     guessed: tuple[str, ...] = ()
     found: tuple[str, ...] = ()

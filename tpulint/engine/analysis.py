@@ -65,6 +65,7 @@ def _summary(subject: Subject) -> TargetSummary:
         reason=trace.failure.reason if trace.failure else None,
         origin=trace.origin,
         chip=subject.chip.name,
+        chip_file=display_path(subject.chip.file) if subject.chip.file else None,
         call=trace.call,
         guessed=trace.guessed,
         found=trace.found,

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from tpulint.findings import SEVERITIES, Finding, Severity, TargetSummary
+from tpulint.report.text import printable
 from tpulint.source.files import Sources
 from tpulint.units import plural
 
@@ -41,6 +42,8 @@ class Report:
         else:
             where = f" in {plural(self.files, 'file')}" if self.files != 1 else ""
             looked = f"Traced {traced} of {len(self.targets)} models{where}."
+        for file in sorted({target.chip_file for target in self.targets if target.chip_file}):
+            looked += f" Priced with the chip file {printable(file)}."
         return f"{looked} {tally}." if tally else f"{looked} No findings." if traced else looked
 
     def to_dict(self) -> dict[str, Any]:
