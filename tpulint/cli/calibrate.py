@@ -2,40 +2,44 @@
 
 import argparse
 import json
+import os
+import shlex
+import sys
 from pathlib import Path
 
+from tpulint.calibration.results import FORMATS, read_results
+from tpulint.calibration.selection import RATES, calibrate
 from tpulint.cli import CLEAN
 from tpulint.cli.chips import figure_table, plain_console
 from tpulint.cost.chip_file import chip_file_text, chip_from, write_chip_file
-from tpulint.cost.chips import published_chip
-from tpulint.errors import UsageError
+from tpulint.report.text import printable
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("files", nargs="+", type=Path, metavar="FILE", help="the HBM benchmark's detailed.json")
-    parser.add_argument("--tpu", required=True, metavar="CHIP", help="the chip that the results are from")
-    parser.add_argument("-o", "--output-file", type=Path, default=Path("chip.json"), metavar="FILE")
-
-
-def _hbm_rates(path: Path) -> list[float]:
-    try:
-        return [
-            float(result["metrics"]["bandwidth_gb_s"]) * 1e9
-            for result in json.loads(path.read_bytes())
-            if result["metadata"]["benchmark_name"] == "HBMBandwidthBenchmark"
-            and result["metadata"]["device_info"]["platform"] == "tpu"
-        ]
-    except (OSError, ValueError, LookupError, TypeError) as error:
-        raise UsageError(f"cannot read {path} as a detailed.json: {error}") from None
+    add = parser.add_argument
+    add("files", nargs="+", metavar="FILE", help=f"{FORMATS}; or a folder that holds them")
+    add("--tpu", metavar="NAME", help="the base chip, for results that name none that tpulint knows")
+    add("-o", "--output-file", default="chip.json", metavar="FILE", help="- for standard output (default: chip.json)")
+    add("--use-attention", action="store_true", help="take the attention benchmark's rate as the bf16 rate")
 
 
 def run(options: argparse.Namespace) -> int:
-    rates = [rate for path in options.files for rate in _hbm_rates(path)]
-    if not rates:
-        raise UsageError("found no result of the HBM benchmark on a TPU")
-    measured = {"value": max(rates), "measured": "the HBM benchmark"}
-    text = chip_file_text({"base": published_chip(options.tpu).name, "hbm_rate": measured})
+    calibration = calibrate(read_results(options.files), options.tpu, use_attention=options.use_attention)
+    text = chip_file_text(calibration.table())
     chip = chip_from(json.loads(text))
-    write_chip_file(options.output_file, text)
-    plain_console().print(figure_table(chip, ["bf16_flops", "hbm_rate", "host_rate", "ici_rate"], beside_base=True))
+    output = options.output_file
+    closing = f"Measured {len(calibration.figures)} of {len(RATES)} rates; the rest stay as published."
+    if output == "-":
+        sys.stdout.write(text)
+    else:
+        verb = "Replaced" if os.path.exists(output) else "Wrote"
+        write_chip_file(Path(output), text)
+        closing += f" {verb} {output}. Use it with --tpu {shlex.quote(output)}"
+    console = plain_console(stderr=output == "-")
+    console.print(f"TPU {chip.name}, one JAX device", style="bold")
+    console.print(figure_table(chip, RATES, beside_base=True))
+    console.print()
+    for line in [*(f"Left out {reason}." for reason in calibration.reasons()), *calibration.notes]:
+        console.print(printable(line), soft_wrap=True)
+    console.print(printable(closing), style="bold", soft_wrap=True)
     return CLEAN

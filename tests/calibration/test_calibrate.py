@@ -1,0 +1,281 @@
+"""The results here have the benchmark suite's layout, and every number in them is made up."""
+
+import csv
+import io
+import json
+import os
+
+import pytest
+
+from tpulint.cost.chips import find_chip
+
+GIB = 2**30
+
+
+def result(name, key, rate, *, chip="TPU v5 lite", platform="tpu", device_ms=1.0, devices=4, **params):
+    device = {"platform": platform, "device_count": devices} | ({"chip_version": chip} if chip else {})
+    return {
+        "metadata": {"benchmark_name": name, "params": {"dtype": "bfloat16"} | params, "device_info": device},
+        "metrics": {"avg_ms": 1.1, "throughput": 0.0, "xprof_avg_ms": device_ms, key: rate},
+        "raw_times_ms": [1.1],
+    }
+
+
+def gemm(rate=180, size=8192, **rest):
+    return result("GeneralizedGemmBenchmark", "tflops_per_sec", rate, m=size, k=size, n=size, **rest)
+
+
+def hbm(rate=700, size=2**28, **rest):
+    return result("HBMBandwidthBenchmark", "bandwidth_gb_s", rate, size=size, op_type="copy", **rest)
+
+
+def transfer(name, rate, size=256, **rest):
+    return result(f"{name}Benchmark", "bandwidth_gb_s", rate, data_size_mib=size, **rest)
+
+
+def collective(name="AllGather", rate=80, mesh_shape="2x2", size=8192, **rest):
+    return result(f"{name}Benchmark", "bandwidth_gb_s", rate, mesh_shape=mesh_shape, matrix_dim=size, **rest)
+
+
+def attention(rate=60):
+    return result("AttentionBenchmark", "tflops_per_sec", rate, seq_len=8192, num_q_heads=56, head_dim=128)
+
+
+def table(rows, delimiter=","):
+    text = io.StringIO()
+    writer = csv.DictWriter(text, list({key: None for row in rows for key in row}), delimiter=delimiter)
+    writer.writeheader()
+    writer.writerows(rows)
+    return text.getvalue().encode()
+
+
+def summary(results):
+    parts = ((each["metadata"], each["metrics"]) for each in results)
+    return table([m["params"] | rest | m["device_info"] | {"benchmark": m["benchmark_name"]} for m, rest in parts])
+
+
+@pytest.fixture
+def calibrate(project):
+    def run(*results, options=()):
+        project.write("detailed.json", json.dumps(results))
+        return project.run("calibrate", "detailed.json", *options)
+
+    return run
+
+
+def rates(file="chip.json"):
+    """Those that were measured."""
+    chip = find_chip(file)
+    return {name: getattr(chip, name) for name, source in chip.other_sources if source.startswith("measured")}
+
+
+EVERY_KIND = (
+    gemm(170, size=4096, in_dtype="bfloat16"),
+    gemm(180, in_dtype="bfloat16"),
+    gemm(350, in_dtype="int8"),
+    hbm(),
+    hbm(None),
+    transfer("HostToDevice", 12),
+    transfer("DeviceToHost", 14),
+    collective(),
+    attention(),
+)
+EVERY_RATE = {"bf16_flops": 180e12, "int8_flops": 350e12, "hbm_rate": 700e9, "host_rate": 12 * GIB, "ici_rate": 40e9}
+
+
+def test_each_benchmark_sets_its_rate(calibrate):
+    out = calibrate(*EVERY_KIND).out
+    assert rates() == EVERY_RATE
+    assert "attention benchmark reports 60 TFLOP/s" in out
+    assert "prices nothing" in find_chip("chip.json").caveat
+
+
+def test_a_summary_gives_the_same_rates_and_counts_once_beside_its_details(project):
+    project.write("run/a/summary.csv", summary(EVERY_KIND))
+    alone = project.run("calibrate", "run", "-o", "-")
+    project.write("run/a/detailed.json", json.dumps(EVERY_KIND))
+    project.write("run/notes.csv", "not,results")
+    both = project.run("calibrate", "run", "run/a/summary.csv", "-o", "-")
+    assert (both.out, both.err) == (alone.out, alone.err)
+    assert "best of 2" in both.out
+    assert rates(project.write("piped.json", both.out)) == EVERY_RATE
+
+
+def test_an_fp8_run_leaves_the_bf16_rate_as_published(calibrate):
+    out = " ".join(calibrate(gemm(2000, chip="TPU7x")).out.split())
+    assert (find_chip("chip.json").name, rates()) == ("v7x", {"fp8_flops": 2000e12})
+    assert "bf16 TFLOP/s 1155 1155 published" in out
+    assert "the rest stay as published" in out
+
+
+def test_attention_prices_only_when_asked(calibrate):
+    assert "reports 60 TFLOP/s" in calibrate(attention()).err
+    assert "needs a usable result" in calibrate(hbm(), options=["--use-attention"]).err
+    assert "well above" in calibrate(attention(9000), options=["--use-attention"]).err
+    calibrate(attention(), options=["--use-attention"])
+    assert rates() == {"bf16_flops": 60e12}
+
+
+def test_host_timing_is_told(calibrate):
+    assert "dispatch" not in calibrate(hbm()).out
+    assert "includes dispatch" in calibrate(hbm(device_ms=None)).out
+
+
+@pytest.mark.parametrize(
+    ("results", "rate"),
+    [
+        ([collective("AllReduce", 120, "2x4", devices=8)], 40),
+        ([collective("ReduceScatter", 40, "2x4", devices=8, sharding_strategy="2x1", size=2**15)], 40),
+        ([collective(mesh_shape=None)], 40),
+        ([collective(mesh_shape="16x16")], 40),
+        ([collective(rate=180, mesh_shape="4x2", chip="TPU7x", devices=8)], 90),
+        ([collective(rate=90, mesh_shape="4x2", chip="TPU7x", devices=8, sharding_strategy="4x1")], 90),
+        ([collective(), transfer("DeviceToDevice", 70, direction="bi", src_device_index=0, dst_device_index=1)], 35),
+    ],
+)
+def test_the_network_rate_is_one_way_on_one_link(calibrate, results, rate):
+    calibrate(*results)
+    assert rates() == {"ici_rate": rate * 1e9}
+
+
+@pytest.mark.parametrize(
+    ("unusable", "reason"),
+    [
+        (hbm(None), "null or missing"),
+        *((hbm(rate), "is no rate") for rate in (float("nan"), float("inf"), -1, 0, "fast", True, [])),
+        (hbm(1640), "well above the peak of one v5e device"),
+        (hbm(0.7), "far below"),
+        (hbm(size=2**20), "measures latency"),
+        (hbm(size=None), "not a size"),
+        (hbm(size=2**24, device_ms=None), "measures dispatch"),
+        (gemm(size=1024), "too small"),
+        (gemm(in_dtype="float32"), "its inputs are float32"),
+        (transfer("HostToDevice", 2, size=1), "measures latency"),
+        (collective(size=16), "measures latency"),
+        (collective(sharding_strategy="1x1"), "uses no link"),
+        (collective("AllToAll"), "rates no one link"),
+        (result("[red]\x1b[2J", "rate", 1), r"[red]\x1b[2J: tpulint takes no figure"),
+    ],
+)
+def test_an_unusable_result_is_left_out_with_its_reason(calibrate, unusable, reason):
+    alone = calibrate(unusable)
+    assert (alone.status, reason in alone.err, os.path.exists("chip.json")) == (2, True, False)
+    assert reason in calibrate(unusable, gemm(in_dtype="bfloat16")).out
+    assert rates() == {"bf16_flops": 180e12}
+
+
+@pytest.mark.parametrize(
+    ("results", "options", "cause"),
+    [
+        ([hbm(), hbm(platform="cpu", chip="cpu")], ["--tpu", "v5e"], "on 'cpu', not on a TPU"),
+        ([hbm(), hbm(chip="TPU v6 lite")], [], "different chips: v5e in detailed.json, v6e in"),
+        ([hbm(), hbm(chip="TPU v99")], ["--tpu", "v5e"], "different chips"),
+        ([hbm()], ["--tpu", "v6e"], "from a v5e, but --tpu names v6e"),
+        ([hbm(chip="TPU v99")], [], "unknown chip, 'TPU v99'. Name the base chip with --tpu"),
+        ([hbm(chip=None)], [], "does not say which chip"),
+    ],
+)
+def test_results_must_be_from_one_tpu(calibrate, results, options, cause):
+    refused = calibrate(*results, options=options)
+    assert (refused.status, cause in refused.err) == (2, True)
+
+
+@pytest.mark.parametrize("chip", [None, "TPU v99"])
+def test_the_user_names_the_base_of_an_unknown_chip(calibrate, chip):
+    assert "base chip is from --tpu" in calibrate(hbm(chip=chip), options=["--tpu", "trillium"]).out
+    assert find_chip("chip.json").name == "v6e"
+
+
+MATMUL = {"m": 8192, "k": 8192, "n": 8192}
+GROUP = {"rank": 4, "replica_group_type": "parallel", "transferred_data (GB)": 0.4}
+
+
+@pytest.mark.parametrize(
+    ("name", "dimensions", "metrics", "expected"),
+    [
+        ("single_host_naive_matmul", MATMUL, {"tflops_per_sec_p50": 900}, {"bf16_flops": 900e12}),
+        (
+            "gemm_simple",
+            MATMUL,
+            {"tflops_per_sec_pre_device_p50": 300, "tflops_per_sec_p50": 2400},
+            {"fp8_flops": 300e12},
+        ),
+        (
+            "gemm_multiple_run",
+            MATMUL | {"dtype": "bfloat16"},
+            {"tflops_per_sec_pre_device_p50": 900},
+            {"bf16_flops": 900e12},
+        ),
+        ("single_device_hbm_copy", {"num_elements": 2**28, "dtype": 2}, {"bw_gbyte_sec_p50": 3e3}, {"hbm_rate": 3e12}),
+        ("host_device", {"data_size_mib": 64}, {"H2D_bw (GiB/s)_p50": 20}, {"host_rate": 20 * GIB}),
+        ("all_gather", GROUP, {"achieved_bw (GB/s)_p50": 180}, {"ici_rate": 90e9}),
+        (
+            "psum",
+            {"matrix_dim": 4096, "dtype": 2, "ici_size": 8},
+            {"ici_bandwidth_gbyte_s_p50": 90},
+            {"ici_rate": 45e9},
+        ),
+        (
+            "send_recv",
+            {"source_id": 0, "target_id": 2, "tensor_size_gbytes": 1},
+            {"achieved_bw (GB/s)": 85},
+            {"ici_rate": 85e9},
+        ),
+    ],
+)
+def test_the_legacy_formats(project, name, dimensions, metrics, expected):
+    line = {"metrics": metrics, "dimensions": {key: str(n) for key, n in dimensions.items()} | {"test_name": name}}
+    project.write("report/metrics_report.jsonl", json.dumps(line) + "\n")
+    project.write(f"table/t_{name}_A1B2C3D4E5.csv", table([dimensions | metrics], "\t"))
+    for folder in ("report", "table"):
+        assert "Name the base chip" in project.run("calibrate", folder).err
+        project.run("calibrate", folder, "--tpu", "v7x", "-o", f"{folder}.json")
+        assert rates(f"{folder}.json") == expected
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("", "holds no result"),
+        ("[]", "holds no result"),
+        (b"\x89PNG\xff", "not UTF-8"),
+        ('[{"metadata": {', "cut short"),
+        ("[1]", "entry 1 has no 'metadata'"),
+        ('[{"metadata": {"params": {}}, "metrics": {}}]', "no 'benchmark_name'"),
+        ('{"version": 1, "base": "v5e"}', "it is a chip file"),
+        ('{"metrics": {}, "dimensions": {"test_name": "psum"}}\n{"metr', "line 2 is not a whole"),
+        ("import jax\n", "'benchmark' column"),
+        ("benchmark,m\nx\n", "fewer cells"),
+        ("m\tk\n1\t2\n", "names no benchmark"),
+    ],
+)
+def test_a_wrong_file_is_refused_with_its_cause(project, text, cause):
+    project.write("results", text)
+    refused = project.run("calibrate", "results")
+    assert (refused.status, "cannot use results" in refused.err, cause in refused.err) == (2, True, True)
+
+
+def test_paths_that_hold_nothing(project):
+    assert "No such file" in project.run("calibrate", "gone.json").err
+    assert "holds no benchmark results" in project.run("calibrate", ".").err
+
+
+def test_only_a_chip_file_is_replaced(project, calibrate):
+    newer = project.write("newer.json", '{"version": 2, "base": "v5e"}')
+    for name in ("detailed.json", "newer.json", "."):
+        assert "left alone" in calibrate(hbm(), options=["-o", name]).err
+    assert (json.loads(newer.read_text())["version"], sorted(os.listdir())) == (2, ["detailed.json", "newer.json"])
+    assert "cannot write" in calibrate(hbm(), options=["-o", "newer.json/chip.json"]).err
+    assert "Wrote chip.json" in calibrate(hbm()).out
+    assert "Replaced chip.json" in calibrate(hbm(600)).out
+    assert rates() == {"hbm_rate": 600e9}
+
+
+def test_a_failed_write_keeps_the_old_file(calibrate, monkeypatch):
+    def full_disk(_):
+        raise OSError(28, "No space left on device")
+
+    calibrate(hbm())
+    monkeypatch.setattr(os, "fsync", full_disk)
+    assert "No space left" in calibrate(hbm(600)).err
+    assert (rates(), sorted(os.listdir())) == ({"hbm_rate": 700e9}, ["chip.json", "detailed.json"])
