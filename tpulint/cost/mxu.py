@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 
 from tpulint.cost.chips import LANES, Chip
 from tpulint.cost.layout import round_up
+from tpulint.cost.precision import mxu_passes
 from tpulint.graph import Op, Tensor
 
 Role = Literal["m", "k", "n"]
@@ -129,4 +130,5 @@ def mxu_seconds(op: Op, chip: Chip) -> float:
     if not matmul.on_mxu:
         # A depthwise convolution was rated 134 times slower per FLOP than a dense one on v5e.
         return matmul.flops * LANES / chip.bf16_flops if matmul.convolution else 0.0
-    return padded_flops(matmul, chip) / min(chip.flops_rate(operand.dtype) for operand in op.inputs[:2])
+    rate = min(chip.flops_rate(operand.dtype) for operand in op.inputs[:2])
+    return padded_flops(matmul, chip) * mxu_passes(op, chip) / rate

@@ -29,6 +29,10 @@ class Thresholds:
     idle_traffic_mb: float = 16
     unrolled_passes: float = 64
     constant_mib: float = 32
+    dtype_share: float = _share(0.1)
+    dtype_microseconds: float = 20
+    svd_size: float = 256
+    weight_share: float = _share(0.25)
     stalls: float = 5
     eager_ops: float = 8
 

@@ -92,6 +92,7 @@ class _Flattener:
         self._dtypes: dict[Any, tuple[str, int]] = {None: ("token", 0)}
         self._scalars: dict[tuple[Any, str], Tensor] = {}
         self._chains: dict[tuple[Frame, ...], tuple[Frame, ...]] = {}
+        self._widened_from: dict[int, Tensor] = {}
 
     def tensor(self, aval: Any) -> Tensor:
         dtype = getattr(aval, "dtype", None)
@@ -150,8 +151,19 @@ class _Flattener:
         outputs = tuple(self.tensor(var.aval) for var in equation.outvars)
         bodies = tuple(self._body(jaxpr, frames, module) for jaxpr in inner)
         trips = None if name == "while" else int(params["length"]) if name == "scan" else 1
-        ops.append(Op(name, tuple(inputs), outputs, plain_params(equation), frames, module, bodies, trips))
+        plain = plain_params(equation) | self._follow_widening(name, inputs, outputs)
+        ops.append(Op(name, tuple(inputs), outputs, plain, frames, module, bodies, trips))
         return outputs
+
+    def _follow_widening(self, name: str, inputs: list[Tensor], outputs: tuple[Tensor, ...]) -> dict[str, Any]:
+        """The compiler multiplies an operand that was cast up as the narrower dtype that it came from."""
+        if name in _KEEP_VALUES:
+            source = self._widened_from.get(inputs[0].id, inputs[0])
+            if source.bits < outputs[0].bits:
+                self._widened_from[outputs[0].id] = source
+        elif name in ("dot_general", "conv_general_dilated") and any(t.id in self._widened_from for t in inputs):
+            return {"source_dtypes": tuple(self._widened_from.get(t.id, t).dtype for t in inputs)}
+        return {}
 
     def _body(self, jaxpr: Any, frames: tuple[Frame, ...], module: str) -> Block:
         inputs = [self.tensor(var.aval) for var in jaxpr.invars]
@@ -172,6 +184,7 @@ def _tpu_branch(params: dict[str, Any], branches: list[Any]) -> list[Any]:
     return [branch for branch, names in zip(branches, platforms) if names is None or "tpu" in names][:1] or branches
 
 
+_KEEP_VALUES = ("convert_element_type", "reshape", "squeeze", "transpose", "broadcast_in_dim")
 _OWN_SCOPE = ("scan", "while", "shard_map")
 _CHOSEN_BODIES: dict[str, Callable[[dict[str, Any], list[Any]], list[Any]]] = {
     "cond": _tpu_branch,

@@ -5,6 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from tpulint.worker.origins import is_inside_linalg, reason_for_cast
+
 _KEPT = """
     axes axis base_dilation batch_group_count body_nconsts broadcast_dimensions cond_nconsts dimension dimensions
     exponent_bits feature_group_count indices_are_sorted k lhs_dilation limit_indices mantissa_bits padding
@@ -33,6 +35,17 @@ def plain_params(equation: Any) -> dict[str, Any]:
         plain["generator"] = str(equation.invars[0].aval.dtype).removeprefix("key<").removesuffix(">")
     elif name == "shard_map":
         plain["devices"] = math.prod(params["mesh"].shape.values())
+    elif name == "convert_element_type" and _widens_half(equation):
+        plain["reason"] = reason_for_cast(equation)
+    elif name == "svd":
+        plain["vectors"] = bool(params["compute_uv"])
     if precision := params.get("precision"):
-        plain["precision"] = getattr(precision[0] if isinstance(precision, tuple) else precision, "name", "")
+        # One for each operand. An algorithm stands for both.
+        pair = precision if type(precision) is tuple else (precision, precision)
+        plain["precision"] = tuple(getattr(each, "name", "") for each in pair)
+        plain["inside_linalg"] = is_inside_linalg(equation)
     return plain
+
+
+def _widens_half(equation: Any) -> bool:
+    return equation.params["new_dtype"] == np.float32 and equation.invars[0].aval.dtype.name in ("bfloat16", "float16")

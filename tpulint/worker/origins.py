@@ -1,0 +1,37 @@
+"""Tells from an equation's stack who chose its dtype or its precision, which the jaxpr itself does not say."""
+
+import itertools
+import os
+from types import CodeType
+from typing import Any
+
+import jax
+
+from tpulint.worker.frames import is_user_file
+
+_JAX = os.path.dirname(jax.__file__) + os.sep
+_CASTS = {"astype", "asarray", "array", "convert_element_type"}
+_PRODUCTS = {"matmul", "matrix_power", "multi_dot", "tensordot", "vecdot"}
+"""These live in `linalg` too, but pass on the caller's precision."""
+
+
+def _library_calls(equation: Any) -> list[CodeType]:
+    """From the primitive out to the user's line."""
+    traceback = equation.source_info.traceback
+    stack = traceback.raw_frames()[0] if traceback else ()
+    return list(itertools.takewhile(lambda code: not is_user_file(code.co_filename), stack))
+
+
+def reason_for_cast(equation: Any) -> str:
+    """`asked` for a cast that someone wrote out, `statistics` for that inside a Flax norm, or else `implied`."""
+    names = {code.co_name for code in _library_calls(equation)}
+    if "_compute_stats" in names:
+        return "statistics"
+    # Flax promotes a layer's input and weights with a cast of its own.
+    return "asked" if names & _CASTS and "promote_dtype" not in names else "implied"
+
+
+def is_inside_linalg(equation: Any) -> bool:
+    calls = [code for code in _library_calls(equation) if code.co_filename.startswith(_JAX)]
+    inside = [code.co_name for code in calls if "linalg" in code.co_filename.removeprefix(_JAX)]
+    return bool(inside) and not _PRODUCTS.issuperset(inside)
