@@ -18,6 +18,7 @@ _LABELS = {
     "bf16_flops": ("bf16 TFLOP/s", 1e12),
     "int8_flops": ("int8 TOP/s", 1e12),
     "fp8_flops": ("fp8 TFLOP/s", 1e12),
+    "vector_rate": ("Vector TOP/s", 1e12),
     "hbm_bytes": ("HBM GB", 1e9),
     "usable_hbm_bytes": ("Usable HBM GiB", 2**30),
     "hbm_rate": ("HBM GB/s", 1e9),

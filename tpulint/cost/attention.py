@@ -21,12 +21,12 @@ class Heads(NamedTuple):
 def attention_heads(estimate: Estimate) -> dict[tuple[Chain, int], Heads]:
     """By call chain and head size, which the gradients of an attention matmul share with it."""
     found = {}
-    for run in estimate.runs:
+    for plan, _ in estimate.runs:
         readers: dict[int, list[Op]] = defaultdict(list)
-        for op in run.block.ops:
+        for op in plan.block.ops:
             for tensor in op.inputs:
                 readers[tensor.id].append(op)
-        for scores in run.block.ops:
+        for scores in plan.block.ops:
             if scores.primitive != "dot_general":
                 continue
             for mix in _matmuls_after_softmax(scores, readers):

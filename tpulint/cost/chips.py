@@ -10,6 +10,7 @@ from tpulint.errors import UsageError, suggest
 
 LANES = 128
 JAX_TABLE = "JAX 0.12.1, pallas.tpu.get_tpu_info_for_chip"
+_KERNEL_VMEM = 16 * 2**20
 DEFAULT_CHIP = "v5e"
 
 
@@ -41,6 +42,8 @@ class Chip:
     """From the host to the device."""
     ici_rate: float | None = None
     """One way, on one link."""
+    vector_rate: float = 0
+    """The f32 additions that the vector units make."""
     aliases: tuple[str, ...] = ()
     caveat: str = ""
     source: str = JAX_TABLE
@@ -53,6 +56,11 @@ class Chip:
     def ridge(self) -> float:
         """The FLOPs per byte at which the MXU, not HBM, becomes the limit."""
         return self.bf16_flops / self.hbm_rate
+
+    @property
+    def spare_vmem_bytes(self) -> int:
+        """What is left to hold arrays between kernels, once a kernel has its own working space."""
+        return max(0, self.vmem_bytes - _KERNEL_VMEM)
 
     def flops_rate(self, dtype: str) -> float:
         narrow = self.int8_flops if dtype in ("i8", "u8") else self.fp8_flops if dtype.startswith("f8") else None
@@ -102,6 +110,7 @@ _TABLE = (
 _SPARSE_CORES = {"v5p": 4, "v6e": 2, "v7": 2, "v7x": 2, "v8i": 1, "v8t": 2}
 _USABLE_GIB = {"v2": 7.48, "v3": 15.48, "v4": 30.75, "v5e": 15.75, "v5p": 95.73, "v6e": 31.24, "v7x": 94.74}
 _HOST_RATES = {"v4": 15e9, "v5e": 15e9, "v5p": 15e9, "v6e": 32e9}
+_FLOPS_PER_VECTOR_SLOT = {"v2": 32, "v3": 64, "v4": 128, "v5e": 32, "v5p": 32, "v6e": 128, "v7x": 128}
 _ICI_RATES = {"v4": 45e9, "v5e": 45e9, "v5p": 90e9, "v6e": 90e9}
 
 
@@ -114,7 +123,10 @@ def _completed(chip: Chip) -> Chip:
         usable = (_USABLE_GIB["v7x"] * _GIB, "assumed from v7x")
     nearest = "v6e" if name.startswith(("v7", "v8")) else "v4"
     host = (_HOST_RATES[name], _BOOK) if name in _HOST_RATES else (_HOST_RATES[nearest], f"assumed from {nearest}")
+    like = name if name in _FLOPS_PER_VECTOR_SLOT else nearest
+    vector = "the compiler's cycles for additions and for a matmul" if like == name else f"assumed from {like}"
     return chip.with_figures(
+        vector_rate=(chip.bf16_flops / _FLOPS_PER_VECTOR_SLOT[like], vector),
         sparse_cores=(_SPARSE_CORES.get(name, 0), chip.source),
         holds_weights=(chip.holds_weights, _PAPER if chip.holds_weights else "tpulint's padding rule"),
         usable_hbm_bytes=usable,

@@ -7,19 +7,13 @@ from functools import cached_property
 from typing import Literal, NamedTuple
 
 from tpulint.cost.chips import Chip
-from tpulint.cost.fusion import Kernel, fuse
+from tpulint.cost.kernels import Kernel
 from tpulint.cost.kinds import COUNTED, kind_of
 from tpulint.cost.layout import hbm_bytes
+from tpulint.cost.liveness import MemoryUse, memory_use
 from tpulint.cost.mxu import Matmul, matmul_of, padded_flops
-from tpulint.graph import Block, Op, Program
-
-
-class Run(NamedTuple):
-    """A block, and how often one call runs it."""
-
-    block: Block
-    kernels: list[Kernel]
-    times: int
+from tpulint.cost.plan import Plan, plan_call
+from tpulint.graph import Op, Program
 
 
 class MatmulUse(NamedTuple):
@@ -28,35 +22,27 @@ class MatmulUse(NamedTuple):
     times: int
 
 
-def _runs(block: Block, chip: Chip, times: int) -> list[Run]:
-    runs = [Run(block, fuse(block, chip), times)]
-    for op in block.ops:
-        if kind_of(op) == "control" and op.trips != 0:
-            bodies = [_runs(body, chip, times * (op.trips or 1)) for body in op.bodies]
-            if op.primitive == "cond":
-                bodies = [max(bodies, key=_seconds)]
-            runs += [run for body in bodies for run in body]
-    return runs
-
-
-def _seconds(runs: list[Run]) -> float:
-    return sum(kernel.seconds * run.times for run in runs for kernel in run.kernels)
-
-
 @dataclass
 class Estimate:
     program: Program
     chip: Chip
-    runs: list[Run] = field(init=False)
+    plan: Plan = field(init=False)
+    runs: list[tuple[Plan, int]] = field(init=False)
+    """Each block, and how often one call runs it."""
 
     def __post_init__(self) -> None:
-        self.runs = _runs(self.program.body, self.chip, 1)
+        self.plan = plan_call(self.program, self.chip)
+        self.runs = list(self.plan.with_bodies())
 
     def ops(self) -> Iterator[tuple[Op, int]]:
-        return ((op, run.times) for run in self.runs for op in run.block.ops)
+        return ((op, times) for plan, times in self.runs for op in plan.block.ops)
 
     def kernels(self) -> Iterator[tuple[Kernel, int]]:
-        return ((kernel, run.times) for run in self.runs for kernel in run.kernels)
+        return ((step.kernel, times) for plan, times in self.runs for step in plan.steps if step.kernel)
+
+    @cached_property
+    def memory(self) -> MemoryUse:
+        return memory_use(self.program, self.plan, self.chip)
 
     @cached_property
     def matmuls(self) -> list[MatmulUse]:
@@ -80,7 +66,7 @@ class Estimate:
 
     @cached_property
     def seconds(self) -> float:
-        return _seconds(self.runs)
+        return self.plan.seconds
 
     @cached_property
     def bound(self) -> Literal["compute", "memory"]:

@@ -1,171 +1,231 @@
-"""Groups a block's ops into the kernels that XLA would make, to find which arrays pass through HBM."""
+"""Groups work into the kernels that XLA would make.
 
+As XLA does, it fuses first the producer that saves the most bytes, into all of its readers at once, so cheap work is
+computed again in each. Then it joins kernels that can share one pass over an array.
+"""
+
+import heapq
 from collections import defaultdict
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 
 from tpulint.cost.chips import Chip
-from tpulint.cost.kinds import kind_of
-from tpulint.cost.layout import hbm_bytes
-from tpulint.cost.mxu import mxu_seconds
-from tpulint.cost.views import moves_lanes, reshape_copies
-from tpulint.graph import Block, Op, Tensor
+from tpulint.cost.lowering import Array, Lowered, Work
 
-_MOST_RECOMPUTES = 4
-_OPAQUE = ("control", "unpriced")
-
-
-@dataclass(frozen=True)
-class Kernel:
-    root: Op
-    ops: tuple[Op, ...]
-    writes: tuple[tuple[Op, Tensor], ...]
-    traffic_bytes: int
-    compute_seconds: float
-    memory_seconds: float
-
-    @property
-    def has_matmul(self) -> bool:
-        return kind_of(self.root) == "matmul"
-
-    @property
-    def seconds(self) -> float:
-        return max(self.compute_seconds, self.memory_seconds)
+_TAKES_PRODUCERS = ("map", "fill", "slice", "join", "reduce", "matmul", "window", "update")
+_RECOMPUTABLE = ("map", "fill", "slice", "join")
+_MOST_WORKS = 400
+"""In work that is computed again in each reader."""
+_NESTING_VMEM = 128 * 2**20
+"""With this much, the compiler runs two layers as one kernel."""
 
 
-def fuse(block: Block, chip: Chip) -> list[Kernel]:
-    grouping = _Grouping(block)
-    members: dict[int, list[int]] = defaultdict(list)
-    for index, roots in enumerate(grouping.roots):
-        for root in roots:
-            members[root].append(index)
-    kernels = (grouping.kernel(root, indices, chip) for root, indices in sorted(members.items()))
-    return [kernel for kernel in kernels if kernel]
+@dataclass(eq=False, slots=True)
+class Group:
+    lead: Work
+    """Its matmul if it has one, or else its last work."""
+    role: str
+    position: int
+    works: dict[Work, None]
+    reads: dict[Array, int]
+    """The bytes that it reads of each array."""
+    writes: list[Array]
+    closed: set[Array] = field(default_factory=set)
+    """Inputs that must be in memory, such as the pieces of a concatenate."""
+    operands: set[Array] = field(default_factory=set)
+    """Inputs that feed its matmul, as opposed to those that meet the product element by element."""
+    matmuls: int = 0
+    level: int = 0
+    """One more than the highest among its producers. Kernels of one level can merge without making a cycle."""
 
 
-class _Grouping:
-    """Gives each op, by its index, the roots of the kernels that compute it. A cheap op may be in several."""
+def fuse(lowered: Lowered, chip: Chip) -> list[Group]:
+    """In an order in which each comes after those that it reads."""
+    fusion = _Fusion(lowered, chip)
+    fusion.fuse_producers()
+    return fusion.share_passes()
 
-    def __init__(self, block: Block) -> None:
-        self.ops = block.ops
-        self.kinds = [kind_of(op) for op in self.ops]
-        self.results = {tensor.id for tensor in block.outputs}
-        self.producer = {tensor.id: index for index, op in enumerate(self.ops) for tensor in op.outputs}
-        self.readers: dict[int, list[int]] = defaultdict(list)
-        for index, op in enumerate(self.ops):
-            for tensor in op.inputs:
-                self.readers[tensor.id].append(index)
-        self.roots: list[frozenset[int]] = [frozenset()] * len(self.ops)
-        self._place_anchors_and_epilogues()
-        self._fuse_into_consumers()
 
-    def _consumers(self, index: int) -> list[int]:
-        return [reader for tensor in self.ops[index].outputs for reader in self.readers[tensor.id]]
+def _group_of(work: Work) -> Group:
+    group = Group(work, work.role, work.position, {work: None}, {a: a.bytes for a in work.inputs}, list(work.outputs))
+    if work.role == "slice":
+        group.reads[work.inputs[0]] = min(work.inputs[0].bytes, work.outputs[0].bytes)
+    elif work.role == "matmul":
+        group.matmuls, group.operands = 1, set(work.inputs)
+    elif work.role == "update":
+        group.closed = set(work.inputs[: 1 if work.op.primitive == "dynamic_update_slice" else None])
+    elif work.role == "join" and work.op.primitive != "pad":
+        group.closed = {array for array in work.inputs if not (array.maker and array.maker.role == "fill")}
+    return group
 
-    def _is_result(self, index: int) -> bool:
-        return any(tensor.id in self.results for tensor in self.ops[index].outputs)
 
-    def _is_view(self, index: int) -> bool:
-        op, kind = self.ops[index], self.kinds[index]
-        return (
-            kind == "marker"
-            or (kind == "reshape" and not reshape_copies(op))
-            or (kind == "transpose" and not moves_lanes(op))
-        )
+class _Fusion:
+    def __init__(self, lowered: Lowered, chip: Chip) -> None:
+        self.groups = dict.fromkeys(map(_group_of, lowered.works))
+        self.maker = {array: group for group in self.groups for array in group.writes}
+        self.readers: dict[Array, dict[Group, None]] = defaultdict(dict)
+        for group in self.groups:
+            for array in group.reads:
+                self.readers[array][group] = None
+        self.nests = chip.vmem_bytes >= _NESTING_VMEM
 
-    def _feeds_only_matmuls(self, index: int, depth: int = 4) -> bool:
-        return not self._is_result(index) and all(
-            self.kinds[reader] == "matmul"
-            or (
-                depth > 0
-                and (self._is_view(reader) or self.kinds[reader] == "elementwise")
-                and self._feeds_only_matmuls(reader, depth - 1)
-            )
-            for reader in self._consumers(index)
-        )
+    def fuse_producers(self) -> None:
+        # Broadcasts and scalars have many readers and cost nothing, so they need no ranking.
+        for group in reversed(list(self.groups)):
+            if group.role in _RECOMPUTABLE and (group.role == "fill" or not group.writes[0].bytes):
+                if len(group.writes) == 1 and (group.role == "fill" or len(self.readers[group.writes[0]]) == 1):
+                    self._fuse(group, [r for r in self.readers[group.writes[0]] if self._accepts(r, group)])
+        order = {group: index for index, group in enumerate(self.groups)}
+        ranks: dict[Group, int] = {}
+        queue: list[tuple[int, int, int, Group]] = []
 
-    def _fuses(self, index: int) -> bool:
-        """Whether the op can be computed inside the kernel that reads its result."""
-        kind = self.kinds[index]
-        if kind in ("elementwise", "broadcast", "slice", "random") or self._is_view(index):
-            return True
-        return kind in ("transpose", "concatenate") and self._feeds_only_matmuls(index)
+        def rank(group: Group) -> None:
+            saving = self._plan(group)[0]
+            if saving != ranks.get(group, 0):
+                ranks[group] = saving
+                if saving > 0:
+                    heapq.heappush(queue, (-saving, group.matmuls, -order[group], group))
 
-    def _place_anchors_and_epilogues(self) -> None:
-        """Start a kernel at each op that cannot fuse, and hang on a matmul the work that follows it."""
-        waits_for: dict[int, int] = {}  # by tensor: the last kernel that must end before it exists
-        streams_from: dict[int, int] = {}  # by tensor: the matmul that yields it tile by tile
-        sibling_reductions: dict[object, int] = {}
-        for index, (op, kind) in enumerate(zip(self.ops, self.kinds)):
-            latest = max((waits_for.get(tensor.id, -1) for tensor in op.inputs), default=-1)
-            streamed = [tensor for tensor in op.inputs if streams_from.get(tensor.id) == latest]
-            in_step = kind in ("elementwise", "transpose") or self._is_view(index)
-            if streamed and in_step and all(out.size == streamed[0].size for out in op.outputs):
-                self.roots[index] = frozenset({latest})
-                streams_from.update((out.id, latest) for out in op.outputs)
-            elif kind == "reduction" and "axes" in op.params:
-                # Reductions of the same shape, such as a mean and a variance, share one pass.
-                sibling = sibling_reductions.setdefault((latest, op.inputs[0].shape, op.params["axes"]), index)
-                self.roots[index] = frozenset({latest if streamed else sibling})
-                latest = index
-            elif not self._fuses(index):
-                self.roots[index] = frozenset({index})
-                latest = index
-                if kind == "matmul":
-                    streams_from[op.outputs[0].id] = index
-            waits_for.update((out.id, latest) for out in op.outputs)
-
-    def _fuse_into_consumers(self) -> None:
-        for index in reversed(range(len(self.ops))):
-            if self.roots[index]:
+        for group in self.groups:
+            rank(group)
+        while queue:
+            saving, _, _, group = heapq.heappop(queue)
+            if group not in self.groups or ranks[group] != -saving:
                 continue
-            op, consumers = self.ops[index], self._consumers(index)
-            roots = frozenset(root for reader in consumers for root in self.roots[reader])
-            stored = self._is_result(index) or any(self.kinds[reader] in _OPAQUE for reader in consumers)
-            # Recomputing an op in each reader pays only while it reads no more than it would write.
-            full_inputs = {tensor.id for tensor in op.inputs if self._is_full(tensor, op)}
-            dear = len(roots) > (1 if len(full_inputs) > 1 else _MOST_RECOMPUTES) and bool(full_inputs)
-            self.roots[index] = frozenset({index}) if stored or dear else roots
+            now, takers = self._plan(group)
+            if now < -saving:
+                rank(group)
+                continue
+            self._fuse(group, takers)
+            ranks[group] = 0
+            for other in dict.fromkeys([*takers, *self._large_producers(group)]):
+                rank(other)
 
-    def _is_full(self, tensor: Tensor, reader: Op) -> bool:
-        made_up = tensor.id in self.producer and self.kinds[self.producer[tensor.id]] == "broadcast"
-        return not made_up and bool(reader.outputs) and tensor.size >= reader.outputs[0].size
+    def _large_producers(self, group: Group) -> Iterator[Group]:
+        return (self.maker[array] for array in group.reads if array.bytes and array in self.maker)
 
-    def kernel(self, root: int, indices: list[int], chip: Chip) -> Kernel | None:
-        if self.kinds[root] in _OPAQUE or all(self._is_view(index) for index in indices):
-            return None
-        ops = tuple(self.ops[index] for index in indices)
-        inside = {tensor.id for op in ops for tensor in op.outputs}
-        reads: dict[int, int] = defaultdict(int)
-        for op in ops:
-            for position, tensor in enumerate(op.inputs):
-                if tensor.id not in inside:
-                    touched = reads[tensor.id] + _bytes_read(op, position, chip)
-                    reads[tensor.id] = min(touched, _bytes(tensor, chip))
-        writes = tuple(
-            (self.ops[index], tensor)
-            for index in indices
-            for tensor in self.ops[index].outputs
-            if tensor.id in self.results
-            or any(not self.roots[reader] <= self.roots[index] for reader in self.readers[tensor.id])
+    def _accepts(self, reader: Group, producer: Group) -> bool:
+        out = producer.writes[0]
+        if reader.role not in _TAKES_PRODUCERS or out in reader.closed:
+            return False
+        if not producer.matmuls:
+            return len(producer.works) + len(reader.works) < _MOST_WORKS or len(self.readers[out]) == 1
+        if reader.reads[out] < out.bytes or reader.role in ("window", "join", "fill"):
+            return False
+        if not reader.matmuls:
+            return reader.role in ("reduce", "update") or reader.writes[0].tensor.size == out.tensor.size
+        return self.nests and self._are_two_layers(producer, reader)
+
+    def _are_two_layers(self, first: Group, second: Group) -> bool:
+        out = first.writes[0]
+        others = (array for array in second.operands if array is not out and array.maker)
+        return (
+            first.matmuls == second.matmuls == 1
+            and out in second.operands
+            and all(_has_stored_weights(group.lead) for group in (first, second))
+            and all(array.bytes * 8 < out.bytes for array in others)
         )
-        traffic = sum(reads.values()) + sum(_bytes(_updated_part(op) or tensor, chip) for op, tensor in writes)
-        compute = mxu_seconds(self.ops[root], chip) if self.kinds[root] == "matmul" else 0.0
-        return Kernel(self.ops[root], ops, writes, traffic, compute, traffic / chip.hbm_rate)
+
+    def _plan(self, producer: Group) -> tuple[int, list[Group]]:
+        """The bytes that fusing it would save, and the readers that would take it."""
+        if len(producer.writes) != 1 or not (producer.role in _RECOMPUTABLE or producer.role == "matmul"):
+            return 0, []
+        out = producer.writes[0]
+        readers = self.readers[out]
+        takers = [reader for reader in readers if self._accepts(reader, producer)]
+        stays = out.is_result or len(takers) < len(readers)
+        if not takers or (producer.matmuls and (stays or len(takers) > 1)):
+            return 0, []
+        saving = 0 if stays else sum(producer.reads.values()) + out.bytes
+        for reader in takers:
+            reads = reader.reads
+            part = reads[out] / out.bytes if out.bytes else 1
+            saving += reads[out]
+            for array, size in producer.reads.items():
+                saving -= min(int(size * part), array.bytes - reads.get(array, 0))
+        return saving, takers
+
+    def _fuse(self, producer: Group, takers: list[Group]) -> None:
+        out = producer.writes[0]
+        for reader in takers:
+            read = reader.reads.pop(out)
+            part = read / out.bytes if out.bytes else 1
+            del self.readers[out][reader]
+            for array, size in producer.reads.items():
+                reader.reads[array] = min(array.bytes, reader.reads.get(array, 0) + int(size * part))
+                self.readers[array][reader] = None
+            reader.works.update(producer.works)
+            reader.closed |= producer.closed
+            if out in reader.operands:
+                reader.operands.remove(out)
+                reader.operands.update(producer.reads)
+            elif producer.matmuls:
+                reader.operands |= producer.operands
+                reader.lead, reader.position = producer.lead, producer.position
+                reader.role = reader.role if reader.role in ("reduce", "update") else "matmul"
+            reader.matmuls += producer.matmuls
+        if not out.is_result and not self.readers[out]:
+            del self.groups[producer], self.maker[out]
+            for array in producer.reads:
+                del self.readers[array][producer]
+
+    def share_passes(self) -> list[Group]:
+        siblings: dict[tuple[int, Array], Group] = {}
+        for group in list(self.groups):
+            producers = {self.maker[array]: None for array in group.reads if array in self.maker}
+            group.level = 1 + max((producer.level for producer in producers), default=0)
+            span = _span(group)
+            if not span or group.matmuls:
+                self._offer(group, siblings)
+                continue
+            latest = [producer for producer in producers if producer.level == group.level - 1]
+            if len(latest) == 1 and self._streams(latest[0], group, span):
+                self._merge(latest[0], group)
+                continue
+            shared = (siblings.get((group.level, array)) for array in group.reads if array.tensor.size >= span)
+            if host := next((host for host in shared if host and _span(host) == span), None):
+                self._merge(host, group)
+            else:
+                self._offer(group, siblings)
+        return sorted((group for group in self.groups if group.role != "barrier"), key=lambda group: group.level)
+
+    def _offer(self, group: Group, siblings: dict[tuple[int, Array], Group]) -> None:
+        if not group.matmuls and _span(group):
+            siblings.update(((group.level, array), group) for array in group.reads)
+
+    def _streams(self, producer: Group, reader: Group, span: int) -> bool:
+        """Whether the reader can take the producer's results as they are made."""
+        taken = [array for array in reader.reads if self.maker.get(array) is producer]
+        return (
+            producer.role in ("map", "matmul", "reduce")
+            and reader.role != "slice"
+            and all(a.tensor.size == span and a not in reader.closed and reader.reads[a] == a.bytes for a in taken)
+            and all(array.maker and array.maker.role != "reduce" for array in taken)
+        )
+
+    def _merge(self, host: Group, guest: Group) -> None:
+        del self.groups[guest]
+        host.works.update(guest.works)
+        for array, size in guest.reads.items():
+            del self.readers[array][guest]
+            if self.maker.get(array) is not host:
+                host.reads[array] = min(array.bytes, host.reads.get(array, 0) + size)
+                self.readers[array][host] = None
+            elif not array.is_result and not self.readers[array]:
+                host.writes.remove(array)
+        host.writes += guest.writes
+        self.maker.update(dict.fromkeys(guest.writes, host))
 
 
-def _bytes(tensor: Tensor, chip: Chip) -> int:
-    # Scalars live in registers.
-    return hbm_bytes(tensor, chip) if tensor.shape else 0
+def _span(group: Group) -> int:
+    """How many elements a kernel steps through, if it is of a kind that can share its pass."""
+    if group.role == "reduce":
+        return max(tensor.size for tensor in group.lead.op.inputs)
+    return group.lead.outputs[0].tensor.size if group.role in ("map", "slice") and group.lead.outputs else 0
 
 
-def _updated_part(op: Op) -> Tensor | None:
-    """A scatter works in place, so it touches only as much of its operand as it has updates."""
-    if kind_of(op) != "scatter":
-        return None
-    return op.inputs[1 if op.primitive == "dynamic_update_slice" else 2]
-
-
-def _bytes_read(op: Op, position: int, chip: Chip) -> int:
-    if position == 0 and op.primitive in ("slice", "dynamic_slice", "gather"):
-        return _bytes(op.outputs[0], chip)
-    return _bytes((position == 0 and _updated_part(op)) or op.inputs[position], chip)
+def _has_stored_weights(matmul: Work) -> bool:
+    weights = matmul.inputs[1]
+    while weights.maker and len(weights.maker.inputs) == 1 and weights.maker.role == "map":
+        weights = weights.maker.inputs[0]
+    return weights.maker is None and "transpose(" not in matmul.op.module

@@ -24,6 +24,7 @@ _PRIMITIVES = {
         select_and_gather_add select_and_scatter select_and_scatter_add""",
     "gather": "gather",
     "scatter": "scatter scatter-add scatter-sub scatter-mul scatter-min scatter-max dynamic_update_slice",
+    "sort": "approx_top_k sort top_k",
     "slice": "slice dynamic_slice split unstack pad rev",
     "broadcast": "broadcast_in_dim iota tile empty empty2 axis_index",
     "random": """

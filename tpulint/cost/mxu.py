@@ -113,6 +113,8 @@ def padded_shape(matmul: Matmul, chip: Chip) -> Padded:
         channels = round_up(channels, chip.sublanes) if channels > 4 else channels
         taps = max(1, math.ceil(matmul.taps))
         k = round_up(taps * channels, width) / taps
+    if chip.holds_weights:
+        return Padded(matmul.m, k, round_up(matmul.n, width))
     m, n = min(
         (round_up(rows, chip.sublanes), round_up(matmul.n, width)),
         (round_up(rows, width), round_up(matmul.n, chip.sublanes)),
@@ -125,10 +127,25 @@ def padded_flops(matmul: Matmul, chip: Chip) -> int:
     return round(2 * matmul.batch * matmul.taps * math.prod(padded_shape(matmul, chip)))
 
 
+def is_dot_on_vector_unit(op: Op) -> bool:
+    """Besides inner and outer products, the compiler keeps there a batch of products with a vector on one side."""
+    shape = matmul_of(op)
+    return not shape.on_mxu or (shape.batch > 1 and min(shape.m, shape.n) == 1)
+
+
 def mxu_seconds(op: Op, chip: Chip) -> float:
     matmul = matmul_of(op)
     if not matmul.on_mxu:
-        # A depthwise convolution was rated 134 times slower per FLOP than a dense one on v5e.
-        return matmul.flops * LANES / chip.bf16_flops if matmul.convolution else 0.0
+        return 0.0
     rate = min(chip.flops_rate(operand.dtype) for operand in op.inputs[:2])
     return padded_flops(matmul, chip) * mxu_passes(op, chip) / rate
+
+
+def weight_tiles(matmul: Matmul, chip: Chip) -> int:
+    """How often a chip that holds its weights in the MXU must load it."""
+    _, k, n = padded_shape(matmul, chip)
+    return round((matmul.taps if matmul.convolution else matmul.batch) * k * n / chip.mxu_width**2)
+
+
+def weight_tile_bytes(op: Op, chip: Chip) -> int:
+    return weight_tiles(matmul_of(op), chip) * chip.mxu_width**2 * op.inputs[1].bits // 8

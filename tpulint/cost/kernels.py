@@ -1,0 +1,99 @@
+"""Gives each kernel its MXU, vector and memory time."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Literal
+
+from tpulint.cost.chips import Chip
+from tpulint.cost.fusion import Group
+from tpulint.cost.indexing import LOOP_KERNELS, index_count, is_indexed, is_serial, touched_bytes
+from tpulint.cost.kinds import kind_of
+from tpulint.cost.lowering import Array
+from tpulint.cost.mxu import matmul_of, mxu_seconds, padded_flops, weight_tile_bytes
+from tpulint.cost.vector import vector_slots
+from tpulint.graph import Op, Tensor
+
+START_UP_SECONDS = 1e-6
+"""The compiler rates the least of kernels at 1,000 to 2,000 cycles."""
+_LEAST_KERNEL_BYTES = 4096
+"""Work on less, such as a loop's counter, takes no start-up."""
+_UNPRICED = ("control", "unpriced")
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Kernel:
+    root: Op
+    """Its matmul, or else the op that most explains it. For a copy, the op that makes the copy necessary."""
+    kind: str
+    """`copy`, or the root's kind."""
+    ops: tuple[Op, ...]
+    """Cheap ops can be in several kernels. Reshapes and transposes that copy nothing are in none."""
+    writes: tuple[tuple[Op, Tensor], ...]
+    traffic_bytes: int
+    mxu_seconds: float
+    vector_seconds: float
+    memory_seconds: float
+    start_up_seconds: float
+    flops: int = 0
+    padded_flops: int = 0
+
+    @property
+    def has_matmul(self) -> bool:
+        return self.kind == "matmul"
+
+    @property
+    def compute_seconds(self) -> float:
+        return max(self.mxu_seconds, self.vector_seconds)
+
+    @property
+    def seconds(self) -> float:
+        """The three units work at the same time, so the slowest sets the pace."""
+        return max(self.mxu_seconds, self.vector_seconds, self.memory_seconds) + self.start_up_seconds
+
+    @property
+    def bound(self) -> Literal["mxu", "vector", "memory"]:
+        if self.memory_seconds >= self.compute_seconds:
+            return "memory"
+        return "mxu" if self.mxu_seconds >= self.vector_seconds else "vector"
+
+
+def price(group: Group, chip: Chip, resident: set[Array]) -> Kernel | None:
+    """None for a loop or a branch, whose bodies are priced, and for an unknown op. `resident` arrays stay in VMEM."""
+    root = group.lead.op
+    if kind_of(root) in _UNPRICED:
+        return None
+    works = sorted(group.works, key=lambda work: work.position)
+    ops = tuple(work.op for work in works)
+    reads, written = dict(group.reads), sum(array.bytes for array in group.writes)
+    starts = 1
+    for work in works:
+        if work.role == "update" or (work.role == "alone" and is_indexed(work.op)):
+            reads[work.inputs[0]] = touched = touched_bytes(work.op, chip)
+            written += touched - work.outputs[0].bytes if work.role == "update" else 0
+            starts = index_count(work.op) * LOOP_KERNELS if is_indexed(work.op) and is_serial(work.op) else 1
+    traffic = sum(reads.values()) + written
+    through_hbm = traffic - sum(size for array, size in reads.items() if array in resident)
+    computed = [] if group.role == "copy" else ops
+    matmuls = [op for op in computed if kind_of(op) == "matmul"]
+    if chip.holds_weights:
+        through_hbm = sum(weight_tile_bytes(op, chip) for op in matmuls)
+    if group.role != "copy" and not group.matmuls:
+        root = _telling_op(root, ops)
+    return Kernel(
+        root,
+        "copy" if group.role == "copy" else kind_of(root),
+        ops,
+        tuple((array.maker.op, array.tensor) for array in group.writes if array.maker),
+        traffic,
+        sum(mxu_seconds(op, chip) for op in matmuls),
+        sum(map(vector_slots, computed)) / chip.vector_rate,
+        through_hbm / chip.hbm_rate,
+        starts * START_UP_SECONDS if traffic > _LEAST_KERNEL_BYTES or starts > 1 else 0.0,
+        sum(matmul_of(op).flops for op in matmuls),
+        sum(padded_flops(matmul_of(op), chip) for op in matmuls),
+    )
+
+
+def _telling_op(last: Op, ops: Iterable[Op]) -> Op:
+    """A matmul that the vector unit runs still names its kernel."""
+    return next((op for op in ops if kind_of(op) == "matmul"), last)

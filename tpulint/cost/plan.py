@@ -1,0 +1,138 @@
+"""A block as the compiler would run it: its kernels in order, and the same for the bodies of its loops and branches."""
+
+import heapq
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+from tpulint.cost.chips import Chip
+from tpulint.cost.fusion import Group, fuse
+from tpulint.cost.kernels import Kernel, price
+from tpulint.cost.kinds import kind_of
+from tpulint.cost.lowering import Array, Lowered, lower
+from tpulint.cost.narrowing import narrow_operands
+from tpulint.graph import Block, Op, Program
+
+
+class Step(NamedTuple):
+    group: Group
+    kernel: Kernel | None
+    bodies: "tuple[Plan, ...]" = ()
+
+    @property
+    def op(self) -> Op:
+        return self.kernel.root if self.kernel else self.group.lead.op
+
+    @property
+    def trips(self) -> int:
+        """One, if the data decides."""
+        return 1 if self.op.trips is None else self.op.trips
+
+    @property
+    def taken(self) -> "tuple[Plan, ...]":
+        """The bodies that count: of a branch, the costliest."""
+        if self.op.primitive == "cond" and self.bodies:
+            return (max(self.bodies, key=lambda body: body.seconds),)
+        return self.bodies if self.trips else ()
+
+    @property
+    def seconds(self) -> float:
+        return self.kernel.seconds if self.kernel else self.trips * sum(body.seconds for body in self.taken)
+
+
+@dataclass
+class Plan:
+    block: Block
+    lowered: Lowered
+    steps: list[Step]
+
+    @cached_property
+    def seconds(self) -> float:
+        return sum(step.seconds for step in self.steps)
+
+    def with_bodies(self, times: int = 1) -> "Iterator[tuple[Plan, int]]":
+        """Itself and every body below it, each with how often one call runs it."""
+        yield self, times
+        for step in self.steps:
+            for body in step.taken:
+                yield from body.with_bodies(times * step.trips)
+
+
+class LoopShape(NamedTuple):
+    """How many of a loop body's inputs are the same on every trip, and how many it carries. Slices follow."""
+
+    constants: int
+    carried: int
+
+
+def loop_shape(op: Op, body: Block) -> LoopShape:
+    if op.primitive == "while" and body is op.bodies[0] and len(body.outputs) == len(op.outputs):
+        return LoopShape(len(body.inputs) - len(body.outputs), len(body.outputs))
+    if op.primitive != "scan":
+        return LoopShape(0, 0)
+    carried = sum(inner.shape == outer.shape for inner, outer in zip(body.outputs, op.outputs))
+    whole = sum(inner.shape == outer.shape for inner, outer in zip(body.inputs, op.inputs))
+    return LoopShape(whole - carried, carried)
+
+
+def plan_call(program: Program, chip: Chip) -> Plan:
+    return _plan(program.body, chip, program.donated, None)
+
+
+def _plan(block: Block, chip: Chip, writable: frozenset[int], shape: LoopShape | None) -> Plan:
+    lowered = lower(block, chip, writable, is_call=shape is None)
+    narrow_operands(lowered)
+    constants = lowered.inputs[: shape.constants] if shape else []
+    resident = set(constants) if sum(array.bytes for array in constants) <= chip.spare_vmem_bytes else set()
+    steps = []
+    for group in _schedule(fuse(lowered, chip)):
+        op = group.lead.op
+        bodies = tuple(_plan_body(op, body, chip) for body in op.bodies) if kind_of(op) == "control" else ()
+        steps.append(Step(group, price(group, chip, resident), bodies))
+    return Plan(block, lowered, steps)
+
+
+def _plan_body(op: Op, body: Block, chip: Chip) -> Plan:
+    shape = loop_shape(op, body)
+    own = body.inputs[shape.constants :][: shape.carried] if op.primitive in ("scan", "while") else body.inputs
+    return _plan(body, chip, frozenset(tensor.id for tensor in own), shape)
+
+
+def _schedule(groups: list[Group]) -> list[Group]:
+    """The order of the source, but that a kernel which frees more memory than it takes runs as soon as it can."""
+    made = {array for group in groups for array in group.writes}
+    readers: dict[Array, list[Group]] = defaultdict(list)
+    for group in groups:
+        for array in made.intersection(group.reads):
+            readers[array].append(group)
+    waits = Counter(group for its_readers in readers.values() for group in its_readers)
+    unread = {array: len(its_readers) for array, its_readers in readers.items()}
+    numbers = {group: number for number, group in enumerate(groups)}
+    ready: list[tuple[bool, int, int]] = []
+    order: dict[Group, None] = {}
+
+    def offer(group: Group) -> None:
+        freed = sum(array.bytes for array in group.reads if unread.get(array) == 1 and not array.is_result)
+        taken = sum(array.bytes for array in group.writes if not array.is_result)
+        heapq.heappush(ready, (freed <= taken, group.position, numbers[group]))
+
+    for group in groups:
+        if not waits[group]:
+            offer(group)
+    while ready:
+        group = groups[heapq.heappop(ready)[2]]
+        if group in order:
+            continue
+        order[group] = None
+        for array in group.reads:
+            if array in unread:
+                unread[array] -= 1
+                if unread[array] == 1 and not waits[last := next(r for r in readers[array] if r not in order)]:
+                    offer(last)
+        for reader in (reader for array in group.writes for reader in readers[array]):
+            waits[reader] -= 1
+            if not waits[reader]:
+                offer(reader)
+    return list(order)
