@@ -94,3 +94,8 @@ class TargetSummary:
     bound: Literal["compute", "memory", "network", "host"] | None = None
     calls: int | None = None
     compiles: int | None = None
+    mxu_use: float | None = None
+    intensity: float | None = None
+    ridge: float | None = None
+    host_seconds: float | None = None
+    advice: str | None = None

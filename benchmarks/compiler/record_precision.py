@@ -15,7 +15,10 @@ PRECISIONS = [
 ]
 DTYPES = [
     *(f"{dtype} {dtype} HIGHEST" for dtype in ("float64", "int8")),
-    *(f"{dtype} {dtype} DEFAULT" for dtype in "bfloat16 float16 float64 complex64 int8 int16 int32 int64".split()),
+    *(
+        f"{dtype} {dtype} DEFAULT"
+        for dtype in ["bfloat16", "float16", "float64", "complex64", "int8", "int16", "int32", "int64"]
+    ),
     "float8_e4m3fn float8_e4m3fn DEFAULT",
     "complex64 float32 DEFAULT",
 ]

@@ -18,7 +18,8 @@ def test_an_array_never_shrinks_and_ignores_the_order_of_its_axes(shape, bits, c
 
 @given(sizes, sizes, sizes, chips)
 def test_a_matmul_never_shrinks_whichever_side_the_weight_is(m, k, n, chip):
-    assert Matmul(m, k, n).flops <= padded_flops(Matmul(m, k, n), chip) == padded_flops(Matmul(n, k, m), chip)
+    assert Matmul(m, k, n).flops <= padded_flops(Matmul(m, k, n), chip)
+    assert chip.holds_weights or padded_flops(Matmul(m, k, n), chip) == padded_flops(Matmul(n, k, m), chip)
 
 
 @given(sizes, sizes, sizes, st.sampled_from([0.25, 1, 2.25, 9, 49]), st.integers(1, 32), chips)

@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Literal, NamedTuple
 
 from tpulint.cost.chips import Chip
+from tpulint.cost.host import Feed, host_feed
 from tpulint.cost.kernels import Kernel
 from tpulint.cost.kinds import COUNTED, kind_of
 from tpulint.cost.layout import hbm_bytes
@@ -14,6 +15,9 @@ from tpulint.cost.liveness import MemoryUse, memory_use
 from tpulint.cost.mxu import Matmul, matmul_of, padded_flops
 from tpulint.cost.plan import Plan, plan_call
 from tpulint.graph import Op, Program
+
+_DISPATCH_SECONDS = 100e-6
+"""About what any call costs the host, so a shorter copy is not the limit."""
 
 
 class MatmulUse(NamedTuple):
@@ -68,10 +72,38 @@ class Estimate:
     def seconds(self) -> float:
         return self.plan.seconds
 
+    @property
+    def mxu_use(self) -> float:
+        """The time that the useful FLOPs would take at the chip's peak rate, over the step's."""
+        return sum(kernel.useful_seconds * times for kernel, times in self.kernels()) / (self.seconds or 1)
+
+    @property
+    def intensity(self) -> float:
+        """FLOPs for each byte of traffic, to set against the chip's ridge."""
+        return self.matmul_flops / (self.traffic_bytes or 1)
+
     @cached_property
-    def bound(self) -> Literal["compute", "memory"]:
-        computing = sum(k.seconds * times for k, times in self.kernels() if k.compute_seconds > k.memory_seconds)
-        return "compute" if computing > self.seconds / 2 else "memory"
+    def feed(self) -> Feed:
+        return host_feed(self.program)
+
+    @property
+    def host_seconds(self) -> float:
+        """To copy the batch to the device. It is no part of `seconds`, since prefetching hides it."""
+        return self.feed.likely / self.chip.host_rate
+
+    @cached_property
+    def bound_shares(self) -> dict[str, float]:
+        """Of the time, by what limits each kernel."""
+        shares = dict.fromkeys(("mxu", "vector", "memory"), 0.0)
+        for kernel, times in self.kernels():
+            shares[kernel.bound] += kernel.seconds * times / (self.seconds or 1)
+        return shares
+
+    @property
+    def bound(self) -> Literal["compute", "memory", "host"]:
+        if self.feed.certain / self.chip.host_rate > max(self.seconds, _DISPATCH_SECONDS):
+            return "host"
+        return "compute" if self.bound_shares["mxu"] + self.bound_shares["vector"] > 0.5 else "memory"
 
     @cached_property
     def op_counts(self) -> dict[str, int]:

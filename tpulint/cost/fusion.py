@@ -72,9 +72,9 @@ class _Fusion:
     def fuse_producers(self) -> None:
         # Broadcasts and scalars have many readers and cost nothing, so they need no ranking.
         for group in reversed(list(self.groups)):
-            if group.role in _RECOMPUTABLE and (group.role == "fill" or not group.writes[0].bytes):
-                if len(group.writes) == 1 and (group.role == "fill" or len(self.readers[group.writes[0]]) == 1):
-                    self._fuse(group, [r for r in self.readers[group.writes[0]] if self._accepts(r, group)])
+            is_scalar = group.role in _RECOMPUTABLE and len(group.writes) == 1 and not group.writes[0].bytes
+            if group.role == "fill" or (is_scalar and len(self.readers[group.writes[0]]) == 1):
+                self._fuse(group, [r for r in self.readers[group.writes[0]] if self._accepts(r, group)])
         order = {group: index for index, group in enumerate(self.groups)}
         ranks: dict[Group, int] = {}
         queue: list[tuple[int, int, int, Group]] = []

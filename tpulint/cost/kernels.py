@@ -9,7 +9,7 @@ from tpulint.cost.fusion import Group
 from tpulint.cost.indexing import LOOP_KERNELS, index_count, is_indexed, is_serial, touched_bytes
 from tpulint.cost.kinds import kind_of
 from tpulint.cost.lowering import Array
-from tpulint.cost.mxu import matmul_of, mxu_seconds, padded_flops, weight_tile_bytes
+from tpulint.cost.mxu import matmul_of, mxu_seconds, padded_flops, peak_rate, weight_tile_bytes
 from tpulint.cost.vector import vector_slots
 from tpulint.graph import Op, Tensor
 
@@ -36,6 +36,8 @@ class Kernel:
     start_up_seconds: float
     flops: int = 0
     padded_flops: int = 0
+    useful_seconds: float = 0.0
+    """What its FLOPs would take at the MXU's peak rate for their dtype, with no padding."""
 
     @property
     def has_matmul(self) -> bool:
@@ -91,6 +93,7 @@ def price(group: Group, chip: Chip, resident: set[Array]) -> Kernel | None:
         starts * START_UP_SECONDS if traffic > _LEAST_KERNEL_BYTES or starts > 1 else 0.0,
         sum(matmul_of(op).flops for op in matmuls),
         sum(padded_flops(matmul_of(op), chip) for op in matmuls),
+        sum(matmul_of(op).flops / peak_rate(op, chip) for op in matmuls if matmul_of(op).on_mxu),
     )
 
 

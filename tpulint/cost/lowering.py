@@ -76,8 +76,8 @@ class _Lowering:
         self.writable = {self.views[tensor].array for tensor in writable}
 
     def run(self, is_call: bool) -> Lowered:
-        for self.position, op in enumerate(self.block.ops):
-            kind = kind_of(op)
+        for position, op in enumerate(self.block.ops):
+            self.position, kind = position, kind_of(op)
             if kind not in _REPEATABLE or not self._repeats(op):
                 getattr(self, f"_{kind}", self._alone)(op)
         for tensor in self.block.outputs:
@@ -259,10 +259,10 @@ class _Lowering:
             self.add(op, "matmul", views)
             return
         tiles, size = tiling.image_tiles(image, image_axes, self.chip)
-        if tiling.is_image(image, image_axes) and not any(set(tile) == set(tiles[0]) for tile in views[0].tiles):
-            if views[0].tiles and size > 1.1 * views[0].array.bytes:
-                views[0] = self.copy(image, views[0], tiles[:1], op)
-                views[0].array.bytes = size
+        is_ready = not views[0].tiles or any(set(tile) == set(tiles[0]) for tile in views[0].tiles)
+        if tiling.is_image(image, image_axes) and not is_ready and size > 1.1 * views[0].array.bytes:
+            views[0] = self.copy(image, views[0], tiles[:1], op)
+            views[0].array.bytes = size
         if tiling.is_image(out, out_axes):
             tiles, size = tiling.image_tiles(out, out_axes, self.chip)
             self.add(op, "matmul", views, tiles[:1]).outputs[0].bytes = size

@@ -137,8 +137,11 @@ def mxu_seconds(op: Op, chip: Chip) -> float:
     matmul = matmul_of(op)
     if not matmul.on_mxu:
         return 0.0
-    rate = min(chip.flops_rate(operand.dtype) for operand in op.inputs[:2])
-    return padded_flops(matmul, chip) * mxu_passes(op, chip) / rate
+    return padded_flops(matmul, chip) * mxu_passes(op, chip) / peak_rate(op, chip)
+
+
+def peak_rate(op: Op, chip: Chip) -> float:
+    return min(chip.flops_rate(operand.dtype) for operand in op.inputs[:2])
 
 
 def weight_tiles(matmul: Matmul, chip: Chip) -> int:

@@ -13,10 +13,10 @@ def narrow_operands(lowered: Lowered) -> None:
     narrowed: set[Array] = set()
     for work in reversed(lowered.works):
         for array in work.outputs:
-            if array.tensor.dtype == "f32" and not array.is_result and not work.op.bodies:
-                if readers[array] and all(_needs_only_bf16(reader, narrowed) for reader in readers[array]):
-                    narrowed.add(array)
-                    array.bytes //= 2
+            can_narrow = array.tensor.dtype == "f32" and readers[array] and not array.is_result and not work.op.bodies
+            if can_narrow and all(_needs_only_bf16(reader, narrowed) for reader in readers[array]):
+                narrowed.add(array)
+                array.bytes //= 2
         for array in work.inputs:
             readers[array].append(work)
 

@@ -96,7 +96,8 @@ def _runs(before: Sequence[int], after: Sequence[int]) -> Iterator[tuple[int, in
 
 def reshaped(tiles: Tiles, before: Tensor, after: Tensor, chip: Chip) -> Tiles:
     """The tiles that a reshape leaves whole: each of their axes ends a run, in a multiple of the tile on both sides."""
-    lanes, sublanes = {}, {}
+    lanes: dict[int, int] = {}
+    sublanes: dict[int, int] = {}
     for source, target, unchanged in _runs(before.shape, after.shape):
         for places, length in ((lanes, LANES), (sublanes, chip.sublanes)):
             if unchanged or before.shape[source] % length == after.shape[target] % length == 0:

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from tpulint.cost.estimate import Estimate
+from tpulint.cost.verdict import verdict
 from tpulint.engine.settings import Settings
 from tpulint.findings import SEVERITIES, Finding, TargetSummary
 from tpulint.messages import Trace
@@ -84,7 +85,13 @@ def _summary(subject: Subject) -> TargetSummary:
         matmul_flops=estimate.matmul_flops,
         padded_matmul_flops=estimate.padded_matmul_flops,
         argument_bytes=estimate.argument_bytes,
+        peak_bytes=estimate.memory.peak_bytes,
         traffic_bytes=estimate.traffic_bytes,
         seconds=estimate.seconds,
         bound=estimate.bound,
+        mxu_use=estimate.mxu_use,
+        intensity=estimate.intensity,
+        ridge=subject.chip.ridge,
+        host_seconds=estimate.host_seconds,
+        advice=verdict(estimate).advice,
     )

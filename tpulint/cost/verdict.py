@@ -1,0 +1,42 @@
+"""What limits a step, and the advice that fits."""
+
+from typing import NamedTuple
+
+from tpulint.cost.estimate import Estimate
+from tpulint.units import duration, memory, percent
+
+_WELL_USED = 0.7
+
+
+class Verdict(NamedTuple):
+    bound: str
+    reason: str
+    advice: str
+
+
+def verdict(estimate: Estimate) -> Verdict:
+    if estimate.bound == "host":
+        return Verdict(
+            "host",
+            f"copying {memory(estimate.feed.certain)} of input from the host outlasts the "
+            f"{duration(estimate.seconds)} of work",
+            "feed less (narrower dtypes, smaller images, data that stays on the device), and prefetch the next batch",
+        )
+    shares = estimate.bound_shares
+    if estimate.bound == "memory":
+        return Verdict(
+            "memory",
+            f"{percent(shares['memory'])} of the time is in kernels that wait for HBM",
+            "change layouts that force copies, raise the batch, or rematerialise what costs less to compute again "
+            "than to store",
+        )
+    if shares["vector"] > shares["mxu"]:
+        return Verdict(
+            "compute",
+            f"{percent(shares['vector'])} of the time is in kernels that wait for the vector unit, not the MXU",
+            "tune the costliest kernel: cheaper functions and random numbers, no sorts, or a matmul in their place",
+        )
+    advice = "tune the shapes (multiples of the MXU's width), the precision, or the costliest kernel"
+    if estimate.mxu_use >= _WELL_USED:
+        advice = "little is wasted; only fewer FLOPs or a narrower dtype would make it much faster"
+    return Verdict("compute", f"{percent(shares['mxu'])} of the time is in kernels that keep the MXU busy", advice)
