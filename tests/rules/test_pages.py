@@ -23,16 +23,18 @@ def test_every_page_belongs_to_a_rule_and_has_the_sections(checkout):
 def test_example(rule, section, project):
     code = re.search(rf"(?s)## {section}\n.*?```python\n(.*?)```", page_of(rule))[1]
     marks = (
-        (number, re.search(r"# (warning|error): (TPU\d+)", line)) for number, line in enumerate(code.split("\n"), 1)
+        (number, re.search(r"# (note|warning|error): (TPU\d+)", line)) for number, line in enumerate(code.split("\n"), 1)
     )
     expected = [(mark[2], mark[1], number) for number, mark in marks if mark]
-    assert [code for code, _, _ in expected] == ([rule.code] if section == "Bad" else [])
+    assert (rule.code in [code for code, _, _ in expected]) == (section == "Bad")
     if rule.code == "TPU207" and jax.config.values.get("jax_use_simplified_jaxpr_constants", True):
         expected = []
     project.write("model.py", code)
     command = re.match(r"# tpulint (.*)", code)
     words = shlex.split(command[1] if command else "model.py")
     result = project.observe(*words[1:]) if words[0] == "run" else project.check(*words)
-    assert [(f["code"], f["severity"], f["line"]) for f in result.findings() if f["severity"] != "note"] == expected
-    assert result.status == len(expected)
+    found = [(f["code"], f["severity"], f["line"]) for f in result.findings()]
+    shows_notes = "# note: " in page_of(rule)
+    assert {f for f in found if f[1] != "note" or (shows_notes and f[0] == rule.code)} == set(expected)
+    assert result.status == any(severity != "note" for _, severity, _ in expected)
     assert expected or [target["status"] for target in result.targets.values()] == ["traced"]

@@ -12,6 +12,8 @@ from tpulint.rules import RULES
 from tpulint.rules.base import Subject
 from tpulint.source.files import Sources, display_path
 
+_ONE_PER_LINE = ("TPU206", "TPU207", "TPU3", "TPU4", "TPU5")
+
 
 def analyse(trace: Trace, settings: Settings, sources: Sources, *, alone: bool) -> tuple[TargetSummary, list[Finding]]:
     estimate, rival = (Estimate(program, settings.tpu) if program else None for program in (trace.program, trace.rival))
@@ -40,7 +42,7 @@ def cause_of(finding: Finding) -> tuple[object, ...]:
     cost = finding.cost
     gist = cost.get("size") or cost.get("reason") or cost.get("how")
     gist = gist or ("cause" in cost and (cost["cause"], finding.target))
-    is_one_per_line = not cost.keys().isdisjoint(("idle_share", "passes", "constant_bytes"))
+    is_one_per_line = finding.code.startswith(_ONE_PER_LINE)
     return finding.code, finding.span, gist or is_one_per_line or finding.message
 
 

@@ -23,7 +23,7 @@ from tpulint.units import percent
 
 _SET_UP = re.compile(r"init|create|setup|build", re.IGNORECASE)
 _MINOR_SHARE = 0.03
-_PER_CALL_COSTS = ("TPU1", "TPU3")
+_PER_CALL_COSTS = ("TPU1", "TPU3", "TPU402", "TPU403", "TPU404", "TPU406")
 _RECOMPILES = ("TPU202", "TPU203", "TPU204")
 
 

@@ -1,47 +1,18 @@
 """The rules. Each holds a threshold and a message, and asks the cost model for every figure."""
 
+from importlib import import_module
 from importlib.resources import files
 from pathlib import Path
+from pkgutil import iter_modules
 
 from tpulint.errors import UsageError, suggest
-from tpulint.rules import (
-    changing_static,
-    data_dependent_shape,
-    eager_work,
-    embedded_constant,
-    fresh_function,
-    host_callback,
-    host_read,
-    misaligned_convolution,
-    misaligned_matmul,
-    padded_array,
-    starved_mxu,
-    unreadable_file,
-    unrolled_loop,
-    unstable_argument,
-    untraced_model,
-    varying_shape,
-)
 from tpulint.rules.base import Rule
 
-RULES = (
-    untraced_model.RULE,
-    unreadable_file.RULE,
-    misaligned_matmul.RULE,
-    misaligned_convolution.RULE,
-    padded_array.RULE,
-    data_dependent_shape.RULE,
-    varying_shape.RULE,
-    fresh_function.RULE,
-    changing_static.RULE,
-    unstable_argument.RULE,
-    unrolled_loop.RULE,
-    embedded_constant.RULE,
-    starved_mxu.RULE,
-    host_read.RULE,
-    eager_work.RULE,
-    host_callback.RULE,
+_MODULES = (import_module(f"{__name__}.{module.name}") for module in iter_modules(__path__))
+RULES: tuple[Rule, ...] = tuple(
+    sorted((module.RULE for module in _MODULES if hasattr(module, "RULE")), key=lambda rule: rule.code)
 )
+"""Every file here that defines `RULE`."""
 
 
 def find_rule(code: str) -> Rule:
