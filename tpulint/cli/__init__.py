@@ -15,6 +15,7 @@ from tpulint.report.text import printable
 COMMANDS = {
     "check": "lint files, folders and notebooks (the default)",
     "run": "run a script on placeholders, and lint what it really jits",
+    "profile": "show where a step's time and memory go, by line and by module",
     "init": "write the targets found into pyproject.toml",
     "rule": "list the rules, or show one's page",
     "chips": "show the hardware figures in use, with their sources",

@@ -23,18 +23,31 @@ def _commas(text: str) -> list[str]:
     return [part.strip() for part in text.split(",") if part.strip()]
 
 
-def add_worker_arguments(parser: argparse.ArgumentParser, timeout: str) -> None:
+def add_worker_arguments(parser: argparse.ArgumentParser, timeout: str, *, several_chips: bool = False) -> None:
     add = parser.add_argument
-    add("--tpu", metavar="CHIP", help="the chip to lint for (default: v5e)")
+    if several_chips:
+        add("--tpu", action="append", metavar="CHIPS", help="chips or chip files, such as v5e,v6e (default: v5e)")
+    else:
+        add("--tpu", metavar="CHIP", help="the chip to lint for, or a chip file (default: v5e)")
     add("--python", help="the project's interpreter or environment (default: the active or local one)")
     add("--timeout", type=float, metavar="SECONDS", help=f"{timeout} (default: 120)")
 
 
-def add_tracing_arguments(parser: argparse.ArgumentParser) -> None:
+def add_tracing_arguments(parser: argparse.ArgumentParser, *, several_chips: bool = False) -> None:
     add = parser.add_argument
     add("paths", nargs="*", metavar="PATH", help="files, folders and notebooks (default: .)")
-    add_worker_arguments(parser, "for loading a file, and for each target")
+    add_worker_arguments(parser, "for loading a file, and for each target", several_chips=several_chips)
     add("--exclude", action="extend", type=_commas, metavar="PATTERNS", help="files and folders to leave out")
+
+
+def add_target_argument(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--target", action="append", metavar="CALL", help=f"a call to trace, such as '{EXAMPLE}'")
+
+
+def add_config_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--config", type=Path, metavar="FILE", help="read [tool.tpulint] from this file")
+    add("--isolated", action="store_true", help="ignore every pyproject.toml")
 
 
 def add_report_arguments(parser: argparse.ArgumentParser) -> None:
@@ -43,8 +56,7 @@ def add_report_arguments(parser: argparse.ArgumentParser) -> None:
     add("-o", "--output-file", metavar="FILE", help="write the report to a file")
     add("--fail-on", metavar="LEVEL", help="note, warning or error: the least that exits with 1 (default: warning)")
     add("--exit-zero", action="store_true", default=None, help="exit with 0 in spite of findings")
-    add("--config", type=Path, metavar="FILE", help="read [tool.tpulint] from this file")
-    add("--isolated", action="store_true", help="ignore every pyproject.toml")
+    add_config_arguments(parser)
     add("--no-cache", action="store_true", default=None, help="use no stored result (none are stored at present)")
     for option, effect in (("select", "turn on only"), ("extend-select", "also turn on"), ("ignore", "turn off")):
         add(f"--{option}", action="extend", type=_commas, metavar="CODES", help=f"{effect} these codes or prefixes")
@@ -53,7 +65,7 @@ def add_report_arguments(parser: argparse.ArgumentParser) -> None:
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_tracing_arguments(parser)
     add = parser.add_argument
-    add("--target", action="append", metavar="CALL", help=f"a call to trace, such as '{EXAMPLE}'")
+    add_target_argument(parser)
     add_report_arguments(parser)
     for flag, effect in {
         "--train": "lint the forward and the backward pass",
@@ -82,18 +94,23 @@ def common_folder(paths: list[str]) -> Path:
     return Path(os.path.commonpath([os.path.abspath(path) for path in paths]))
 
 
-def run(options: argparse.Namespace) -> int:
+def paths_and_calls(options: argparse.Namespace, command: str = "tpulint") -> tuple[list[str], dict[Path, list[str]]]:
+    """The paths to look at, and for each the calls given with --target."""
     paths, calls = options.paths or ["."], options.target or []
     for call in calls:
         parse_target(call)
     if calls and any(map(os.path.isdir, paths)):
         raise UsageError(
-            f"--target needs the file that defines the model, as in: tpulint model.py --target '{EXAMPLE}'"
+            f"--target needs the file that defines the model, as in: {command} model.py --target '{EXAMPLE}'"
         )
+    return paths, {Path(os.path.abspath(path)): calls for path in paths}
+
+
+def run(options: argparse.Namespace) -> int:
+    paths, declared = paths_and_calls(options)
     config = Config(settings_in(options), options.config, bool(options.isolated))
     settings = config.settings_for(common_folder(paths))
     with progress_display(enabled=sys.stderr.isatty()) as progress:
-        declared = {Path(os.path.abspath(path)): calls for path in paths}
         report = Check(config, declared, bool(options.pre_commit)).run(paths, settings, progress)
     for problem in report.problems:
         complain(problem)

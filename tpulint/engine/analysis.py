@@ -19,7 +19,7 @@ def analyse(trace: Trace, settings: Settings, sources: Sources, *, alone: bool) 
     estimate, rival = (Estimate(program, settings.tpu) if program else None for program in (trace.program, trace.rival))
     subject = Subject(trace, settings.tpu, settings.thresholds, sources, estimate, rival, alone)
     findings = [finding for rule in RULES if settings.enables(rule.code) for finding in rule.check(subject)]
-    return _summary(subject), [finding for finding in findings if not is_silenced(finding, sources)]
+    return summary_of(subject), [finding for finding in findings if not is_silenced(finding, sources)]
 
 
 def is_silenced(finding: Finding, sources: Sources) -> bool:
@@ -59,7 +59,7 @@ def once_each(findings: Iterable[tuple[object, Finding]]) -> tuple[Finding, ...]
     return ranked(kept)
 
 
-def _summary(subject: Subject) -> TargetSummary:
+def summary_of(subject: Subject) -> TargetSummary:
     trace, estimate = subject.trace, subject.estimate
     summary = TargetSummary(
         name=trace.name,

@@ -1,7 +1,6 @@
 """Lints files, from their paths to a Report."""
 
 import os
-import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -9,20 +8,18 @@ from pathlib import Path
 from tpulint.engine.analysis import analyse, cause_of, is_silenced, once_each, ranked
 from tpulint.engine.config import Config
 from tpulint.engine.files import collect_files
-from tpulint.engine.interpreter import candidate_interpreters
+from tpulint.engine.orders import NOTHING_FOUND, calls_for, interpreter_remarks, order_for
 from tpulint.engine.settings import Settings
 from tpulint.engine.source_check import SourceCheck, distinct, merged
 from tpulint.engine.workers import Delivery, Order, trace_files
 from tpulint.findings import Finding, TargetSummary
 from tpulint.graph import Frame
-from tpulint.messages import Failure, Job, Trace
+from tpulint.messages import Failure, Trace
 from tpulint.report import FileRemark, Report
 from tpulint.rules.unreadable_file import unreadable
 from tpulint.source.files import Sources, display_path
-from tpulint.source.survey import survey
 from tpulint.source.text import Unreadable
 
-_TEST_FILE = re.compile(r"test_.*|.*_test|conftest")
 Progress = Callable[[str, int], None]
 """Told each file as its turn comes, and how many there are."""
 
@@ -50,13 +47,12 @@ class Check:
         for order, delivery in zip(orders, deliveries):
             path = Path(order.job.path)
             self._judge(path, delivery, named=files[path] and not self.in_hook)
-        passed_over = dict.fromkeys(f"{why}, so {d.python} was used" for d in deliveries for why in d.passed_over)
         return Report(
             chip=settings.tpu.name,
             targets=tuple(self._targets),
             findings=ranked(merged(once_each(self._findings), distinct(self._from_source))),
             problems=tuple(problems),
-            remarks=(*(FileRemark("", "passed over", text) for text in passed_over), *self._remarks),
+            remarks=(*interpreter_remarks(deliveries), *self._remarks),
             files=len(files),
             traced=not settings.no_trace,
             incomplete=bool(problems) or self._declared_failed,
@@ -65,8 +61,7 @@ class Check:
 
     def _order(self, path: Path, named: bool) -> Order | None:
         settings = self.config.settings_for(path)
-        declared = [(t.name, t.call) for t in settings.targets if t.file.resolve() == path.resolve()]
-        calls = tuple(dict([(call, call) for call in self.calls.get(path, ())] or declared).items())
+        calls = calls_for(path, settings, self.calls.get(path, ()))
         try:
             tree = self._source_check.tree(path)
         except Unreadable as error:
@@ -78,26 +73,17 @@ class Check:
         self._from_source += self._source_check.findings(path, settings)
         if settings.no_trace:
             return None
-        found = survey(tree)
-        if not (calls or named or found.may_hold_model):
-            if found.uses_jax:
-                self._remarks.append(FileRemark(display_path(path), "no model in", display_path(path)))
-            return None
-        if not (calls or named or found.has_hook) and _TEST_FILE.fullmatch(path.stem):
-            self._remarks.append(
-                FileRemark(display_path(path), "skipped tests (name one to lint it)", display_path(path))
-            )
-            return None
-        job = Job(
-            str(path), str(settings.root), calls, found.has_hook, settings.tpu.name, settings.train, settings.timeout
-        )
-        return Order(job, candidate_interpreters(settings.python, settings.root), found.libraries)
+        order = order_for(path, tree, settings, calls, named)
+        if isinstance(order, Order):
+            return order
+        self._remarks += order
+        return None
 
     def _judge(self, path: Path, delivery: Delivery, *, named: bool) -> None:
         settings, traces = self.config.settings_for(path), delivery.traces
         self._remarks += [FileRemark(display_path(path), remark.kind, remark.text) for remark in delivery.remarks]
         alone = named and not any(trace.program or (trace.failure and trace.failure.dynamic) for trace in traces)
-        nothing_found = Failure("it has no module, jitted function or script call that tpulint recognises")
+        nothing_found = Failure(NOTHING_FOUND)
         placeholder = Trace(os.path.basename(path), str(path), "discovered", Frame(str(path), 1), None, nothing_found)
         if not traces and not named:
             self._remarks.append(FileRemark(display_path(path), "no model in", display_path(path)))

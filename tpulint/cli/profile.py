@@ -1,0 +1,119 @@
+"""Estimates where a step's time and memory would go on a TPU, by source line and by module."""
+
+import argparse
+import os
+import sys
+from pathlib import Path
+
+from rich.console import Console
+
+from tpulint.cli import CLEAN, TROUBLE, complain
+from tpulint.cli.check import (
+    add_config_arguments,
+    add_target_argument,
+    add_tracing_arguments,
+    common_folder,
+    paths_and_calls,
+    settings_in,
+)
+from tpulint.cli.output import progress_display
+from tpulint.engine.config import Config
+from tpulint.engine.profile import Profiler
+from tpulint.errors import UsageError
+from tpulint.report.profile import Profile, json, terminal
+from tpulint.report.text import printable
+
+_FILE_WIDTH = 120
+_SOURCE_SUFFIXES = (".py", ".ipynb")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_tracing_arguments(parser, several_chips=True)
+    add_target_argument(parser)
+    add = parser.add_argument
+    add("--train", action="store_true", default=None, help="profile the forward and the backward pass")
+    add("--html", type=Path, metavar="FILE", help="also write a page with a roofline, memory and annotated source")
+    add("--output-format", choices=("full", "json"), metavar="FORMAT", help="full or json (default: full)")
+    add("-o", "--output-file", type=Path, metavar="FILE", help="write the profile to a file")
+    add_config_arguments(parser)
+    add("--trace", dest="no_trace", action="store_false", default=None, help="override the setting no-trace")
+    add("--no-cache", action="store_true", default=None, help="use no stored result")
+    add("-v", "--verbose", action="store_true", help="list every row, the kernels, and each chip's own tables")
+
+
+def run(options: argparse.Namespace) -> int:
+    paths, calls = paths_and_calls(options, "tpulint profile")
+    folder = common_folder(paths)
+    configs = _config_for_each_chip(options, folder)
+    _check_destinations(options.html, options.output_file)
+    with progress_display(enabled=sys.stderr.isatty()) as progress:
+        profile = Profiler(configs, calls).run(paths, folder, progress)
+    for problem in profile.problems:
+        complain(problem)
+    as_json = configs[0].settings_for(folder).output_format == "json"
+    if as_json or profile.targets:
+        _show(profile, options.output_file, as_json=as_json, verbose=options.verbose)
+    if options.html:
+        _write_page(profile, options.html)
+    return TROUBLE if profile.incomplete else CLEAN
+
+
+def _config_for_each_chip(options: argparse.Namespace, folder: Path) -> list[Config]:
+    shared = settings_in(options, ("tpu", "html", "output_file"))
+    # A chip file may have a comma in its path.
+    lists = ([text] if os.path.isfile(text) else text.split(",") for text in options.tpu or ())
+    names = [name.strip() for listed in lists for name in listed if name.strip()]
+    if options.tpu and not names:
+        raise UsageError("--tpu: expected a chip, or several as in v5e,v6e. `tpulint chips` lists them.")
+    choices = [shared | {"tpu": name} for name in names] or [shared]
+    configs = [Config(choice, options.config, options.isolated) for choice in choices]
+    return list({config.settings_for(folder).tpu: config for config in configs}.values())
+
+
+def _check_destinations(page: Path | None, output: Path | None) -> None:
+    """Before the trace, which can take a while."""
+    if page and output and os.path.realpath(page) == os.path.realpath(output):
+        raise UsageError(f"--html and -o both name {page}. Give each its own file.")
+    for option, file in (("--html", page), ("-o", output)):
+        if file is None:
+            continue
+        if file.suffix in _SOURCE_SUFFIXES:
+            raise UsageError(f"{option} takes the file to write, and {file} is source code. Name another after it.")
+        nearest = next(path for path in (file, *file.absolute().parents) if os.path.exists(path))
+        if os.path.isdir(file):
+            raise UsageError(f"cannot write {file}: it is a folder. Give {option} a file name.")
+        if nearest != file and not nearest.is_dir():
+            raise UsageError(f"cannot write {file}: {nearest} is not a folder.")
+        if not os.access(nearest, os.W_OK):
+            raise UsageError(f"cannot write {file}: {nearest} is read-only.")
+
+
+def _show(profile: Profile, file: Path | None, *, as_json: bool, verbose: bool) -> None:
+    if not as_json and not file:
+        console = Console(soft_wrap=True)
+        console.print(terminal.render(profile, console.width, verbose=verbose))
+        return
+    text = json.as_text(profile) if as_json else terminal.render(profile, _FILE_WIDTH, verbose=verbose).plain + "\n"
+    if file:
+        _write(file, text)
+    else:
+        sys.stdout.write(text)
+
+
+def _write_page(profile: Profile, file: Path) -> None:
+    from tpulint.report.profile.page import as_html
+
+    if not any(target.steps for target in profile.targets):
+        complain(f"{file} was not written, since nothing was traced.")
+        return
+    _write(file, as_html(profile))
+    sys.stdout.flush()
+    print(printable(f"Wrote {file}"), file=sys.stderr)
+
+
+def _write(file: Path, text: str) -> None:
+    try:
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_text(text, encoding="utf-8")
+    except OSError as error:
+        raise UsageError(f"cannot write {file}: {error.strerror}.") from None

@@ -1,0 +1,100 @@
+"""Names the module that an op belongs to, the same in the forward and the backward pass."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Mapping
+from itertools import groupby
+
+from tpulint.cost.estimate import Estimate
+from tpulint.graph import Frame, Op
+
+ModulePath = tuple[str, ...]
+
+_TRANSFORM = re.compile(r"\b(?:jvp|transpose|vmap|pmap|jit|pjit|shard_map|remat|checkpoint)\(([^()]*)\)")
+# jax opens scopes of its own for control flow, rematerialisation and each einsum.
+_JAX_SCOPE = re.compile(r"|~|while|body|cond|branch_\d+_fun|checkpoint|rematted_computation|.*->.*|[\w.]*(,[\w.]*)+")
+_EQUINOX = "eqx.nn."
+_NUMBERED = re.compile(r"(.*?)(0|[1-9][0-9]{0,8})")
+_LEAST_REPEATS = 3
+_MOST_OWNERS = 3
+
+
+def is_backward(op: Op) -> bool:
+    return "transpose(" in op.module
+
+
+def _scopes(name_stack: str) -> ModulePath:
+    found = 1
+    while found:
+        name_stack, found = _TRANSFORM.subn(r"\1", name_stack)
+    return tuple(scope for scope in name_stack.split("/") if not _JAX_SCOPE.fullmatch(scope))
+
+
+def _callers(frames: tuple[Frame, ...]) -> ModulePath:
+    names = (frame.function.rpartition("<locals>.")[2].removesuffix(".__call__") for frame in reversed(frames))
+    return tuple(name for name, _ in groupby(name for name in names if name and not name.startswith("<")))
+
+
+class ModulePaths:
+    """Linen and Haiku record a path for each op. Elsewhere the user's classes and functions stand in for one."""
+
+    def __init__(self, estimate: Estimate) -> None:
+        self._known: dict[tuple[str, tuple[Frame, ...]], ModulePath] = {}
+        self._owners = _weight_owners(estimate)
+        flops: Counter[ModulePath] = Counter()
+        for op, _ in estimate.ops():
+            flops[self.of(op)] += 0
+        for use in estimate.matmuls:
+            flops[self.of(use.op)] += use.shape.flops * use.times
+        self._repeats = _repeats(flops)
+
+    def of(self, op: Op) -> ModulePath:
+        key = op.module, op.frames
+        if key not in self._known:
+            path = _scopes(op.module)
+            if not path or path[0].startswith(_EQUINOX):
+                layers = tuple(scope.removeprefix(_EQUINOX) for scope in path)
+                path = _callers(op.frames) + (self._owners.get(op.frames) or layers)
+            self._known[key] = path
+        return self._known[key]
+
+    def folded(self, path: ModulePath) -> ModulePath:
+        """With one name, such as `Block_{0..11}`, for the layers that repeat."""
+        return tuple(self._repeats.get(path[: depth + 1], name) for depth, name in enumerate(path))
+
+
+def _weight_owners(estimate: Estimate) -> dict[tuple[Frame, ...], ModulePath]:
+    """A library layer leaves no frame, but its weight, such as `self.layers.0.gate.kernel`, gives its name."""
+    owners: dict[tuple[Frame, ...], set[str]] = defaultdict(set)
+    arguments = estimate.program.arguments
+    for op, _ in estimate.ops():
+        for weight in (arguments[tensor.id] for tensor in op.inputs if tensor.id in arguments):
+            holders = [part for part in weight.name.split(".")[1:-1] if not part.isdigit()]
+            if weight.is_weight and holders and op.frames and not op.bodies and "." in op.frames[0].function:
+                owners[op.frames].add(holders[-1])
+    return {chain: (",".join(sorted(names)),) for chain, names in owners.items() if len(names) <= _MOST_OWNERS}
+
+
+def _repeats(own_flops: Mapping[ModulePath, int]) -> dict[ModulePath, str]:
+    """Numbered siblings count as repeats if they do the same FLOPs."""
+    flops: Counter[ModulePath] = Counter()
+    for path, count in own_flops.items():
+        for depth in range(len(path)):
+            flops[path[: depth + 1]] += count
+    parents = {path[:-1] for path in flops}
+    siblings: dict[tuple[ModulePath, str, int], list[int]] = defaultdict(list)
+    for path, count in flops.items():
+        if match := _NUMBERED.fullmatch(path[-1]):
+            siblings[path[:-1], match[1], count].append(int(match[2]))
+    names: dict[ModulePath, str] = {}
+    for (parent, stem, _), numbers in siblings.items():
+        paths = [(*parent, f"{stem}{number}") for number in numbers]
+        # Two leaves with the same FLOPs are more often the two halves of an MLP.
+        if len(paths) >= (2 if parents.issuperset(paths) else _LEAST_REPEATS):
+            names |= dict.fromkeys(paths, f"{stem}{{{_ranges(sorted(numbers))}}}")
+    return names
+
+
+def _ranges(numbers: list[int]) -> str:
+    runs = ([number for _, number in run] for _, run in groupby(enumerate(numbers), lambda pair: pair[1] - pair[0]))
+    return ",".join(f"{run[0]}..{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)

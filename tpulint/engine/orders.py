@@ -1,0 +1,40 @@
+"""Decides whether a file is traced, and what a worker is told about it."""
+
+import ast
+import re
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from tpulint.engine.interpreter import candidate_interpreters
+from tpulint.engine.settings import Settings
+from tpulint.engine.workers import Delivery, Order
+from tpulint.messages import Job
+from tpulint.report import FileRemark
+from tpulint.source.files import display_path
+from tpulint.source.survey import survey
+
+Calls = tuple[tuple[str, str], ...]
+NOTHING_FOUND = "it has no module, jitted function or script call that tpulint recognises"
+_TEST_FILE = re.compile(r"test_.*|.*_test|conftest")
+
+
+def calls_for(path: Path, settings: Settings, given: Sequence[str]) -> Calls:
+    """The one-line targets, each after its name. Those `given` take the place of those in the settings."""
+    declared = [(t.name, t.call) for t in settings.targets if t.file.resolve() == path.resolve()]
+    return tuple(dict([(call, call) for call in given] or declared).items())
+
+
+def order_for(path: Path, tree: ast.Module, settings: Settings, calls: Calls, named: bool) -> Order | list[FileRemark]:
+    """For a file that is passed over, what there is to say about that."""
+    found, shown = survey(tree), display_path(path)
+    if not (calls or named or found.may_hold_model):
+        return [FileRemark(shown, "no model in", shown)] if found.uses_jax else []
+    if not (calls or named or found.has_hook) and _TEST_FILE.fullmatch(path.stem):
+        return [FileRemark(shown, "skipped tests (name one to lint it)", shown)]
+    job = Job(str(path), str(settings.root), calls, found.has_hook, settings.tpu.name, settings.train, settings.timeout)
+    return Order(job, candidate_interpreters(settings.python, settings.root), found.libraries)
+
+
+def interpreter_remarks(deliveries: Iterable[Delivery]) -> list[FileRemark]:
+    texts = dict.fromkeys(f"{why}, so {d.python} was used" for d in deliveries for why in d.passed_over)
+    return [FileRemark("", "passed over", text) for text in texts]

@@ -1,0 +1,169 @@
+"""The profile's tables as rows of text, which the terminal and the page each draw in their own way."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
+
+from tpulint.cost.breakdown import Cost, KernelName, Key, Line
+from tpulint.cost.module_paths import ModulePath
+from tpulint.report.profile import Profile, Step
+from tpulint.units import duration, memory, percent, plural
+
+NOTHING = "-"
+WORD_COLUMNS = ("Bound", "Role")
+"""They are set flush left."""
+
+
+class Row(NamedTuple):
+    name: str
+    cells: tuple[str, ...] = ()
+    detail: str = ""
+    """What goes beside or under the name, such as the line's code."""
+    line: Line | None = None
+    share: float | None = None
+    is_sum: bool = False
+
+
+class Table(NamedTuple):
+    title: str
+    heading: str
+    """Of the names."""
+    columns: tuple[str, ...]
+    rows: list[Row]
+
+
+def share_text(share: float | None) -> str:
+    return NOTHING if share is None else percent(1 if 0.9995 < share < 1 else share).replace("under ", "<")
+
+
+def time_text(seconds: float) -> str:
+    return "<1 ns" if 0 < seconds < 1e-9 else duration(seconds)
+
+
+def bound_text(bound: str | None) -> str:
+    return "MXU" if bound == "mxu" else bound or NOTHING
+
+
+def ratio_text(value: float) -> str:
+    return f"{value:,.0f}" if value >= 10 else f"{value:.2g}"
+
+
+def _cut(items: Sequence[Key], most: int | None) -> tuple[Sequence[Key], Sequence[Key]]:
+    """A row that stood for just one other would hide it for nothing."""
+    return (items, ()) if most is None or len(items) <= most + 1 else (items[:most], items[most:])
+
+
+def _figures(cost: Cost, total: Cost) -> tuple[str, ...]:
+    return (
+        time_text(cost.seconds),
+        share_text(cost.seconds / (total.seconds or 1)),
+        bound_text(cost.bound),
+        share_text(cost.mxu_use if cost.flops else None),
+        share_text(cost.padding),
+        memory(cost.traffic_bytes),
+    )
+
+
+def _costs(
+    noun: str, steps: Sequence[Step], views: Sequence[Mapping[Key, Cost]], label: Callable[[Key], Row], most: int | None
+) -> Table:
+    """All the figures for one chip, or the time and the bound for each of several."""
+    totals = [step.breakdown.total for step in steps]
+
+    def weight(key: Key) -> list[float]:
+        return [view.get(key, Cost()).seconds for view in views]
+
+    def filled(row: Row, keys: Sequence[Key]) -> Row:
+        costs = [sum((view[key] for key in keys if key in view), Cost()) for view in views]
+        if len(steps) == 1:
+            return row._replace(cells=_figures(costs[0], totals[0]), share=costs[0].seconds / (totals[0].seconds or 1))
+        pairs = ((time_text(cost.seconds) if cost.bound else NOTHING, bound_text(cost.bound)) for cost in costs)
+        return row._replace(cells=tuple(cell for pair in pairs for cell in pair))
+
+    keys = sorted(dict.fromkeys(key for view in views for key in view), key=weight, reverse=True)
+    shown, rest = _cut(keys, most)
+    rows = [filled(label(key), [key]) for key in shown]
+    if rest:
+        rows.append(filled(Row(plural(len(rest), f"other {noun}")), rest))
+    rows.append(filled(Row("Total", is_sum=True), keys))
+    columns: tuple[str, ...] = ("Time", "Share", "Bound", "MXU", "Padding", "Bytes")
+    if len(steps) > 1:
+        columns = tuple(column for step in steps for column in (step.label, "Bound"))
+    return Table(f"Estimated time by {noun}", noun.capitalize(), columns, rows)
+
+
+def by_line(steps: Sequence[Step], profile: Profile, most: int | None) -> Table:
+    def label(line: Line | None) -> Row:
+        return Row(profile.place(line), detail=profile.code(line), line=line)
+
+    return _costs("line", steps, [step.breakdown.lines for step in steps], label, most)
+
+
+def by_module(steps: Sequence[Step], most: int | None, *, fold: bool = True) -> Table:
+    views = [step.breakdown.folded_modules if fold else step.breakdown.modules for step in steps]
+    paths = {path for view in views for path in view if path}
+    roots = {path[0] for path in paths}
+    # A root that all share would only take up the room of what tells them apart.
+    root = roots.pop() if len(roots) == 1 and len(paths) > 1 else None
+
+    def label(path: ModulePath) -> Row:
+        if not path:
+            return Row("(outside any module)")
+        return Row("/".join(path[1:] if root else path) or f"({root} itself)")
+
+    table = _costs("module", steps, views, label, most)
+    return table._replace(title=f"{table.title}, in {root}") if root else table
+
+
+def by_kernel(step: Step, profile: Profile, most: int | None) -> Table:
+    kernels = step.breakdown.kernels
+
+    def label(name: KernelName) -> Row:
+        runs = plural(kernels[name].kernels, "run")
+        return Row(profile.place(name.line), detail=f"{name.operation}, {runs}", line=name.line)
+
+    return _costs("kernel", [step], [kernels], label, most)
+
+
+def at_peak(step: Step, profile: Profile, most: int | None) -> Table:
+    peak, arrays = step.estimate.memory.peak_bytes, step.breakdown.at_peak
+
+    def filled(row: Row, role: str, copies: int, size: int) -> Row:
+        share = size / (peak or 1)
+        return row._replace(cells=(role, f"{copies:,}", memory(size), share_text(share)), share=share)
+
+    shown, rest = _cut(arrays, most)
+    rows = []
+    for held in shown:
+        origin = held.name.removeprefix("self.") or (profile.place(held.line).rpartition("/")[2] if held.line else "")
+        if held.bytes >= 1.1 * held.data_bytes:
+            origin += f"{', ' * bool(origin)}{share_text(1 - held.data_bytes / held.bytes)} padding"
+        rows.append(filled(Row(held.array, detail=origin, line=held.line), held.role, held.copies, held.bytes))
+    for row, group in ((Row("Others"), rest), (Row("Total", is_sum=True), arrays)):
+        if group:
+            rows.append(filled(row, "", sum(held.copies for held in group), sum(held.bytes for held in group)))
+    return Table("Estimated arrays at the peak", "Array", ("Role", "Count", "Bytes", "Share"), rows)
+
+
+def step_figures(steps: Sequence[Step]) -> Table:
+    figures: dict[str, Callable[[Step], str]] = {
+        "Time": lambda step: time_text(step.estimate.seconds),
+        "Bound": lambda step: step.verdict.bound,
+        "MXU use": lambda step: share_text(step.estimate.mxu_use),
+        "MXU padding": lambda step: share_text(step.breakdown.total.padding),
+        "Intensity (FLOP/B)": lambda step: ratio_text(step.estimate.intensity),
+        "Ridge (FLOP/B)": lambda step: ratio_text(step.chip.ridge),
+        "Host transfer": host_text,
+        "Peak memory": lambda step: memory(step.estimate.memory.peak_bytes),
+        "Usable HBM": lambda step: memory(step.chip.usable_hbm_bytes),
+        "Fits": lambda step: "yes" if fits(step) else "NO",
+    }
+    rows = [Row(name, tuple(map(figure, steps))) for name, figure in figures.items()]
+    return Table("Estimated step", "Chip", tuple(step.label for step in steps), rows)
+
+
+def host_text(step: Step) -> str:
+    return time_text(step.estimate.host_seconds) if step.estimate.host_seconds else NOTHING
+
+
+def fits(step: Step) -> bool:
+    return step.estimate.memory.peak_bytes <= step.chip.usable_hbm_bytes

@@ -1,0 +1,146 @@
+"""The profile in a terminal."""
+
+from collections.abc import Iterable, Iterator
+
+from rich.cells import cell_len
+from rich.text import Text
+
+from tpulint.report.profile import Profile, Step, Target, tables, wording
+from tpulint.report.profile.grid import INDENT, draw, keep_end, keep_start, paragraph, shown
+from tpulint.report.profile.tables import Row, Table
+from tpulint.units import memory
+
+_MOST_ROWS, _MOST_ARRAYS, _MOST_ITEMS = 10, 6, 3
+_MANY_TARGETS = 6
+_NARROWEST = 40
+_NAME_WIDTH, _CHIP_WIDTH = 24, 17
+"""Of a table that compares chips."""
+
+Section = Iterable[Text]
+
+
+def render(profile: Profile, width: int, *, verbose: bool = False) -> Text:
+    sections = map(list, _Layout(profile, max(width, _NARROWEST), verbose).sections())
+    return Text("\n\n").join(Text("\n").join(lines) for lines in sections if lines)
+
+
+class _Layout:
+    def __init__(self, profile: Profile, width: int, verbose: bool) -> None:
+        self.profile, self.width, self.verbose = profile, width, verbose
+        self.most_rows = None if verbose else _MOST_ROWS
+        self.most_arrays = None if verbose else _MOST_ARRAYS
+
+    def sections(self) -> Iterator[Section]:
+        traced = [target for target in self.profile.targets if target.steps]
+        in_brief = len(traced) > _MANY_TARGETS and not self.verbose
+        for target in self.profile.targets:
+            if target.failures or not in_brief:
+                yield self._heading(target)
+            if target.steps and not in_brief:
+                yield from self._one_chip(target.steps[0]) if len(target.steps) == 1 else self._compared(target.steps)
+        if len(traced) > 1:
+            yield self._table(_overview(traced))
+        if in_brief:
+            yield paragraph("", "For a model's lines and modules, name its file or its call, or give -v.", self.width)
+        yield self._lists(wording.remarks(self.profile))
+        closing = paragraph("", self.profile.closing_line(), self.width)
+        yield (Text(line.plain.lstrip(), "bold") for line in closing)
+
+    def _table(self, table: Table) -> Section:
+        return draw(table, self.width)
+
+    def _heading(self, target: Target) -> Section:
+        title, path = shown(target.title), shown(target.path)
+        if cell_len(f"{title}  {path}") <= self.width:
+            yield Text.assemble((title, "bold cyan"), (f"  {path}", "dim"))
+        else:
+            yield Text(title if self.verbose else keep_start(title, self.width), "bold cyan")
+            yield Text(INDENT + keep_end(path, self.width - len(INDENT)), "dim")
+        for reason, advice in wording.failures(target):
+            yield from paragraph("error:", reason, self.width, "bold red")
+            # Not wrapped, so that the command in it can be copied.
+            yield Text.assemble((f"{INDENT}help: ", "bold"), shown(advice))
+        yield from self._lists(wording.doubts(target))
+
+    def _lists(self, lists: Iterable[tuple[str, list[str]]]) -> Section:
+        for heading, items in lists:
+            is_grave = heading in wording.GRAVE_DOUBTS
+            if not (self.verbose or is_grave) and len(items) > _MOST_ITEMS:
+                items = [*items[:_MOST_ITEMS], f"and {len(items) - _MOST_ITEMS} more (-v lists them)"]
+            styles = ("bold yellow", "") if is_grave else ("", "dim")
+            yield from paragraph(f"{heading}:", "; ".join(items), self.width, *styles)
+
+    def _one_chip(self, step: Step) -> Iterator[Section]:
+        yield self._headline(step)
+        if step.breakdown.total.kernels:
+            yield self._table(tables.by_line([step], self.profile, self.most_rows))
+            yield self._table(tables.by_module([step], self.most_rows, fold=not self.verbose))
+            if self.verbose:
+                yield self._table(tables.by_kernel(step, self.profile, None))
+        yield from self._ops_and_peak(step, "")
+
+    def _headline(self, step: Step) -> Section:
+        yield Text(f"Estimated step on {shown(step.label)}", "bold")
+        figures = wording.headline(step)
+        names, values = max(len(f.name) for f in figures), max(len(f.value) for f in figures)
+        for name, value, context, alarming in figures:
+            line = Text.assemble(f"{INDENT}{name:{names}}  ", (f"{value:>{values}}", "bold"))
+            style = "bold red" if alarming else "dim"
+            if len(line) + len(context) + 2 <= self.width:
+                yield line.append(f"  {context}", style)
+            else:
+                yield line
+                yield from (Text(INDENT) + rest for rest in paragraph("", context, self.width - 2, style=style))
+        bound, why = wording.verdict_text(step)
+        yield from paragraph(f"{bound.capitalize()}:", why, self.width)
+
+    def _ops_and_peak(self, step: Step, where: str) -> Iterator[Section]:
+        yield [Text(f"Ops in one call{where}", "bold"), *paragraph("", wording.op_counts(step), self.width)]
+        table = tables.at_peak(step, self.profile, self.most_arrays)
+        if table.rows:
+            peak = paragraph("", wording.peak_text(step, self.profile), self.width)
+            yield [*self._table(table._replace(title=table.title + where)), *peak]
+
+    def _compared(self, steps: list[Step]) -> Iterator[Section]:
+        groups = _even_groups(steps, max(2, (self.width - _NAME_WIDTH) // _CHIP_WIDTH))
+        yield from (self._table(tables.step_figures(group)) for group in groups)
+        verdicts: dict[tuple[str, str], list[str]] = {}
+        for step in steps:
+            verdicts.setdefault(wording.verdict_text(step), []).append(step.label)
+        yield (
+            line
+            for (bound, why), chips in verdicts.items()
+            for line in paragraph(f"{bound.capitalize()} on {', '.join(chips)}:", why, self.width)
+        )
+        for group in groups:
+            where = f" on {group[0].label}" if len(group) == 1 else ""
+            by_module = tables.by_module(group, self.most_rows, fold=not self.verbose)
+            for table in (tables.by_line(group, self.profile, self.most_rows), by_module):
+                yield self._table(table._replace(title=table.title + where))
+        if self.verbose:
+            yield from (section for step in steps for section in self._one_chip(step))
+        else:
+            yield from self._ops_and_peak(steps[0], f" on {shown(steps[0].label)}")
+
+
+def _even_groups(steps: list[Step], most: int) -> list[list[Step]]:
+    count = -(-len(steps) // most)
+    return [steps[index * len(steps) // count : (index + 1) * len(steps) // count] for index in range(count)]
+
+
+def _overview(targets: list[Target]) -> Table:
+    rows = []
+    for target in targets:
+        for step in target.steps:
+            summary, estimate = step.summary, step.estimate
+            doubts = ["guessed sizes"] * bool(summary.guessed) + [f"{op} not priced" for op in summary.unpriced]
+            doubts += ["does not fit in HBM"] * (not tables.fits(step))
+            cells = (
+                keep_end(shown(step.label), _CHIP_WIDTH),
+                tables.time_text(estimate.seconds),
+                step.verdict.bound,
+                tables.share_text(estimate.mxu_use),
+                memory(estimate.memory.peak_bytes),
+            )
+            rows.append(Row(keep_start(summary.name, 32), cells, "; ".join([target.path, *doubts])))
+    return Table("Estimates for all models", "Model", ("Chip", "Time", "Bound", "MXU use", "Peak"), rows)
