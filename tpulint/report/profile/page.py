@@ -64,13 +64,23 @@ def _target(target: Target, profile: Profile, highlighter: Highlighter, anchor: 
     steps = target.steps
     if len(steps) > 1:
         compared = [tables.by_line(steps, profile, _MOST_ROWS), tables.by_module(steps, _MOST_ROWS)]
-        section.append(_table(tables.step_figures(steps)))
+        section.append(tag("div", _table(tables.step_figures(steps)), class_="compared"))
         section.append(tag("details", tag("summary", "The chips by line and by module"), map(_table, compared)))
-    for index, step in enumerate(steps):
-        parts = _step(step, profile, Listing(step, profile, highlighter, f"{anchor}c{index}"))
-        title = f"Estimated step on {step.label}"
-        section.append(tag("details", tag("summary", title), parts, open=None if index else ""))
+    panels = [_step(s, profile, Listing(s, profile, highlighter, f"{anchor}c{i}")) for i, s in enumerate(steps)]
+    titles = [f"Estimated step on {step.label}" for step in steps]
+    if len(steps) > 1:
+        section.append(tag("div", _tabs(titles, panels, anchor), class_="tabs"))
+    elif steps:
+        section.append(tag("div", tag("h3", titles[0]), panels[0]))
     return section
+
+
+def _tabs(titles: list[str], panels: list[Iterator[Element]], group: str) -> Iterator[Element]:
+    """Radio buttons, so that they need no script."""
+    for index, (title, panel) in enumerate(zip(titles, panels)):
+        yield tag("input", type="radio", name=group, id=f"{group}c{index}", checked=None if index else "")
+        yield tag("label", title, for_=f"{group}c{index}")
+        yield tag("div", panel, class_="panel")
 
 
 def _step(step: Step, profile: Profile, listing: Listing) -> Iterator[Element]:
@@ -112,11 +122,11 @@ def _table(table: Table, link: Link = lambda line: None) -> Element:
             elif column == "Bound":
                 yield tag("td", cell, class_=f"word bound-{cell.lower()}")
             else:
-                yield tag("td", cell, class_="word" if column in WORD_COLUMNS else None)
+                yield tag("td", cell, class_="word" if column in WORD_COLUMNS else "error" if cell == "NO" else None)
 
     head = tag(
         "tr",
-        tag("th", table.heading, class_="word", colspan=2 if has_details else None),
+        tag("th", table.heading, class_="word" if has_details else "word wide", colspan=2 if has_details else None),
         (tag("th", column, class_="word" if column in WORD_COLUMNS else None) for column in table.columns),
     )
     body = tag("tbody", (tag("tr", cells(row), class_="sum" if row.is_sum else None) for row in table.rows))

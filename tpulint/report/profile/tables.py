@@ -9,6 +9,7 @@ from tpulint.report.profile import Profile, Step
 from tpulint.units import duration, memory, percent, plural
 
 NOTHING = "-"
+_LEAST_SECONDS = 1e-9
 WORD_COLUMNS = ("Bound", "Role")
 """They are set flush left."""
 
@@ -36,7 +37,7 @@ def share_text(share: float | None) -> str:
 
 
 def time_text(seconds: float) -> str:
-    return "<1 ns" if 0 < seconds < 1e-9 else duration(seconds)
+    return "<1 ns" if 0 < seconds < _LEAST_SECONDS else duration(seconds)
 
 
 def bound_text(bound: str | None) -> str:
@@ -80,7 +81,8 @@ def _costs(
         return row._replace(cells=tuple(cell for pair in pairs for cell in pair))
 
     keys = sorted(dict.fromkeys(key for view in views for key in view), key=weight, reverse=True)
-    shown, rest = _cut(keys, most)
+    # Such as the constant that starts a backward pass, which belongs to no line and no module.
+    shown, rest = _cut([key for key in keys if key or max(weight(key)) >= _LEAST_SECONDS], most)
     rows = [filled(label(key), [key]) for key in shown]
     if rest:
         rows.append(filled(Row(plural(len(rest), f"other {noun}")), rest))
