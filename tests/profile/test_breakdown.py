@@ -16,10 +16,15 @@ from tpulint.worker.frameworks import Call
 from tpulint.worker.tracer import trace_here
 
 
+class BriefEstimate(Estimate):
+    # pytest prints the arguments of a test that fails, and a whole plan is far too long for that.
+    __repr__ = object.__repr__
+
+
 def priced(build, *args, train=False):
     trace = trace_here(Trace("t", __file__, "declared", Frame(__file__, 1)), Call(build, args, {}), train=train)
     assert trace.failure is None
-    estimate = Estimate(trace.program, find_chip("v5e"))
+    estimate = BriefEstimate(trace.program, find_chip("v5e"))
     return estimate, Breakdown(estimate)
 
 
