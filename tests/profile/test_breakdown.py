@@ -37,7 +37,8 @@ class Block(nn.Module):
 
     @nn.compact
     def __call__(self, x):
-        return x + nn.Dense(256)(nn.gelu(nn.Dense(self.hidden)(nn.LayerNorm()(x))))
+        y = nn.gelu(nn.Dense(self.hidden)(nn.LayerNorm()(x)))
+        return x + nn.Dense(256)(y)
 
 
 class Stack(nn.Module):

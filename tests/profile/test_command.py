@@ -3,23 +3,38 @@ import re
 import shlex
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 from rich.cells import cell_len
+
+from tpulint.engine.workers import trace_files
 
 MODEL = """
     def mlp(x, up, down):
         y = jax.nn.relu(x @ up)
         return y @ down
     def tpulint_targets():
-        open("loads", "a").write("x")
         shapes = [(4096, 1024), (1024, 300), (300, 1024)]
         return {"mlp": (mlp, tuple(jax.ShapeDtypeStruct(shape, "bfloat16") for shape in shapes))}
 """
 AS_JSON = ("profile", "--output-format", "json")
 
 
-def test_json_extends_the_check_reports_targets_with_rows_that_add_up(project):
+@pytest.fixture
+def traced(monkeypatch):
+    """The name of each file that is handed to a worker."""
+    names = []
+
+    def recording(orders, on_start):
+        names.extend(Path(order.job.path).name for order in orders)
+        return trace_files(orders, on_start)
+
+    monkeypatch.setattr("tpulint.engine.profile.trace_files", recording)
+    return names
+
+
+def test_json_extends_the_check_reports_targets_with_rows_that_add_up(project, checkout):
     project.model(MODEL)
     checked, profiled = project.check("model.py"), project.run(*AS_JSON, "model.py")
     target = profiled.targets["mlp"]
@@ -31,14 +46,17 @@ def test_json_extends_the_check_reports_targets_with_rows_that_add_up(project):
     assert sum(row["bytes"] for row in target["peak_arrays"]) == target["peak_bytes"]
     flops = {(row["path"], row["line"]): row["matmul_flops"] for row in target["lines"]}
     assert flops == dict.fromkeys([("model.py", 4), ("model.py", 5)], 2 * 4096 * 1024 * 300)
+    manual, added = (checkout / "docs/profile.md").read_text(), target.keys() - checked.targets["mlp"].keys()
+    fields = {*added, *(key for view in ("lines", "modules", "kernels", "peak_arrays") for key in target[view][0])}
+    assert {field for field in fields if f"`{field}`" not in manual} == set()
 
 
-def test_chips_and_chip_files_share_one_trace_and_stand_side_by_side(project, checkout):
+def test_chips_and_chip_files_share_one_trace_and_stand_side_by_side(project, checkout, traced):
     project.model(MODEL)
     project.write("ours.json", (checkout / "tests/cost/chip_file_v1.json").read_bytes())
     result = project.run("profile", "model.py", "--tpu", "v5e,v6e,trillium", "--tpu", "ours.json")
     rows = [line.split() for line in result.out.splitlines()]
-    assert (result.status, (project.root / "loads").read_text()) == (0, "x")
+    assert (result.status, traced) == (0, ["model.py"])
     assert ["Chip", "v5e", "v6e", "ours.json"] in rows
     assert ["Line", "v5e", "Bound", "v6e", "Bound", "ours.json", "Bound"] in rows
     assert next(row for row in rows if row[:1] == ["Ridge"])[2:4] == ["240", "561"]
@@ -131,7 +149,7 @@ def test_a_big_model_gives_a_short_table_and_a_small_page(project):
         ("empty/plain.py", "nothing to profile in empty/plain.py"),
     ],
 )
-def test_bad_usage_is_explained_before_the_model_runs(project, arguments, message):
+def test_bad_usage_is_explained_before_the_model_runs(project, traced, arguments, message):
     project.model(MODEL)
     project.write("empty/plain.py", "x = 1\n")
     project.write("bad.py", "def (\n")
@@ -139,7 +157,7 @@ def test_bad_usage_is_explained_before_the_model_runs(project, arguments, messag
     result = project.run("profile", *shlex.split(arguments))
     assert (result.status, result.out) == (2, "")
     assert message in result.err
-    assert not (project.root / "loads").exists()
+    assert "model.py" not in traced
 
 
 def test_help_does_not_import_jax():
@@ -149,7 +167,7 @@ def test_help_does_not_import_jax():
     assert run.stdout.endswith("False\n")
 
 
-def test_the_manual_shows_the_real_layout_and_every_json_field(project, checkout, monkeypatch):
+def test_the_manual_shows_the_real_layout(project, checkout, monkeypatch):
     def layout(text):
         """The figures move with the cost model, so only the titles and the headings of the columns are compared."""
         return [line.split() for line in text.splitlines() if re.match(r"Estimated|Ops|  (Line|Module|Array) ", line)]
@@ -158,9 +176,3 @@ def test_the_manual_shows_the_real_layout_and_every_json_field(project, checkout
     command, shown = re.search(r"(?s)```console\n\$ tpulint (.*?)\n(.*?)```", manual).groups()
     monkeypatch.chdir(checkout)
     assert layout(project.run(*command.split()).out) == layout(shown)
-    monkeypatch.chdir(project.root)
-    project.model(MODEL)
-    target = project.run(*AS_JSON, "model.py").targets["mlp"]
-    added = list(target)[list(target).index("bound_reason") :]
-    fields = {*added, *(key for view in ("lines", "modules", "kernels", "peak_arrays") for key in target[view][0])}
-    assert {field for field in fields if f"`{field}`" not in manual} == set()

@@ -99,7 +99,9 @@ def draw(table: Table, width: int) -> Iterator[Text]:
         for column, cell, cell_width in zip(table.columns, row.cells, widths):
             fill = " " * (cell_width - cell_len(cell))
             line.append(_GAP)
-            line.append(cell + fill if column in WORD_COLUMNS else fill + cell, _STYLES.get(cell))
+            line.append(
+                cell + fill if column in WORD_COLUMNS else fill + cell, None if row is header else _STYLES.get(cell)
+            )
         line.rstrip()
         yield line
         if not is_beside:

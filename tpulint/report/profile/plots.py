@@ -111,6 +111,8 @@ def roofline(step: Step, profile: Profile, link: Link) -> Element:
     plotted = sum(cost.seconds for _, cost in points) / total.seconds
     which = "The kernels" if len(points) == len(with_flops) else f"The {len(points)} costliest kernels"
     caption = f"{which} with a matmul, sized by their time: {share_text(plotted)} of the step."
+    if any(cost.flops_rate > 1.01 * min(chip.bf16_flops, cost.intensity * chip.hbm_rate) for cost in costs):
+        caption += " One above the roof finds operands already on the chip, or has a faster dtype than bf16."
     return _figure("roofline", x, y, marks, *keys, tag("span", "◆ whole step", class_="key"), tag("br"), caption)
 
 

@@ -13,7 +13,7 @@ from tpulint.units import memory
 _MOST_ROWS, _MOST_ARRAYS, _MOST_ITEMS = 10, 6, 3
 _MANY_TARGETS = 6
 _NARROWEST = 40
-_NAME_WIDTH, _CHIP_WIDTH = 24, 17
+_NAME_WIDTH, _FIGURE_WIDTH, _BOUND_WIDTH = 20, 10, 8
 """Of a table that compares chips."""
 
 Section = Iterable[Text]
@@ -72,7 +72,7 @@ class _Layout:
 
     def _one_chip(self, step: Step) -> Iterator[Section]:
         yield self._headline(step)
-        if step.breakdown.total.kernels:
+        if step.estimate.seconds:
             yield self._table(tables.by_line([step], self.profile, self.most_rows))
             yield self._table(tables.by_module([step], self.most_rows, fold=not self.verbose))
             if self.verbose:
@@ -102,8 +102,8 @@ class _Layout:
             yield [*self._table(table._replace(title=table.title + where)), *peak]
 
     def _compared(self, steps: list[Step]) -> Iterator[Section]:
-        groups = _even_groups(steps, max(2, (self.width - _NAME_WIDTH) // _CHIP_WIDTH))
-        yield from (self._table(tables.step_figures(group)) for group in groups)
+        widest = max(_FIGURE_WIDTH, *(cell_len(step.label) + 2 for step in steps))
+        yield from (self._table(tables.step_figures(group)) for group in self._abreast(steps, widest))
         verdicts: dict[tuple[str, str], list[str]] = {}
         for step in steps:
             verdicts.setdefault(wording.verdict_text(step), []).append(step.label)
@@ -112,7 +112,7 @@ class _Layout:
             for (bound, why), chips in verdicts.items()
             for line in paragraph(f"{bound.capitalize()} on {', '.join(chips)}:", why, self.width)
         )
-        for group in groups:
+        for group in self._abreast(steps, widest + _BOUND_WIDTH):
             where = f" on {group[0].label}" if len(group) == 1 else ""
             by_module = tables.by_module(group, self.most_rows, fold=not self.verbose)
             for table in (tables.by_line(group, self.profile, self.most_rows), by_module):
@@ -122,10 +122,10 @@ class _Layout:
         else:
             yield from self._ops_and_peak(steps[0], f" on {shown(steps[0].label)}")
 
-
-def _even_groups(steps: list[Step], most: int) -> list[list[Step]]:
-    count = -(-len(steps) // most)
-    return [steps[index * len(steps) // count : (index + 1) * len(steps) // count] for index in range(count)]
+    def _abreast(self, steps: list[Step], each: int) -> list[list[Step]]:
+        """In even groups that fit the width, if each chip takes this many columns."""
+        count = -(-len(steps) // max(1, (self.width - _NAME_WIDTH) // each))
+        return [steps[index * len(steps) // count : (index + 1) * len(steps) // count] for index in range(count)]
 
 
 def _overview(targets: list[Target]) -> Table:
@@ -136,9 +136,9 @@ def _overview(targets: list[Target]) -> Table:
             doubts = ["guessed sizes"] * bool(summary.guessed) + [f"{op} not priced" for op in summary.unpriced]
             doubts += ["does not fit in HBM"] * (not tables.fits(step))
             cells = (
-                keep_end(shown(step.label), _CHIP_WIDTH),
+                keep_end(shown(step.label), 2 * _FIGURE_WIDTH),
                 tables.time_text(estimate.seconds),
-                step.verdict.bound,
+                step.verdict.bound if estimate.seconds else tables.NOTHING,
                 tables.share_text(estimate.mxu_use),
                 memory(estimate.memory.peak_bytes),
             )

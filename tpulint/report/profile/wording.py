@@ -41,8 +41,8 @@ def headline(step: Step) -> list[Figure]:
 
 def verdict_text(step: Step) -> tuple[str, str]:
     """The bound, and the reason for it with the advice."""
-    if not step.breakdown.total.kernels:
-        return "no work", "the call runs no kernel that tpulint prices."
+    if not step.estimate.seconds:
+        return "no work", "the call does no work that tpulint prices."
     bound, reason, advice = step.verdict.bound, step.verdict.reason, step.verdict.advice
     return f"{bound}-bound", f"{reason}. {advice[:1].upper()}{advice[1:]}."
 
