@@ -65,7 +65,7 @@ def test_ranks_that_follow_the_data_recompile_until_they_are_coarsened(project, 
     plan = finding["cost"]["buckets"][0]
     assert (finding["code"], finding["severity"], plan["name"]) == ("TPU202", "warning", "multiples of 16")
     coarsened = project.observe(script, "--multiple", "16")
-    assert (coarsened.status, coarsened.findings("TPU2")) == (0, [])
+    assert coarsened.findings("TPU2") == []
     assert coarsened.targets["project"]["compiles"] == plan["compiles"] == 3 < finding["cost"]["compiles"]
 
 

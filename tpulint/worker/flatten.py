@@ -12,6 +12,7 @@ from jax.interpreters import partial_eval
 from tpulint.graph import Block, Frame, Input, Op, Program, Tensor
 from tpulint.worker.frames import frames_of_equation
 from tpulint.worker.params import plain_params
+from tpulint.worker.refusals import lowering_refusal, runs_on_host
 
 _SHORT_KINDS = {"bfloat": "bf", "float": "f", "uint": "u", "int": "i", "complex": "c"}
 
@@ -93,6 +94,7 @@ class _Flattener:
         self._scalars: dict[tuple[Any, str], Tensor] = {}
         self._chains: dict[tuple[Frame, ...], tuple[Frame, ...]] = {}
         self._widened_from: dict[int, Tensor] = {}
+        self._on_host = False
 
     def tensor(self, aval: Any) -> Tensor:
         dtype = getattr(aval, "dtype", None)
@@ -128,7 +130,9 @@ class _Flattener:
             frames = frames_of_equation(equation.source_info.traceback, outer, self._callers)
             frames = self._chains.setdefault(frames, frames)
             module = "/".join(filter(None, (scope, str(equation.source_info.name_stack))))
+            was_on_host, self._on_host = self._on_host, self._on_host or runs_on_host(equation)
             outputs = self._equation(equation, [read(var) for var in equation.invars], ops, frames, module)
+            self._on_host = was_on_host
             known.update(zip(equation.outvars, outputs))
         return [read(var) for var in jaxpr.outvars]
 
@@ -152,6 +156,10 @@ class _Flattener:
         bodies = tuple(self._body(jaxpr, frames, module) for jaxpr in inner)
         trips = None if name == "while" else int(params["length"]) if name == "scan" else 1
         plain = plain_params(equation) | self._follow_widening(name, inputs, outputs)
+        if self._on_host:
+            plain["on_host"] = True
+        elif refusal := lowering_refusal(equation):
+            plain["refusal"] = refusal
         ops.append(Op(name, tuple(inputs), outputs, plain, frames, module, bodies, trips))
         return outputs
 

@@ -11,6 +11,7 @@ from tpulint.worker.frames import is_user_file
 
 _JAX = os.path.dirname(jax.__file__) + os.sep
 _CASTS = {"astype", "asarray", "array", "convert_element_type"}
+_FLAX_NORM = {"_compute_stats", "_normalize"}
 _PRODUCTS = {"matmul", "matrix_power", "multi_dot", "tensordot", "vecdot"}
 """These live in `linalg` too, but pass on the caller's precision."""
 
@@ -23,12 +24,13 @@ def _library_calls(equation: Any) -> list[CodeType]:
 
 
 def reason_for_cast(equation: Any) -> str:
-    """`asked` for a cast that someone wrote out, `statistics` for that inside a Flax norm, or else `implied`."""
+    """`asked` if someone wrote it out, `norm` or `layer` if Flax chose it for one, or else `implied`."""
     names = {code.co_name for code in _library_calls(equation)}
-    if "_compute_stats" in names:
-        return "statistics"
-    # Flax promotes a layer's input and weights with a cast of its own.
-    return "asked" if names & _CASTS and "promote_dtype" not in names else "implied"
+    if names & _FLAX_NORM:
+        return "norm"
+    if "promote_dtype" in names:
+        return "layer"
+    return "asked" if names & _CASTS and "promote_dtypes" not in names else "implied"
 
 
 def is_inside_linalg(equation: Any) -> bool:

@@ -3,6 +3,7 @@
 import math
 from typing import Any
 
+import jax
 import numpy as np
 
 from tpulint.worker.origins import is_inside_linalg, reason_for_cast
@@ -39,11 +40,14 @@ def plain_params(equation: Any) -> dict[str, Any]:
         plain["reason"] = reason_for_cast(equation)
     elif name == "svd":
         plain["vectors"] = bool(params["compute_uv"])
+    elif name == "ffi_call":
+        plain["target"] = str(params["target_name"])
     if precision := params.get("precision"):
         # One for each operand. An algorithm stands for both.
         pair = precision if type(precision) is tuple else (precision, precision)
         plain["precision"] = tuple(getattr(each, "name", "") for each in pair)
         plain["inside_linalg"] = is_inside_linalg(equation)
+        plain["default_is_set"] = jax.config.values["jax_default_matmul_precision"] is not None
     return plain
 
 

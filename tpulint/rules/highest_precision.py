@@ -1,0 +1,71 @@
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from tpulint.cost.estimate import MatmulUse
+from tpulint.cost.extra_passes import extra_passes, precise_matmuls
+from tpulint.findings import Finding
+from tpulint.graph import Frame, Op
+from tpulint.rules.base import Rule, Subject
+from tpulint.rules.dtype_cost import (
+    NOTE_FROM,
+    figures,
+    frame_of,
+    judged,
+    operands,
+    other_lines,
+    settings_near,
+    time_saved,
+)
+from tpulint.source.choices import Setting
+from tpulint.units import plural
+
+_COMPROMISES = {"HIGH", "BF16_BF16_F32_X3"}
+_PER_OP = "leave `precision` at its default, which still accumulates in f32"
+_GLOBAL = "drop the `jax_default_matmul_precision` setting, and pass `precision=` only to the matmuls that need it"
+
+
+def check(subject: Subject) -> Iterator[Finding]:
+    if not (estimate := subject.estimate):
+        return
+    silenced = subject.silenced(RULE.code)
+    uses = [use for use in precise_matmuls(estimate) if not silenced(use.op)]
+    settings = settings_near(subject, "default_matmul_precision", (use.op for use in uses)) if uses else []
+    causes: dict[tuple[Frame | None, bool], list[MatmulUse]] = defaultdict(list)
+    for use in uses:
+        causes[_set_at(use.op, settings), _COMPROMISES.issuperset(use.op.params["precision"])].append(use)
+    for (setting, is_compromise), group in causes.items():
+        found = extra_passes(estimate, group)
+        share, worst = found.saving.time_share, found.lines[0]
+        if share < subject.thresholds.dtype_share * NOTE_FROM:
+            continue
+        precision = max(worst.params["precision"], key=lambda name: name != "DEFAULT")
+        is_default = bool(setting or worst.params["default_is_set"])
+        what = f"a default precision of {precision}" if is_default else f"precision {precision}"
+        message = f"{what} takes {found.passes} MXU passes in place of 1, in {plural(found.occurrences, 'matmul')}"
+        advice = _GLOBAL if is_default else _PER_OP
+        yield RULE.finding(
+            subject,
+            setting or frame_of(worst),
+            *judged(subject, estimate, share, message, "that is half of what HIGHEST takes" if is_compromise else ""),
+            advice if is_compromise else f"{advice}; 'high' takes half the passes of 'highest'",
+            occurrences=found.occurrences,
+            label="" if setting else operands(worst),
+            detail=f"the extra passes take {time_saved(found.saving, estimate)}",
+            cost={"precision": precision, "passes": found.passes, **figures(found.saving)},
+            seconds=found.saving.seconds,
+            related=other_lines(subject, found.lines[0 if setting else 1 :], operands),
+        )
+
+
+def _set_at(op: Op, settings: Sequence[Setting]) -> Frame | None:
+    """The `with` or the decorator around the op, or else the setting that is in force for the whole call."""
+    for frame in op.frames:
+        around = [s.frame for s in settings if s.lines and s.frame.path == frame.path and frame.line in s.lines]
+        if around:
+            return max(around, key=lambda setting: setting.line)
+    if settings and op.params["default_is_set"]:
+        return min(settings, key=lambda setting: setting.lines is not None).frame
+    return None
+
+
+RULE = Rule("TPU404", "highest-precision", "A high matmul precision takes several MXU passes", check)

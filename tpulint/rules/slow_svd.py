@@ -1,0 +1,55 @@
+from collections import defaultdict
+from collections.abc import Iterator
+
+from tpulint.cost.svd import effective_side, is_complex, nearest_recorded
+from tpulint.cost.what_if import every_op
+from tpulint.findings import Finding, Severity
+from tpulint.graph import Op
+from tpulint.rules.base import Rule, Subject, unless_guessed
+from tpulint.rules.dtype_cost import frame_of
+from tpulint.units import plural
+
+_NOTE_FROM = 1 / 8
+"""Of the threshold."""
+_VECTORS = (
+    "to orthogonalize, take the polar decomposition, with `jax.scipy.linalg.polar` or a Newton-Schulz iteration, "
+    "or a QR; to truncate, take the SVD on the host"
+)
+_VALUES = (
+    "for the largest singular value, use power iteration; for all of them, take `eigvalsh` of the Hermitian factor "
+    "from the polar decomposition (`jax.scipy.linalg.polar`), or take the SVD on the host"
+)
+
+
+def check(subject: Subject) -> Iterator[Finding]:
+    if not subject.trace.program:
+        return
+    threshold, silenced = subject.thresholds.svd_size, subject.silenced(RULE.code)
+    lines: dict[object, list[Op]] = defaultdict(list)
+    for op in every_op(subject.trace.program.body):
+        if op.primitive == "svd" and not op.params.get("on_host") and not silenced(op):
+            lines[op.frames[0][:2] if op.frames else None].append(op)
+    for ops in lines.values():
+        worst = max(ops, key=effective_side)
+        if effective_side(worst) < threshold * _NOTE_FROM:
+            continue
+        severity: Severity = "warning" if effective_side(worst) >= threshold else "note"
+        message = f"an SVD of {worst.inputs[0]} is slow to compile for a TPU"
+        message += ", and is reported not to converge there in complex64 at large sizes" * is_complex(worst)
+        message += "; cheap at this size" * (severity == "note")
+        side, seconds = nearest_recorded(worst)
+        shapes = len({op.inputs[0].shape for op in ops})
+        yield RULE.finding(
+            subject,
+            frame_of(worst),
+            *unless_guessed(subject, severity, message),
+            _VECTORS if worst.params["vectors"] else _VALUES,
+            occurrences=len(ops),
+            label=f"svd of {worst.inputs[0]}",
+            detail=f"{plural(shapes, 'shape')} to compile; f32[{side},{side}] took about {seconds:.0f} s"
+            + ", and complex64 takes as long at half the side" * is_complex(worst),
+            cost={"shape": list(worst.inputs[0].shape), "dtype": worst.inputs[0].dtype, "shapes": shapes},
+        )
+
+
+RULE = Rule("TPU405", "svd", "An SVD, which is slow to compile and may not converge in complex64", check)
