@@ -7,7 +7,6 @@ import jax
 import jax.numpy as jnp
 from jax import lax, random
 from jax.lax import linalg
-from jax.scipy import special
 
 SHAPE = (8, 8)
 FLOATS = "float16 float64 float8_e4m3fn"
@@ -92,10 +91,8 @@ _ARITHMETIC = {
     **_unary(lax, "erf erfc erf_inv lgamma digamma bessel_i0e bessel_i1e"),
     **_binary(lax, "add mul div rem pow atan2 max lt nextafter complex shift_left bitwise_xor"),
     **_binary(lax, "igamma igammac polygamma zeta"),
-    "betainc": lambda x: lax.betainc(x, x.T, x[::-1]),
     **_unary(jnp, "signbit frexp"),
     "copysign": lambda x: jnp.copysign(x, x.T),
-    **_unary(special, "ndtri"),
 }
 _FOURIER = {
     **_unary(jnp.fft, "fft ifft rfft irfft fft2"),
