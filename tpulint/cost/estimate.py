@@ -79,8 +79,8 @@ class Estimate:
 
     @property
     def intensity(self) -> float:
-        """FLOPs for each byte of traffic, to set against the chip's ridge."""
-        return self.matmul_flops / (self.traffic_bytes or 1)
+        """FLOPs for each byte that the kernels move through HBM, to set against the chip's ridge."""
+        return self.matmul_flops / (sum(kernel.hbm_bytes * times for kernel, times in self.kernels()) or 1)
 
     @cached_property
     def feed(self) -> Feed:

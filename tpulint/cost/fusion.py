@@ -11,13 +11,14 @@ from dataclasses import dataclass, field
 
 from tpulint.cost.chips import Chip
 from tpulint.cost.lowering import Array, Lowered, Work
+from tpulint.cost.mxu import matmul_of
 
 _TAKES_PRODUCERS = ("map", "fill", "slice", "join", "reduce", "matmul", "window", "update")
 _RECOMPUTABLE = ("map", "fill", "slice", "join")
 _MOST_WORKS = 400
 """In work that is computed again in each reader."""
-_NESTING_VMEM = 128 * 2**20
-"""With this much, the compiler runs two layers as one kernel."""
+_WIDEST_NESTED = 512
+"""The compiler runs two layers as one kernel if the second has no more outputs than this, and their weights fit."""
 
 
 @dataclass(eq=False, slots=True)
@@ -67,7 +68,7 @@ class _Fusion:
         for group in self.groups:
             for array in group.reads:
                 self.readers[array][group] = None
-        self.nests = chip.vmem_bytes >= _NESTING_VMEM
+        self.room_for_weights = chip.vmem_bytes // 4
 
     def fuse_producers(self) -> None:
         # Broadcasts and scalars have many readers and cost nothing, so they need no ranking.
@@ -84,7 +85,7 @@ class _Fusion:
             if saving != ranks.get(group, 0):
                 ranks[group] = saving
                 if saving > 0:
-                    heapq.heappush(queue, (-saving, group.matmuls, -order[group], group))
+                    heapq.heappush(queue, (-saving, _tie_rank(group), -order[group], group))
 
         for group in self.groups:
             rank(group)
@@ -114,7 +115,7 @@ class _Fusion:
             return False
         if not reader.matmuls:
             return reader.role in ("reduce", "update") or reader.writes[0].tensor.size == out.tensor.size
-        return self.nests and self._are_two_layers(producer, reader)
+        return self._are_two_layers(producer, reader)
 
     def _are_two_layers(self, first: Group, second: Group) -> bool:
         out = first.writes[0]
@@ -123,6 +124,8 @@ class _Fusion:
             first.matmuls == second.matmuls == 1
             and out in second.operands
             and all(_has_stored_weights(group.lead) for group in (first, second))
+            and (matmul_of(second.lead.op).n <= _WIDEST_NESTED or len(first.works) == len(second.works) == 1)
+            and first.lead.inputs[1].bytes + second.lead.inputs[1].bytes <= self.room_for_weights
             and all(array.bytes * 8 < out.bytes for array in others)
         )
 
@@ -215,6 +218,17 @@ class _Fusion:
                 host.writes.remove(array)
         host.writes += guest.writes
         self.maker.update(dict.fromkeys(guest.writes, host))
+
+
+def _tie_rank(group: Group) -> int:
+    """Work on one array goes before the next matmul. Work that combines two, as a gate does, goes after the last."""
+    if group.matmuls:
+        return 1
+    return 2 * (sum(_is_product(array, group.writes[0]) for array in group.reads) > 1)
+
+
+def _is_product(array: Array, like: Array) -> bool:
+    return array.tensor.size == like.tensor.size and bool(array.maker and array.maker.op.primitive == "dot_general")
 
 
 def _span(group: Group) -> int:

@@ -77,4 +77,6 @@ def touched_bytes(op: Op, chip: Chip) -> int:
     if chip.sparse_cores and op.primitive == "gather":
         return count * round_up(row_length(op) * bits // 8, _SPARSE_CORE_BYTES)
     *slabs, sublanes, lanes = [1, 1, *(size for size in window(op).values() if size > 1)]
-    return count * math.prod(slabs) * round_up(sublanes, chip.sublanes) * round_up(lanes, LANES) * bits // 8
+    tiles = count * math.prod(slabs) * round_up(sublanes, chip.sublanes) * round_up(lanes, LANES) * bits // 8
+    # The compiler sorts the indices of a scatter of rows, and so visits no tile twice.
+    return min(tiles, op.inputs[0].data_bytes) if op.primitive != "gather" and lanes > 1 else tiles

@@ -30,6 +30,9 @@ class Kernel:
     """Cheap ops can be in several kernels. Reshapes and transposes that copy nothing are in none."""
     writes: tuple[tuple[Op, Tensor], ...]
     traffic_bytes: int
+    """As the compiler counts it: also what stays in VMEM, and the copies between VMEM and HBM."""
+    hbm_bytes: int
+    """What it waits for."""
     mxu_seconds: float
     vector_seconds: float
     memory_seconds: float
@@ -59,7 +62,7 @@ class Kernel:
         return "mxu" if self.mxu_seconds >= self.vector_seconds else "vector"
 
 
-def price(group: Group, chip: Chip, resident: set[Array]) -> Kernel | None:
+def price(group: Group, chip: Chip, resident: set[Array], staged: int) -> Kernel | None:
     """None for a loop or a branch, whose bodies are priced, and for an unknown op. `resident` arrays stay in VMEM."""
     root = group.lead.op
     if kind_of(root) in _UNPRICED:
@@ -86,7 +89,8 @@ def price(group: Group, chip: Chip, resident: set[Array]) -> Kernel | None:
         "copy" if group.role == "copy" else kind_of(root),
         ops,
         tuple((array.maker.op, array.tensor) for array in group.writes if array.maker),
-        traffic,
+        traffic + staged,
+        through_hbm,
         sum(mxu_seconds(op, chip) for op in matmuls),
         sum(map(vector_slots, computed)) / chip.vector_rate,
         through_hbm / chip.hbm_rate,

@@ -10,10 +10,9 @@ from tpulint.cost.chips import Chip
 from tpulint.cost.layout import hbm_bytes
 from tpulint.cost.lowering import Array
 from tpulint.cost.plan import Plan, Step, loop_shape
+from tpulint.cost.vmem import LONGEST_STAY
 from tpulint.graph import Op, Program, Tensor
 
-_LONGEST_IN_VMEM = 8
-"""In kernels."""
 _BORROWING_ROUNDS = 4
 
 
@@ -173,7 +172,7 @@ def _left_in_hbm(buffers: list[_Buffer], plan: Plan, chip: Chip) -> list[_Buffer
     room, kept = [chip.spare_vmem_bytes] * len(plan.steps), []
     for buffer in sorted(buffers, key=lambda buffer: (buffer.last - buffer.first, -buffer.array.bytes)):
         span, size = range(buffer.first, buffer.last + 1), buffer.array.bytes
-        if len(span) <= _LONGEST_IN_VMEM and all(room[i] >= size and not plan.steps[i].bodies for i in span):
+        if len(span) <= LONGEST_STAY and all(room[i] >= size and not plan.steps[i].bodies for i in span):
             for index in span:
                 room[index] -= size
         else:

@@ -25,6 +25,8 @@ class Array:
     bytes: int
     maker: "Work | None" = None
     is_result: bool = False
+    is_image: bool = False
+    """A convolution pins its size, and that of what is computed from it."""
 
 
 @dataclass(eq=False, slots=True)
@@ -190,14 +192,14 @@ class _Lowering:
             return
         # A matmul takes the layout of whatever it is combined with, and a turned array yields to a plain one.
         lead = views[min(full, key=lambda index: (len(views[index].tiles) > 1, views[index].turned_by is not None))]
-        tiles = lead.tiles[:1]
+        shared = tuple(tile for tile in lead.tiles if all(tile in views[index].tiles for index in full))
+        tiles = shared or lead.tiles[:1]
         for index in full:
             if views[index].turned_by and all(tile.lane != tiles[0].lane for tile in views[index].tiles):
                 views[index] = self.with_lane(op.inputs[index], [tiles[0].lane], op)
         out = self.add(op, "map", views, tiles, lead.turned_by).outputs[0]
-        if lead.array.tensor.shape == shape and lead.array.maker and lead.array.maker.role != "slice":
-            # Keeps the size that a convolution pinned.
-            out.bytes = min(out.bytes, lead.array.bytes * out.tensor.bits // lead.array.tensor.bits * 2)
+        if lead.array.is_image and lead.array.tensor.shape == shape:
+            out.bytes, out.is_image = lead.array.bytes * out.tensor.bits // lead.array.tensor.bits, True
 
     def _random(self, op: Op) -> None:
         generated_apart = op.params.get("generator", "fry") != "fry" or op.primitive.startswith("rng_")
@@ -265,7 +267,8 @@ class _Lowering:
             views[0].array.bytes = size
         if tiling.is_image(out, out_axes):
             tiles, size = tiling.image_tiles(out, out_axes, self.chip)
-            self.add(op, "matmul", views, tiles[:1]).outputs[0].bytes = size
+            result = self.add(op, "matmul", views, tiles[:1]).outputs[0]
+            result.bytes, result.is_image = size, True
         else:
             self.add(op, "matmul", views)
 
@@ -286,9 +289,10 @@ class _Lowering:
             return
         if op.primitive != "dynamic_update_slice" and not is_slice(op):
             views[0] = self.with_lane(operand, row_axes(op), op)
+            views[2] = self.with_lane(op.inputs[2], op.params["update_window_dims"] if row_axes(op) else (), op)
         tiles = views[0].tiles[:1] or tiling.free_tiles(operand, self.chip, row_axes(op))[:1]
         is_ours = views[0].array.maker or views[0].array in self.writable
         is_shared = self.last_read[operand.id] > self.position and not (maker and maker.role == "fill")
         if not is_ours or is_shared:
             views[0] = self.copy(operand, views[0], tiles, op)
-        self.add(op, "update", views, tiles, views[0].turned_by)
+        self.add(op, "update", views, tiles, views[0].turned_by or (op if tiles != self.free(operand) else None))

@@ -13,6 +13,7 @@ from tpulint.cost.kernels import Kernel, price
 from tpulint.cost.kinds import kind_of
 from tpulint.cost.lowering import Array, Lowered, lower
 from tpulint.cost.narrowing import narrow_operands
+from tpulint.cost.vmem import staged_bytes
 from tpulint.graph import Block, Op, Program
 
 
@@ -86,11 +87,11 @@ def _plan(block: Block, chip: Chip, writable: frozenset[int], shape: LoopShape |
     narrow_operands(lowered)
     constants = lowered.inputs[: shape.constants] if shape else []
     resident = set(constants) if sum(array.bytes for array in constants) <= chip.spare_vmem_bytes else set()
-    steps = []
-    for group in _schedule(fuse(lowered, chip)):
+    steps, order = [], _schedule(fuse(lowered, chip))
+    for group, staged in zip(order, staged_bytes(order, chip)):
         op = group.lead.op
         bodies = tuple(_plan_body(op, body, chip) for body in op.bodies) if kind_of(op) == "control" else ()
-        steps.append(Step(group, price(group, chip, resident), bodies))
+        steps.append(Step(group, price(group, chip, resident, staged), bodies))
     return Plan(block, lowered, steps)
 
 
