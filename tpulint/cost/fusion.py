@@ -118,14 +118,21 @@ class _Fusion:
         return self._are_two_layers(producer, reader)
 
     def _are_two_layers(self, first: Group, second: Group) -> bool:
+        """Also a layer's input gradient, and the weight gradient of a narrow layer before it."""
         out = first.writes[0]
+        if not (first.matmuls == second.matmuls == 1 and out in second.operands):
+            return False
+        shape, weights = matmul_of(second.lead.op), _stored_weights(first.lead)
+        if weights is None or weights.bytes > self.room_for_weights:
+            return False
+        if _is_gradient(second.lead):
+            is_narrow = min(shape.m, shape.n) <= _WIDEST_NESTED < max(shape.m, shape.n)
+            return is_narrow and shape.batch == 1 and shape.k * max(shape.m, shape.n) == out.tensor.size
         others = (array for array in second.operands if array is not out and array.maker)
         return (
-            first.matmuls == second.matmuls == 1
-            and out in second.operands
-            and all(_has_stored_weights(group.lead) for group in (first, second))
-            and (matmul_of(second.lead.op).n <= _WIDEST_NESTED or len(first.works) == len(second.works) == 1)
-            and first.lead.inputs[1].bytes + second.lead.inputs[1].bytes <= self.room_for_weights
+            _stored_weights(second.lead) is not None
+            and (shape.n <= _WIDEST_NESTED or len(first.works) == len(second.works) == 1)
+            and weights.bytes + second.lead.inputs[1].bytes <= self.room_for_weights
             and all(array.bytes * 8 < out.bytes for array in others)
         )
 
@@ -238,8 +245,12 @@ def _span(group: Group) -> int:
     return group.lead.outputs[0].tensor.size if group.role in ("map", "slice") and group.lead.outputs else 0
 
 
-def _has_stored_weights(matmul: Work) -> bool:
+def _stored_weights(matmul: Work) -> Array | None:
     weights = matmul.inputs[1]
     while weights.maker and len(weights.maker.inputs) == 1 and weights.maker.role == "map":
         weights = weights.maker.inputs[0]
-    return weights.maker is None and "transpose(" not in matmul.op.module
+    return None if weights.maker else weights
+
+
+def _is_gradient(matmul: Work) -> bool:
+    return "transpose(" in matmul.op.module
