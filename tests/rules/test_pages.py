@@ -23,7 +23,8 @@ def test_every_page_belongs_to_a_rule_and_has_the_sections(checkout):
 def test_example(rule, section, project):
     code = re.search(rf"(?s)## {section}\n.*?```python\n(.*?)```", page_of(rule))[1]
     marks = (
-        (number, re.search(r"# (note|warning|error): (TPU\d+)", line)) for number, line in enumerate(code.split("\n"), 1)
+        (number, re.search(r"# (note|warning|error): (TPU\d+)", line))
+        for number, line in enumerate(code.split("\n"), 1)
     )
     expected = [(mark[2], mark[1], number) for number, mark in marks if mark]
     assert (rule.code in [code for code, _, _ in expected]) == (section == "Bad")

@@ -1,12 +1,13 @@
 """Recognises attention, whose head size the compiler treats unlike other matmul sizes."""
 
-from collections import defaultdict
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from tpulint.cost.estimate import Estimate
 from tpulint.cost.kinds import kind_of
 from tpulint.cost.mxu import free_axes, matmul_of
 from tpulint.cost.sites import Chain
+from tpulint.cost.waste import readers_in
 from tpulint.graph import Op
 
 _SCORE_KEEPING = ("elementwise", "reshape", "transpose", "marker", "broadcast")
@@ -21,25 +22,34 @@ class Heads(NamedTuple):
 def attention_heads(estimate: Estimate) -> dict[tuple[Chain, int], Heads]:
     """By call chain and head size, which the gradients of an attention matmul share with it."""
     found = {}
-    for plan, _ in estimate.runs:
-        readers: dict[int, list[Op]] = defaultdict(list)
-        for op in plan.block.ops:
-            for tensor in op.inputs:
-                readers[tensor.id].append(op)
-        for scores in plan.block.ops:
-            if scores.primitive != "dot_general":
-                continue
-            for mix in _matmuls_after_softmax(scores, readers):
-                size, mixed = matmul_of(scores).k, matmul_of(mix)
-                value_size = mixed.n if mix.inputs[0].size == scores.outputs[0].size else mixed.m
-                # A lone matrix before a softmax is a classifier or a router, unless it mixes values of its size.
-                if value_size == size or mix.params["dimension_numbers"][1][0]:
-                    for op, its_size in ((scores, size), (mix, value_size)):
-                        found[op.frames, its_size] = Heads(its_size, _heads_first(scores))
+    for scores, mixes in softmax_inputs(estimate):
+        for mix, value_size in mixes:
+            for op, its_size in ((scores, matmul_of(scores).k), (mix, value_size)):
+                found[op.frames, its_size] = Heads(its_size, _heads_first(scores))
     return found
 
 
-def _matmuls_after_softmax(scores: Op, readers: dict[int, list[Op]]) -> list[Op]:
+def softmax_inputs(estimate: Estimate) -> Iterator[tuple[Op, list[tuple[Op, int]]]]:
+    """Each matmul before a softmax. If it is attention, with the matmul that mixes the values, and their size."""
+    for plan, _ in estimate.runs:
+        readers = readers_in(plan.block)
+        for scores in plan.block.ops:
+            later = _matmuls_after_softmax(scores, readers) if scores.primitive == "dot_general" else None
+            if later is not None:
+                yield scores, [mix for op in later if (mix := _mixing(scores, op))]
+
+
+def _mixing(scores: Op, mix: Op) -> tuple[Op, int] | None:
+    shape = matmul_of(mix)
+    value_size = shape.n if mix.inputs[0].size == scores.outputs[0].size else shape.m
+    # A lone matrix before a softmax is a classifier or a router, unless it mixes values of its size.
+    if mix.params["dimension_numbers"][1][0] or (value_size == matmul_of(scores).k and "transpose(" not in mix.module):
+        return mix, value_size
+    return None
+
+
+def _matmuls_after_softmax(scores: Op, readers: dict[int, list[Op]]) -> list[Op] | None:
+    """None if no softmax follows."""
     size = scores.outputs[0].size
     pending, found = [(scores.outputs[0].id, False)], []
     seen: set[tuple[int, bool]] = set()
@@ -55,7 +65,7 @@ def _matmuls_after_softmax(scores: Op, readers: dict[int, list[Op]]) -> list[Op]
                     seen.add(step)
                     pending.append(step)
     # The gradients' matmuls read the scores too, but come later.
-    return sorted(found, key=lambda op: op.outputs[0].id)[:1]
+    return sorted(found, key=lambda op: op.outputs[0].id)[:1] if any(weighted for _, weighted in seen) else None
 
 
 def _heads_first(scores: Op) -> bool:

@@ -1,6 +1,6 @@
 """Finds how much HBM a call holds at each of its kernels, and which arrays hold it at the peak."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import accumulate
@@ -41,6 +41,17 @@ class MemoryUse(NamedTuple):
     """Largest first. They add up to `peak_bytes`."""
     peak_op: Op | None
     timeline: tuple[Moment, ...]
+
+    def by_role(self) -> dict[str, int]:
+        sizes: Counter[str] = Counter()
+        for array in self.at_peak:
+            sizes[array.role] += array.bytes
+        return dict(sizes.most_common())
+
+    def least_bytes(self, margin: float) -> float:
+        """The peak if the temporaries are overestimated by this share. The rest is exact."""
+        temporaries = self.by_role().get("temporary", 0)
+        return self.peak_bytes - temporaries + temporaries / (1 + margin)
 
 
 @dataclass(eq=False, slots=True)

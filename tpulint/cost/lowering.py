@@ -70,6 +70,7 @@ class _Lowering:
         self.last_read.update((tensor.id, len(block.ops)) for tensor in block.outputs)
         self.position = 0
         self._first_ids: dict[int, int] = {}
+        self._unshaped: dict[int, Tensor] = {}
         self._seen: dict[object, Op] = {}
         self._copies: dict[tuple[Array, int, Tiles], View] = {}
         self._free: dict[tuple[tuple[int, ...], int], Tiles] = {}
@@ -91,6 +92,8 @@ class _Lowering:
                     view = self.copy(tensor, view, wanted, view.turned_by)
             view.array.is_result = True
             self.lowered.results.append(view.array)
+        read = {array for work in self.lowered.works for array in work.inputs}.union(self.lowered.results)
+        self.lowered.works = [work for work in self.lowered.works if work.role != "copy" or work.outputs[0] in read]
         return self.lowered
 
     def _repeats(self, op: Op) -> bool:
@@ -168,8 +171,8 @@ class _Lowering:
         self.views[op.outputs[0].id] = View(view.array, tiling.moved(view.tiles, places), op)
 
     def _reshape(self, op: Op) -> None:
-        before, after = op.inputs[0], op.outputs[0]
-        view = self.view(before)
+        before, after = self._unshaped.get(op.inputs[0].id, op.inputs[0]), op.outputs[0]
+        view, self._unshaped[after.id] = self.view(before), before
         tiles = tiling.reshaped(view.tiles, before, after, self.chip) if before.size > 1 else ()
         if view.tiles and not tiles and before.size > 1:
             copied = self.copy(after, view, tiling.tile_after_copy(before, after, self.chip), op)
@@ -207,14 +210,19 @@ class _Lowering:
 
     def _reduction(self, op: Op) -> None:
         is_plain = "axes" in op.params and op.primitive.startswith(_PLAIN_REDUCTIONS)
-        views = self.inputs(op)
+        views = self._reduced(op)
         tiles = self._kept(views[0], op.outputs[0]) if "window_dimensions" in op.params else None
         self.add(op, "reduce" if is_plain else "window" if tiles else "alone", views, tiles)
 
+    def _reduced(self, op: Op) -> list[View]:
+        """The inputs. A sum of everything needs no reshape before it."""
+        is_total = op.outputs[0].size == 1
+        return [self.view(self._unshaped.get(tensor.id, tensor) if is_total else tensor) for tensor in op.inputs]
+
     def _kept(self, view: View, out: Tensor) -> Tiles:
-        """The view's tile, for a part of it."""
+        """The view's tiles, for a part of it."""
         axes = tiling.long_axes(out.shape)
-        return tiling.moved(view.tiles[:1], dict(zip(axes, axes))) or self.free(out)
+        return tiling.moved(view.tiles, dict(zip(axes, axes))) or self.free(out)
 
     def _slice(self, op: Op) -> None:
         views = self.inputs(op)
@@ -245,7 +253,7 @@ class _Lowering:
             self._convolution(op)
             return
         _, batched = op.params["dimension_numbers"]
-        views = self.inputs(op)
+        views = self._reduced(op)
         if is_dot_on_vector_unit(op):
             self.add(op, "reduce" if op.outputs[0].size < max(t.size for t in op.inputs) else "map", views)
             return

@@ -4,14 +4,17 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 from tpulint.cost.attention import Heads, attention_heads
 from tpulint.cost.estimate import Estimate, MatmulUse
 from tpulint.cost.layout import round_up
-from tpulint.cost.mxu import ROLES, Padded, Role, padded_flops, padded_shape
+from tpulint.cost.mxu import ROLES, Padded, Role, mxu_seconds, padded_flops, padded_shape
 from tpulint.cost.sites import telling_frames
 from tpulint.graph import Frame, Op
+
+_HIDDEN_UNDER = 0.1
 
 
 class Misfit(NamedTuple):
@@ -70,9 +73,31 @@ class Cause:
     def model_share(self) -> float:
         return self.wasted_flops / self.estimate.padded_matmul_flops
 
-    @property
+    @cached_property
     def seconds(self) -> float:
-        return self.wasted_flops / self.estimate.chip.bf16_flops
+        """Of the step's time: a kernel gains only until its memory or vector work sets the pace."""
+        wasted = {id(misfit.use.op): misfit.wasted_flops / misfit.flops for misfit in self.misfits}
+        saved = 0.0
+        for kernel, times in self.estimate.kernels():
+            if kernel.mxu_seconds and (ours := [op for op in kernel.ops if id(op) in wasted]):
+                freed = sum(mxu_seconds(op, self.estimate.chip) * wasted[id(op)] for op in ours)
+                slack = kernel.mxu_seconds - max(kernel.memory_seconds, kernel.vector_seconds)
+                saved += times * max(0.0, min(freed, slack))
+        return saved
+
+    @property
+    def rank_seconds(self) -> float:
+        """Hidden paddings still rank among themselves."""
+        return max(self.seconds, _HIDDEN_UNDER * self.wasted_flops / self.estimate.chip.bf16_flops)
+
+    @property
+    def step_share(self) -> float:
+        return self.seconds / (self.estimate.seconds or 1)
+
+    @property
+    def is_hidden(self) -> bool:
+        """The MXU would only wait longer without it."""
+        return self.seconds < self.rank_seconds
 
     def resize(self, size: int) -> Resize:
         """Prices every matmul that shares the size, since it is K to one and N to the next."""

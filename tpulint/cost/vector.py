@@ -23,7 +23,7 @@ THREEFRY_SLOTS = 140
 _DEPTHWISE_SLOTS = 4
 """For each FLOP: a depthwise convolution was rated 134 times slower for one than a dense convolution, on v5e."""
 _COMPARE_SLOTS = 3
-_MOST_QUICK_K = 128
+MOST_QUICK_K = 128
 """For a larger k, `top_k` sorts."""
 
 
@@ -42,7 +42,8 @@ def vector_slots(op: Op) -> float:
     if kind == "matmul" and not (shape := matmul_of(op)).on_mxu:
         return shape.flops * (_DEPTHWISE_SLOTS if shape.convolution else vector_factor(op.inputs[0].dtype))
     if kind == "sort":
-        return _sorting_slots(op)
+        keeps_few = op.primitive != "sort" and op.params["k"] <= MOST_QUICK_K
+        return sorting_slots(op.inputs[0].size, op.params["k"] if keeps_few else sorted_length(op))
     if is_threefry(op):
         return op.outputs[0].size * THREEFRY_SLOTS
     if kind == "gather" and is_select(op):
@@ -59,8 +60,7 @@ def sorted_length(op: Op) -> int:
     return op.inputs[0].shape[axis]
 
 
-def _sorting_slots(op: Op) -> float:
+def sorting_slots(elements: int, length: int) -> float:
     """A sorting network makes log(n) * (log(n) + 1) / 2 comparisons for each element."""
-    keeps_few = op.primitive != "sort" and op.params["k"] <= _MOST_QUICK_K
-    stages = math.ceil(math.log2(max(2, op.params["k"] if keeps_few else sorted_length(op))))
-    return op.inputs[0].size * _COMPARE_SLOTS * stages * (stages + 1) / 2
+    stages = math.ceil(math.log2(max(2, length)))
+    return elements * _COMPARE_SLOTS * stages * (stages + 1) / 2

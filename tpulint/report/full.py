@@ -11,7 +11,7 @@ from tpulint.report import Report
 from tpulint.report.code_frame import COLOURS, code_frame
 from tpulint.report.concise import one_line
 from tpulint.report.text import printable
-from tpulint.units import decimal, duration, plural
+from tpulint.units import decimal, duration, memory, plural
 
 _BAR_CELLS = 10
 _EIGHTHS = " ▏▎▍▌▋▊▉"
@@ -106,7 +106,10 @@ def _summary(target: TargetSummary, with_path: bool, verbose: bool) -> Iterator[
         line += f"  {decimal(target.matmul_flops or 0, 'FLOP')}"
     else:
         line += "no MXU work"
-    yield line + f"  estimated {duration(target.seconds or 0)}, {target.bound}-bound"
+    yield (
+        line
+        + f"  estimated {duration(target.seconds or 0)}, {target.bound}-bound, peak {memory(target.peak_bytes or 0)}"
+    )
     counts = target.op_counts or {}
     if any(counts.get(kind) for kind in COUNTED):
         yield Text("  " + ", ".join(f"{counts[kind]:,} {kind}" for kind in COUNTED if counts.get(kind)), "dim")

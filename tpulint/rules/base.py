@@ -27,6 +27,16 @@ class Thresholds:
     compiles: float = 8
     idle_share: float = _share(0.5)
     idle_traffic_mb: float = 16
+    step_share: float = _share(0.1)
+    step_microseconds: float = 20
+    pass_share: float = _share(0.3)
+    ridge_share: float = _share(0.1)
+    like_ops: float = 8
+    embedding_mib: float = 256
+    memory_margin: float = 0.35
+    donation_mib: float = 128
+    peak_share: float = _share(0.5)
+    scores_share: float = _share(0.125)
     unrolled_passes: float = 64
     constant_mib: float = 32
     dtype_share: float = _share(0.1)

@@ -64,7 +64,7 @@ def check_padding(
             label=wording.label + _times(runs_of(cause.lines[0])),
             detail=_cost_in_words(cause, "convolution" if convolutions else "matmul"),
             cost=_figures(cause),
-            seconds=0.0 if wording.cheap_because else cause.seconds,
+            seconds=0.0 if wording.cheap_because else cause.rank_seconds,
             related=tuple(
                 subject.related(line[0].site, f"{cause.size} is here too{_times(runs_of(line))}")
                 for line in cause.lines[1 : _MOST_RELATED + 1]
@@ -87,9 +87,14 @@ def _misalignment(size: int, chip: Chip) -> str:
 def _cost_in_words(cause: Cause, noun: str) -> str:
     these = f"these {noun}s" if runs_of(cause.lines[0]) > 1 else f"this {noun}"
     others = f" with {plural(len(cause.lines) - 1, 'other place')}" if len(cause.lines) > 1 else ""
-    return (
-        f"{percent(cause.op_share)} of {these} is padding;{others} {percent(cause.model_share)} of the model's MXU work"
-    )
+    if cause.is_hidden:
+        effect = (
+            f"; hidden in the step's time, since {'they are' if runs_of(cause.lines[0]) > 1 else 'it is'} memory-bound"
+        )
+    else:
+        effect = f", and about {percent(cause.step_share)} of the step's time" if cause.wasted_flops else ""
+    share = f"{percent(cause.model_share)} of the model's MXU work"
+    return f"{percent(cause.op_share)} of {these} is padding;{others} {share}{effect}"
 
 
 def _work(resize: Resize) -> str:
@@ -121,6 +126,9 @@ def _figures(cause: Cause) -> dict[str, Any]:
         "op_share": cause.op_share,
         "model_share": cause.model_share,
         "wasted_flops": cause.wasted_flops,
+        "seconds": cause.seconds,
+        "step_share": cause.step_share,
+        "hidden": cause.is_hidden,
         "ops": sum(map(runs_of, cause.lines)),
         "good_sizes": [{"size": r.size, "mxu_work_change": r.change} for r in (below, above) if r],
     }

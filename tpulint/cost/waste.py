@@ -1,0 +1,65 @@
+"""Time that could be saved, added up by the source line that spends it."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+from tpulint.cost.estimate import Estimate
+from tpulint.graph import Block, Frame, Op
+
+
+class Waste(NamedTuple):
+    """The figures are for a whole call, with loops multiplied in."""
+
+    op: Op
+    seconds: float
+    bytes: int
+    times: int
+    how: str = ""
+    """Which of a rule's cases it is."""
+
+
+class LineWaste(NamedTuple):
+    worst: Waste
+    seconds: float
+    bytes: int
+    times: int
+    share: float
+    """Of the step's time."""
+
+    @property
+    def frame(self) -> Frame | None:
+        return next(iter(self.worst.op.frames), None)
+
+
+def by_line(wastes: Iterable[Waste], estimate: Estimate, skip: Callable[[Op], bool]) -> list[LineWaste]:
+    """The costliest first."""
+    lines: dict[object, list[Waste]] = defaultdict(list)
+    for waste in wastes:
+        if waste.seconds > 0 and not skip(waste.op):
+            lines[waste.op.frames[0][:2] if waste.op.frames else None].append(waste)
+    return sorted((total(line, estimate) for line in lines.values()), key=lambda line: -line.seconds)
+
+
+def total(wastes: list[Waste], estimate: Estimate) -> LineWaste:
+    seconds = sum(waste.seconds for waste in wastes)
+    return LineWaste(
+        max(wastes, key=lambda waste: waste.seconds),
+        seconds,
+        sum(waste.bytes for waste in wastes),
+        sum(waste.times for waste in wastes),
+        min(1.0, seconds / estimate.seconds),
+    )
+
+
+def readers_in(block: Block) -> dict[int, list[Op]]:
+    """By tensor id."""
+    readers: dict[int, list[Op]] = defaultdict(list)
+    for op in block.ops:
+        for tensor in op.inputs:
+            readers[tensor.id].append(op)
+    return readers
+
+
+def makers_in(block: Block) -> dict[int, Op]:
+    return {tensor.id: op for op in block.ops for tensor in op.outputs}

@@ -1,0 +1,84 @@
+from collections import defaultdict
+from collections.abc import Iterator
+
+from tpulint.cost.donation import undonated_state
+from tpulint.cost.liveness import LiveArray, MemoryUse
+from tpulint.findings import Finding, Severity
+from tpulint.graph import Frame
+from tpulint.rules.base import Rule, Subject, unless_guessed
+from tpulint.units import memory, percent
+
+_NOTE_FROM = 0.9
+_MOST_PLACES = 4
+_MOST_LISTED = 10
+
+
+def check(subject: Subject) -> Iterator[Finding]:
+    estimate, chip = subject.estimate, subject.chip
+    if not estimate or estimate.memory.peak_bytes < _NOTE_FROM * chip.usable_hbm_bytes:
+        return
+    state = undonated_state(estimate)
+    # Whoever jits the function may yet donate its state.
+    use = (state.if_donated if state and not estimate.program.jitted else estimate).memory
+    limit, peak = chip.usable_hbm_bytes, use.peak_bytes
+    if peak < _NOTE_FROM * limit:
+        return
+    severity: Severity
+    if use.least_bytes(subject.thresholds.memory_margin) > limit:
+        severity, verdict = "error", "does not fit in"
+    elif peak > limit:
+        severity, verdict = "warning", "probably does not fit in"
+    else:
+        severity, verdict = "note", "nearly fills"
+    places = _places(use)
+    (frame, largest), *others = places[:_MOST_PLACES]
+    yield RULE.finding(
+        subject,
+        frame,
+        *unless_guessed(
+            subject, severity, f"an estimated peak of {memory(peak)} {verdict} the {memory(limit)} of a {chip.name}"
+        ),
+        _advice(use, can_donate=bool(state and estimate.program.jitted)),
+        label=_in_words(largest),
+        detail="at the peak: " + ", ".join(f"{memory(size)} of {role}s" for role, size in use.by_role().items()),
+        cost={
+            "peak_bytes": peak,
+            "hbm_bytes": int(limit),
+            "largest": [{"array": str(a.tensor), "bytes": a.bytes, "role": a.role} for a in use.at_peak[:_MOST_LISTED]],
+        },
+        seconds=peak / chip.hbm_rate,
+        related=tuple(subject.related(place, _in_words(arrays)) for place, arrays in others),
+    )
+
+
+def _places(use: MemoryUse) -> list[tuple[Frame | None, list[LiveArray]]]:
+    """The arrays by the line that makes them, fullest first. Arguments have no line."""
+    lines: dict[object, list[LiveArray]] = defaultdict(list)
+    frames: dict[object, Frame] = {}
+    for array in use.at_peak:
+        key = array.op.frames[0][:2] if array.op and array.op.frames else None
+        lines[key].append(array)
+        if array.op and key:
+            frames.setdefault(key, array.op.frames[0])
+    sizes = {key: sum(array.bytes for array in arrays) for key, arrays in lines.items()}
+    ranked = sorted(lines, key=lambda key: -sizes[key])
+    return [(frames.get(key), lines[key]) for key in ranked if sizes[key] >= sizes[ranked[0]] / 100]
+
+
+def _in_words(arrays: list[LiveArray]) -> str:
+    first, size = arrays[0], memory(sum(array.bytes for array in arrays))
+    return f"{size}: {first.name + ' ' if first.name else ''}{first.tensor}" + (
+        f" and {len(arrays) - 1:,} more" if len(arrays) > 1 else ""
+    )
+
+
+def _advice(use: MemoryUse, *, can_donate: bool) -> str:
+    share = use.by_role().get("temporary", 0) / use.peak_bytes
+    if share > 0.5:
+        advice = "lower the batch or accumulate gradients, wrap layers in jax.checkpoint, or shard the step"
+    else:
+        advice = f"arguments and results are {percent(1 - share)} of it: shard them, or store them in a narrower dtype"
+    return f"donate the state that the step replaces; {advice}" if can_donate else advice
+
+
+RULE = Rule("TPU501", "out-of-memory", "The step does not fit in HBM", check)
