@@ -22,11 +22,8 @@ def test_every_page_belongs_to_a_rule_and_has_the_sections(checkout):
 @pytest.mark.parametrize("rule", RULES, ids=lambda rule: rule.code)
 def test_example(rule, section, project):
     code = re.search(rf"(?s)## {section}\n.*?```python\n(.*?)```", page_of(rule))[1]
-    marks = (
-        (number, re.search(r"# (note|warning|error): (TPU\d+)", line))
-        for number, line in enumerate(code.split("\n"), 1)
-    )
-    expected = [(mark[2], mark[1], number) for number, mark in marks if mark]
+    marks = enumerate((re.search(r"# (note|warning|error): (TPU.*)", line) for line in code.split("\n")), 1)
+    expected = [(each, mark[1], number) for number, mark in marks if mark for each in mark[2].split(", ")]
     assert (rule.code in [code for code, _, _ in expected]) == (section == "Bad")
     if rule.code == "TPU207" and jax.config.values.get("jax_use_simplified_jaxpr_constants", True):
         expected = []

@@ -46,6 +46,8 @@ def check_padding(
             verdict = f"; a note, since {wording.cheap_because}"
         elif subject.trace.origin == "discovered" and subject.estimate.matmul_flops < _TOY_FLOPS:
             verdict = f"; cheap, since the whole model is {decimal(subject.estimate.matmul_flops, 'FLOP')}"
+        elif cause.size < subject.chip.sublanes and cause.role == "m" and cause.is_hidden:
+            verdict = "; cheap, since so few rows leave it memory-bound"
         elif cause.model_share < threshold:
             verdict = f"; cheap, at {percent(cause.model_share)} of the model's MXU work"
         elif subject.trace.guessed and rival_shares.get(cause.size, -1) < threshold:
