@@ -1,5 +1,6 @@
 """Lints a call in the running process, for notebooks and tests."""
 
+import os
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -21,7 +22,7 @@ __all__ = ["Finding", "Report", "UsageError", "lint"]
 def lint(
     fn: Callable[..., Any],
     *args: Any,
-    tpu: str = DEFAULT_CHIP,
+    tpu: str | os.PathLike[str] = DEFAULT_CHIP,
     train: bool = False,
     select: Sequence[str] = ("TPU",),
     ignore: Sequence[str] = (),
