@@ -6,7 +6,6 @@ Some calls abort the compiler, so a child process does the work and is started a
 """
 
 import json
-import resource
 import signal
 import subprocess
 import sys
@@ -32,16 +31,7 @@ def verdict(chip, name, dtype):
     return "compiles"
 
 
-def crash_quietly(chip):
-    """libtpu's crash handler tries to report to a local service and to dump core, so take it off once it has loaded."""
-    compile_for(chip, lambda x: x + 1, [jax.ShapeDtypeStruct(SHAPE, "float32")])
-    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    for name in ("SIGABRT", "SIGSEGV", "SIGILL", "SIGFPE", "SIGBUS", "SIGTRAP", "SIGTERM", "SIGALRM"):
-        signal.signal(getattr(signal, name), signal.SIG_DFL)
-
-
 def work(chip, pending):
-    crash_quietly(chip)
     warnings.simplefilter("ignore")
     jax.config.update("jax_enable_x64", True)
     for name, dtype in pending:

@@ -34,7 +34,9 @@ def test_the_compiler_confirmed_each_remedy(checkout):
         elif row["code"].startswith("TPU5"):
             assert good["peak_bytes"] < 0.6 * bad.get("peak_bytes", float("inf")), row
         else:
-            assert min(good[key] / bad[key] for key in ("cycles", "optimal_seconds") if bad[key]) < 0.7, row
+            # The compiler gives a gather or a sort no cycles, and counts a loop's body once.
+            key = "optimal_seconds" if row["code"] in ("TPU305", "TPU307") else "cycles"
+            assert good[key] < 0.6 * bad[key] and not good["loops"], row
 
 
 def test_a_chain_of_elementwise_work_is_one_pass_and_donation_halves_its_peak(bf16):

@@ -14,6 +14,7 @@ from tpulint.cost.plan import Step
 from tpulint.cost.waste import Waste
 from tpulint.graph import Block, Input
 
+_LIST_ITEM = re.compile(r"(.+)(\.\d+|\[\d+\])")
 _LONGEST_SMALL = 8 * START_UP_SECONDS
 
 
@@ -83,7 +84,7 @@ def like_ops(estimate: Estimate) -> Iterator[LikeOps]:
             own = set.union(*(set(read) for _, read in group)) - set.intersection(*(set(read) for _, read in group))
             if any(argument.is_weight for argument in own):
                 continue
-            lists = sorted(re.sub(r"\[\d+\]$", "", a.name) for a in own if re.search(r"\[\d+\]$", a.name))
+            lists = sorted(item[1] for argument in own if (item := _LIST_ITEM.fullmatch(argument.name)))
             levels = len({depths[kernel.root.outputs[0].id] for kernel, _ in group})
             in_turn = levels > len(group) // 2
             if len(lists) >= len(group) or not in_turn:

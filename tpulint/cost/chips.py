@@ -90,7 +90,8 @@ _TABLE = (
     #    name  in JAX cores MXU  bf16       int8      fp8        HBM      HBM rate VMEM
     Chip("v1",  None,  1, 256, 92e12,     92e12,    None,      8 * _GIB, 34e9,   24 * _MIB,
          holds_weights=True, caveat=_V1, source=_PAPER,
-         other_sources=(("bf16_flops", "assumed from the int8 rate"), ("sublanes", "assumed from v2"))),
+         other_sources=(("bf16_flops", "assumed from the int8 rate"), ("sublanes", "assumed from v2"),
+                        ("vmem_bytes", "assumed"))),
     Chip("v2",  "v2",  1, 128, 23e12,     None,     None,      8e9,     358e9,   16 * _MIB, caveat=_HALF),
     Chip("v3",  "v3",  1, 128, 70e12,     None,     None,      17.2e9,  412.5e9, 16 * _MIB, caveat=_HALF),
     Chip("v4",  "v4",  2, 128, 275e12,    None,     None,      34.4e9,  1230e9,  16 * _MIB),

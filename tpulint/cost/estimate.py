@@ -93,17 +93,19 @@ class Estimate:
 
     @cached_property
     def bound_shares(self) -> dict[str, float]:
-        """Of the time, by what limits each kernel."""
-        shares = dict.fromkeys(("mxu", "vector", "memory"), 0.0)
+        """Of the time, by what limits each kernel, and what it takes to start them."""
+        shares = dict.fromkeys(("mxu", "vector", "memory", "start-up"), 0.0)
         for kernel, times in self.kernels():
-            shares[kernel.bound] += kernel.seconds * times / (self.seconds or 1)
+            shares[kernel.bound] += (kernel.seconds - kernel.start_up_seconds) * times / (self.seconds or 1)
+            shares["start-up"] += kernel.start_up_seconds * times / (self.seconds or 1)
         return shares
 
     @property
     def bound(self) -> Literal["compute", "memory", "host"]:
-        if self.feed.certain / self.chip.host_rate > max(self.seconds, _DISPATCH_SECONDS):
+        if not self.unpriced and self.feed.certain / self.chip.host_rate > max(self.seconds, _DISPATCH_SECONDS):
             return "host"
-        return "compute" if self.bound_shares["mxu"] + self.bound_shares["vector"] > 0.5 else "memory"
+        shares = self.bound_shares
+        return "compute" if shares["mxu"] + shares["vector"] > shares["memory"] else "memory"
 
     @cached_property
     def op_counts(self) -> dict[str, int]:

@@ -31,5 +31,5 @@ def host_feed(program: Program) -> Feed:
 
 def _is_from_host(tensor: Tensor, argument: Input, is_batch: bool) -> bool:
     """Among a bare function's arguments, a NumPy array may only stand for a shape."""
-    is_image = len(tensor.shape) >= 4 and tensor.shape[-1] <= _MOST_COLOURS
+    is_image = len(tensor.shape) >= 4 and (tensor.shape[-1] <= _MOST_COLOURS or tensor.shape[1] == 3)
     return (is_image and tensor.dtype == "u8") or (is_batch and (argument.on_host or is_image))

@@ -17,7 +17,7 @@ _PLAIN_REDUCTIONS = ("reduce_", "arg")
 _MOST_FUSED_PIECES = 4
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False, repr=False, slots=True)
 class Array:
     """Memory that some work would fill, if nothing were fused."""
 
@@ -29,7 +29,7 @@ class Array:
     """A convolution pins its size, and that of what is computed from it."""
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False, repr=False, slots=True)
 class Work:
     op: Op
     """For a copy, the op that makes it necessary."""
@@ -104,6 +104,7 @@ class _Lowering:
             return False
         for ours, theirs in zip(op.outputs, first.outputs):
             self._first_ids[ours.id], self.views[ours.id] = theirs.id, self.views[theirs.id]
+            self._unshaped[ours.id] = self._unshaped.get(theirs.id, theirs)
         return True
 
     def free(self, tensor: Tensor) -> Tiles:

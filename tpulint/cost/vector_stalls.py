@@ -61,7 +61,7 @@ def threefry_masks(estimate: Estimate) -> Iterator[Waste]:
             if draws:
                 rest = kernel.vector_seconds - sum(map(vector_slots, draws)) / estimate.chip.vector_rate
                 saved = kernel.vector_seconds - max(rest, kernel.mxu_seconds, kernel.memory_seconds)
-                yield Waste(max(draws, key=vector_slots), saved * times, 0, times)
+                yield Waste(max(draws, key=vector_slots), saved * times, 0, len(draws) * times)
 
 
 def _is_compared(bits: Tensor, readers: dict[int, list[Op]], steps: int = 12) -> bool:

@@ -15,6 +15,13 @@ class Verdict(NamedTuple):
 
 
 def verdict(estimate: Estimate) -> Verdict:
+    found = _by_bound(estimate)
+    if estimate.memory.peak_bytes > estimate.chip.usable_hbm_bytes:
+        return found._replace(advice="first make it fit in HBM: rematerialise, donate, lower the batch, or shard it")
+    return found
+
+
+def _by_bound(estimate: Estimate) -> Verdict:
     if estimate.bound == "host":
         return Verdict(
             "host",
@@ -23,6 +30,12 @@ def verdict(estimate: Estimate) -> Verdict:
             "feed less (narrower dtypes, smaller images, data that stays on the device), and prefetch the next batch",
         )
     shares = estimate.bound_shares
+    if shares["start-up"] > max(shares["mxu"], shares["vector"], shares["memory"]):
+        return Verdict(
+            estimate.bound,
+            f"{percent(shares['start-up'])} of the time goes to starting small kernels",
+            "raise the batch, or batch like ops with vmap, so that each kernel does more",
+        )
     if estimate.bound == "memory":
         return Verdict(
             "memory",
