@@ -4,6 +4,7 @@ import os
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
+from tpulint.compiler.outcomes import Outcome, Request
 from tpulint.graph import Frame, Program
 from tpulint.observations import Compile, Script, Site, Static, Tally
 
@@ -41,6 +42,7 @@ class Job:
     """Targets that an earlier process for this file already settled."""
     script: Script | None = None
     """What to run and observe, in place of tracing the file."""
+    compile: Request | None = None
 
     def unstarted(self) -> "list[Trace]":
         """What fails if the file does not load: its one-line targets, or else the file as a whole."""
@@ -86,6 +88,7 @@ class Trace:
     assumed: tuple[str, ...] = ()
     rival: Program | None = None
     """The same call with other guesses: what differs between the two rests on a guess."""
+    compiled: Outcome | None = None
 
 
 @dataclass(frozen=True)
@@ -112,4 +115,23 @@ class Observed:
     trace: Trace
 
 
-Event = Started | Trace | Remark | Observed | Compile | Tally
+@dataclass(frozen=True)
+class Compiling:
+    """Sent before a target is compiled, so that a crash or a hang can be pinned on it."""
+
+    name: str
+
+
+@dataclass(frozen=True)
+class Compiled:
+    name: str
+    outcome: Outcome
+
+
+@dataclass(frozen=True)
+class NoCompiler:
+    reason: str
+    """With the way to get one."""
+
+
+Event = Started | Trace | Remark | Observed | Compile | Tally | Compiling | Compiled | NoCompiler

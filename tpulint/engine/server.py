@@ -8,11 +8,13 @@ import signal
 import subprocess
 import tempfile
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from pathlib import Path
 from typing import Literal, NamedTuple
 
+from tpulint.compiler.outcomes import STATUS_FILE
+from tpulint.compiler.topologies import OFFLINE
 from tpulint.errors import UsageError
 from tpulint.graph import Frame
 from tpulint.messages import Event, Failure, Job
@@ -22,15 +24,8 @@ _BOOT = Path(__file__).parents[1] / "worker" / "boot.py"
 _LONGEST_START, _LONGEST_TALLY = 300, 5
 _MOST_PRINTED = 20_000
 _ENVIRONMENT = {
-    # Tracing needs no accelerator. Should libtpu load all the same, the rest keep it off the metadata server.
-    "JAX_PLATFORMS": "cpu",
-    "TPU_SKIP_MDS_QUERY": "1",
-    "ENABLE_RUNTIME_UPTIME_TELEMETRY": "0",
-    "TPU_LOG_DIR": "disabled",
-    "ALLOW_MULTIPLE_LIBTPU_LOAD": "1",
-    "TPU_ACCELERATOR_TYPE": "v5litepod-4",
-    "TPU_WORKER_HOSTNAMES": "localhost",
-    "TPU_WORKER_ID": "0",
+    # Tracing needs no accelerator, but the user's code may load libtpu all the same.
+    **OFFLINE,
     # The frames that jax hides tell which construct failed.
     "JAX_TRACEBACK_FILTERING": "off",
     "JAX_DISABLE_JIT": "0",
@@ -49,7 +44,7 @@ class Attempt(NamedTuple):
     death: Failure | None
     """Why the process ended before it had finished."""
     printed: str = ""
-    """The end of a script's output."""
+    """The end of a script's output, or of the compiler's."""
     cut_short: Literal["timeout", "interrupt"] | None = None
 
 
@@ -101,8 +96,8 @@ class Server:
                 return
         self._stop()
 
-    def run(self, job: Job) -> Attempt:
-        """The timeout is for each step: loading the file, or tracing one target. A script is one step."""
+    def run(self, job: Job, on_compile: Callable[[str], None] = lambda target: None) -> Attempt:
+        """The timeout is for each step: loading the file, tracing a target or compiling one. A script is one step."""
         if not self._process:
             self._start()
         process = self._process
@@ -114,7 +109,7 @@ class Server:
                 process.stdin.write(os.fsencode(scratch) + b"\n")
                 process.stdin.flush()
             answer = self._answer()
-            cut_short = _wait_for(answer, scratch / "events", job)
+            cut_short = _wait_for(answer, scratch, job, on_compile)
             if cut_short:
                 if job.script:
                     _ask_for_tally(scratch / SNAPSHOT_REQUEST)
@@ -155,12 +150,17 @@ class Server:
         self._reader.shutdown(wait=False)
 
 
-def _wait_for(answer: Future[bytes], events: Path, job: Job) -> Literal["timeout", "interrupt"] | None:
+def _wait_for(
+    answer: Future[bytes], scratch: Path, job: Job, on_compile: Callable[[str], None]
+) -> Literal["timeout", "interrupt"] | None:
     size, deadline = 0, time.monotonic() + job.timeout
+    events, announced = scratch / "events", ""
     try:
         while not wait([answer], 0.1).done:
             if not job.script and events.exists() and events.stat().st_size != size:
                 size, deadline = events.stat().st_size, time.monotonic() + job.timeout
+            if job.compile and (status := _tail(scratch / STATUS_FILE)).endswith("\n") and status != announced:
+                on_compile((announced := status).rstrip())
             if time.monotonic() > deadline:
                 return "timeout"
     except KeyboardInterrupt:

@@ -43,6 +43,7 @@ class Settings:
     no_trace: bool = False
     no_cache: bool = False
     train: bool = False
+    compile: bool = False
     python: str | None = None
     timeout: float = 120
     targets: tuple[DeclaredTarget, ...] = ()
@@ -185,6 +186,7 @@ _READERS: dict[str, Callable[[Any, Path], Any]] = {
     "no-trace": _flag,
     "no-cache": _flag,
     "train": _flag,
+    "compile": _flag,
     "python": _python,
     "timeout": _timeout,
     "targets": _targets,

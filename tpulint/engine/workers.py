@@ -8,8 +8,10 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
+from tpulint.compiler.outcomes import Outcome
+from tpulint.engine.compiling import outcomes_of
 from tpulint.engine.server import Server
-from tpulint.messages import Job, Remark, Started, Trace
+from tpulint.messages import Compiling, Job, Remark, Started, Trace
 
 _MOST_SERVERS = 8
 
@@ -28,7 +30,9 @@ class Delivery:
     passed_over: tuple[str, ...] = ()
 
 
-def trace_files(orders: Sequence[Order], on_start: Callable[[str], None]) -> list[Delivery]:
+def trace_files(
+    orders: Sequence[Order], on_start: Callable[[str], None], on_compile: Callable[[str], None] = lambda what: None
+) -> list[Delivery]:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     count = max(1, min(cores, _MOST_SERVERS, len(orders)))
     uses = Counter(library for order in orders for library in order.libraries)
@@ -45,7 +49,7 @@ def trace_files(orders: Sequence[Order], on_start: Callable[[str], None]) -> lis
         server = idle[order.interpreters].get()
         try:
             on_start(order.job.path)
-            return _trace_file(server, order.job)
+            return _trace_file(server, order.job, on_compile)
         finally:
             idle[order.interpreters].put(server)
 
@@ -58,11 +62,20 @@ def trace_files(orders: Sequence[Order], on_start: Callable[[str], None]) -> lis
             server.close()
 
 
-def _trace_file(server: Server, job: Job) -> Delivery:
+def _trace_file(server: Server, job: Job, on_compile: Callable[[str], None]) -> Delivery:
     traces: dict[str, Trace] = {}
     remarks: dict[Remark, None] = {}
+    outcomes: dict[str, Outcome] = {}
     while True:
-        events, death, *_ = server.run(replace(job, skip=frozenset(traces)))
+        request = job.compile._replace(settled=frozenset(outcomes)) if job.compile else None
+        # A jaxpr dies with its process, so a target that has yet to be compiled is traced again.
+        skip = frozenset(name for name, trace in traces.items() if not (request and trace.program))
+        attempt = server.run(replace(job, skip=skip, compile=request), on_compile)
+        events, death = attempt.events, attempt.death
+        outcomes |= outcomes_of(attempt, job)
+        if any(isinstance(event, Compiling) for event in events):
+            # Every trace was in by then, and the outcomes tell of the death.
+            death = None
         underway = None
         for event in events:
             if isinstance(event, Remark):
@@ -78,8 +91,11 @@ def _trace_file(server: Server, job: Job) -> Delivery:
             traces = {name: trace for name, trace in traces.items() if not (trace.failure and trace.failure.devices)}
         elif death and underway:
             traces[underway.name] = replace(underway, failure=death)
+        elif attempt.death and not death and any(t.program and t.name not in outcomes for t in traces.values()):
+            continue
         else:
             if death:
                 unfinished = replace(job, skip=frozenset(traces)).unstarted()
                 traces |= {trace.name: replace(trace, failure=death) for trace in unfinished}
-            return Delivery(list(traces.values()), list(remarks), server.python or "", tuple(server.passed_over))
+            delivered = [replace(trace, compiled=outcomes.get(name)) for name, trace in traces.items()]
+            return Delivery(delivered, list(remarks), server.python or "", tuple(server.passed_over))

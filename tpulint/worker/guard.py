@@ -40,16 +40,18 @@ def _refuse(what: str) -> NoReturn:
     raise Refused(f"the code tried to {what}, which tpulint does not allow while it traces")
 
 
-def install_guard(scratch: Path, *, network: bool = False, programs: bool = False, forks: bool = False) -> None:
+def install_guard(
+    scratch: Path, *, network: bool = False, programs: bool = False, forks: bool = False, cache: str | None = None
+) -> None:
     """Each flag allows one thing. A fork keeps the guard, and another program does not."""
-    inside = os.path.realpath(scratch) + os.sep
+    inside = [os.path.realpath(folder) + os.sep for folder in (scratch, cache) if folder]
 
     def check_change(path: Any) -> None:
         if isinstance(path, int) or path == ":memory:":
             return
         real = os.path.realpath(os.fsdecode(path))
         caches_bytecode = "__pycache__" in real and is_library_file(real)
-        if not (real.startswith((inside, "/dev/std", "/dev/fd")) or real == os.devnull or caches_bytecode):
+        if not (real.startswith((*inside, "/dev/std", "/dev/fd")) or real == os.devnull or caches_bytecode):
             _refuse(f"change {os.fsdecode(path)}")
 
     def audit(event: str, args: tuple[Any, ...]) -> None:

@@ -8,9 +8,10 @@ from types import ModuleType
 from typing import Any
 
 from tpulint.graph import Frame
-from tpulint.messages import Event, Job, Remark, Started, Trace
+from tpulint.messages import Event, Job, NoCompiler, Remark, Started, Trace
 from tpulint.worker import surroundings
 from tpulint.worker.abstract import Workshop
+from tpulint.worker.compiling import Backlog, libtpu
 from tpulint.worker.declared import HOOK, OneLineTarget, hook_call, hook_entries
 from tpulint.worker.discovery import discover
 from tpulint.worker.failures import describe
@@ -25,11 +26,18 @@ from tpulint.worker.tracer import CAUGHT, Tracer
 
 
 def run_job(job: Job, scratch: Path, send: Callable[[Event], None]) -> None:
+    if job.compile and (reason := libtpu.why_missing()):
+        send(NoCompiler(reason))
+        return
+    backlog = Backlog(job.compile, scratch, send) if job.compile else None
     surroundings.prepare(job.path, job.chip, job.devices)
-    install_guard(scratch)
-    Workshop.open(lambda workshop: _trace_file(Tracer(job, workshop, send)))
+    install_guard(scratch, cache=job.compile.cache if job.compile else None)
+    hooks = (backlog.send, backlog.keep) if backlog else (send, None)
+    Workshop.open(lambda workshop: _trace_file(Tracer(job, workshop, *hooks)))
     for package in IMPORTS.stood_in:
         send(Remark("stood in for", package))
+    if backlog:
+        backlog.compile_all()
 
 
 def _trace_file(tracer: Tracer) -> None:

@@ -9,7 +9,7 @@ from tpulint.messages import Event, Job, Started, Trace
 from tpulint.worker.abstract import Workshop
 from tpulint.worker.failures import describe
 from tpulint.worker.frameworks import Call
-from tpulint.worker.tracing import Builder, SetUpFailed, trace_call
+from tpulint.worker.tracing import Builder, SetUpFailed, Traced, trace_call
 
 CAUGHT = (Exception, SystemExit, KeyboardInterrupt)
 
@@ -19,6 +19,8 @@ class Tracer:
     job: Job
     workshop: Workshop
     send: Callable[[Event], None]
+    keep: Callable[[Traced], None] | None = None
+    """Told of each call that traces."""
 
     def start(self, trace: Trace) -> bool:
         """Announces a target, unless an earlier process has settled it."""
@@ -30,7 +32,7 @@ class Tracer:
     def trace(self, trace: Trace, call: Call) -> Trace:
         if self.job.devices:
             trace = replace(trace, assumed=(f"{self.job.devices} devices, as the file asks for",))
-        return _attempt(trace, call, self.job.train, self.workshop.build, CAUGHT)
+        return _attempt(trace, call, self.job.train, self.workshop.build, CAUGHT, self.keep)
 
 
 def trace_here(trace: Trace, call: Call, *, train: bool) -> Trace:
@@ -44,11 +46,20 @@ def trace_here(trace: Trace, call: Call, *, train: bool) -> Trace:
         jax.config.update("jax_traceback_filtering", filtering)
 
 
-def _attempt(trace: Trace, call: Call, train: bool, build: Builder, caught: tuple[type[BaseException], ...]) -> Trace:
+def _attempt(
+    trace: Trace,
+    call: Call,
+    train: bool,
+    build: Builder,
+    caught: tuple[type[BaseException], ...],
+    keep: Callable[[Traced], None] | None = None,
+) -> Trace:
     try:
         traced = trace_call(call, train=train, build=build)
     except SetUpFailed as error:
         return replace(trace, failure=replace(describe(error.cause), in_set_up=True))
     except caught as error:
         return replace(trace, failure=describe(error, under_jit=True))
+    if keep:
+        keep(traced)
     return replace(trace, program=traced.program, assumed=trace.assumed + traced.assumed)

@@ -31,6 +31,10 @@ class SetUpFailed(Exception):
 class Traced(NamedTuple):
     program: Program
     assumed: tuple[str, ...]
+    closed: Any = None
+    """The jaxpr behind the program, for the compiler."""
+    axes: tuple[str, ...] = ()
+    """The named axes that it was traced under."""
 
 
 def trace_call(call: Call, *, train: bool, build: Builder) -> Traced:
@@ -58,7 +62,7 @@ def trace_call(call: Call, *, train: bool, build: Builder) -> Traced:
                 raise SetUpFailed(error) from error
         else:
             bound = tuple(f"the axis {axis!r} has one device" for axis in axes)
-            return Traced(traced.program, bound + traced.assumed)
+            return traced._replace(assumed=bound + traced.assumed, axes=tuple(axes))
 
 
 def _eager_sharding_off() -> contextlib.AbstractContextManager[Any]:
@@ -98,7 +102,7 @@ def _trace(call: Call, callee: Any, in_haiku: bool, axes: list[str], train: bool
     program = to_program(closed, arguments=arguments)._replace(jitted=_is_jitted(callee) and not train)
     if not any(op.bodies or "dimension_numbers" in op.params for op in program.body.ops) and _has_matmul(closed.jaxpr):
         assumed += ("its matmuls are dead code, since nothing that it returns depends on them",)
-    return Traced(program, assumed)
+    return Traced(program, assumed, closed)
 
 
 def _is_jitted(callee: Any) -> bool:

@@ -1,0 +1,1 @@
+"""What the TPU compiler made of a target, as plain data. `worker/compiling/` runs the compiler."""

@@ -1,0 +1,63 @@
+"""Asks a worker to compile, and makes sense of how that ended."""
+
+import functools
+import re
+from dataclasses import replace
+
+from tpulint.compiler import cache
+from tpulint.compiler.outcomes import Abandoned, Outcome, Request
+from tpulint.compiler.topologies import FAMILIES
+from tpulint.engine.server import Attempt
+from tpulint.engine.settings import Settings
+from tpulint.errors import UsageError
+from tpulint.messages import Compiled, Compiling, Job, NoCompiler
+
+_LAST_WORDS = re.compile(r"(?m)^(?:F\d{4} [^\]]*\] |ERROR: )(.*)")
+_LONGEST_QUOTE = 300
+
+
+def with_request(job: Job, settings: Settings) -> Job:
+    if not settings.compile:
+        return job
+    chip = settings.tpu
+    if chip.name not in FAMILIES:
+        raise UsageError(
+            f"--compile cannot compile for {chip.name}. Give --tpu one of {', '.join(FAMILIES)}, "
+            "or --no-compile for the estimates."
+        )
+    folder = None if settings.no_cache else _tidied(cache.default_folder())
+    return replace(job, compile=Request(chip.name, folder, getattr(chip, "topology", None) or ()))
+
+
+@functools.cache
+def _tidied(folder: str) -> str:
+    cache.tidy(folder)
+    return folder
+
+
+def outcomes_of(attempt: Attempt, job: Job) -> dict[str, Outcome]:
+    """By target. One that was under way when the process died has that as its outcome."""
+    outcomes = {}
+    for event in attempt.events:
+        match event:
+            case NoCompiler():
+                raise UsageError(event.reason)
+            case Compiling():
+                outcomes[event.name] = Outcome(_death(attempt, job))
+            case Compiled():
+                outcomes[event.name] = event.outcome
+    return outcomes
+
+
+def _death(attempt: Attempt, job: Job) -> Abandoned:
+    if attempt.cut_short:
+        return Abandoned(
+            f"the compiler was still running after {job.timeout:g} s",
+            "raise --timeout: a whole training step can take several minutes, and the result is then cached",
+        )
+    ending = attempt.death.reason.replace("the code", "it") if attempt.death else "it gave no answer"
+    said = _LAST_WORDS.findall(attempt.printed)
+    return Abandoned(
+        f"the compiler crashed: {ending}" + (f", after printing: {said[-1][:_LONGEST_QUOTE]}" if said else ""),
+        "check the flags in LIBTPU_INIT_ARGS and XLA_FLAGS, free some memory, or try another version of jax[tpu]",
+    )
