@@ -67,6 +67,52 @@ class Input(NamedTuple):
     """A run showed that it is a result of the call before."""
 
 
+class MeshAxis(NamedTuple):
+    name: str
+    size: int
+
+
+Spec = tuple[tuple[MeshAxis, ...] | None, ...]
+"""For each dimension, the axes that it is split over, or None where that is left to the compiler."""
+
+
+class Split(NamedTuple):
+    """A size, and what divides it among the devices."""
+
+    whole: int
+    axes: tuple[MeshAxis, ...]
+
+    @property
+    def ways(self) -> int:
+        return math.prod(axis.size for axis in self.axes)
+
+    @property
+    def over(self) -> str:
+        return " and ".join(f"{axis.name!r} ({axis.size})" if axis.name else f"{axis.size} devices" for axis in self.axes)
+
+
+class Uneven(NamedTuple):
+    split: Split
+    array: str
+    frames: tuple[Frame, ...] = ()
+    is_refused: bool = True
+
+
+class Sharding(NamedTuple):
+    """How a call was divided, once its Program is that of one device."""
+
+    mesh: tuple[MeshAxis, ...]
+    is_assumed: bool
+    """The call states none, and was taken to be data-parallel."""
+    batch: Split | None
+    inputs: Mapping[int, Spec]
+    replicated: frozenset[int]
+    """The ids of the arrays that every device holds whole."""
+    uneven: tuple[Uneven, ...]
+    unsplit: tuple[str, ...]
+    """Primitives that were given shards, with no rule for whether they can take them."""
+
+
 class Program(NamedTuple):
     body: Block
     """Its inputs are the call's arguments, weights included."""
@@ -79,3 +125,4 @@ class Program(NamedTuple):
     """By id. An array that the call closes over has no entry."""
     jitted: bool = False
     """The call is that of a jitted function, so `donated` is all that will be donated."""
+    sharding: Sharding | None = None

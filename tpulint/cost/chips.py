@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from tpulint.cost.slices import slice_shape
 from tpulint.errors import UsageError, suggest
 
 LANES = 128
@@ -51,6 +52,11 @@ class Chip:
     """Each figure that is not from `source`, with its own."""
     file: Path | None = None
     """The chip file that this was read from."""
+    slice: str | None = None
+    """Such as `v5e-256`. The figures stay those of one device."""
+    devices: int = 1
+    topology: tuple[int, ...] = ()
+    """The slice's chips along each axis."""
 
     @property
     def ridge(self) -> float:
@@ -149,8 +155,10 @@ def published_chip(name: str) -> Chip:
     if spelling in _NAMES:
         return _NAMES[spelling]
     family, _, count = spelling.rpartition("-")
-    if family in _NAMES and count.isdigit():
-        raise UsageError(f"{name} is a slice, and tpulint prices one device. Use {_NAMES[family].name}.")
+    if family in _NAMES and count.isdecimal():
+        chip = _NAMES[family]
+        devices, topology = slice_shape(chip.name, int(count))
+        return replace(chip, slice=f"{chip.name}-{int(count)}", devices=devices, topology=topology)
     known = ", ".join(chip.name for chip in CHIPS)
     raise UsageError(f"unknown chip {name!r}.{suggest(spelling, _NAMES)} The chips are {known}.")
 

@@ -30,6 +30,9 @@ _PRIMITIVES = {
     "random": """
         random_bits random_clone random_fold_in random_seed random_split random_unwrap random_wrap rng_bit_generator
         rng_uniform threefry2x32""",
+    "collective": """
+        all_gather all_gather_invariant all_gather_reduced all_to_all pmax pmin ppermute psum psum_invariant
+        ragged_all_to_all reduce_scatter unreduced_psum unreduced_reduce_scatter""",
     # These compile to nothing on one device.
     "marker": """
         copy device_put layout_constraint mesh_cast name optimization_barrier pbroadcast pvary reshard
@@ -41,3 +44,7 @@ _KINDS = {primitive: kind for kind, primitives in _PRIMITIVES.items() for primit
 def kind_of(op: Op) -> str:
     """One of the kinds above, `control` for an op that only runs its bodies, or `unpriced`."""
     return _KINDS.get(op.primitive) or ("control" if op.bodies else "unpriced")
+
+
+def is_collective(primitive: str) -> bool:
+    return _KINDS.get(primitive) == "collective"

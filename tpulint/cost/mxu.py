@@ -1,7 +1,7 @@
 """The shape in which the MXU runs a matmul or a convolution. `docs/cost-model.md` has the evidence."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Literal, NamedTuple
 
 from tpulint.cost.chips import LANES, Chip
@@ -94,6 +94,17 @@ def _convolution(op: Op) -> Matmul:
         # The weight gradient of a grouped convolution: the same work as its forward pass, with the axes renamed.
         return Matmul(inputs, images, outputs, taps, True, positions, op.params["batch_group_count"])
     return Matmul(images, inputs, outputs, positions, True, taps, op.params["feature_group_count"])
+
+
+def role_axes(op: Op) -> tuple[tuple[int, Sequence[int]], ...]:
+    """For M, K and N: an operand, and its axes that make up that size."""
+    if op.primitive == "conv_general_dilated":
+        image, kernel, _ = op.params["dimension_numbers"]
+        batch, inputs = (0, image[:1]), (0, image[1:2])
+        return *((inputs, batch) if op.params["batch_group_count"] > 1 else (batch, inputs)), (1, kernel[:1])
+    contracted, batched = op.params["dimension_numbers"]
+    columns = free_axes(op.inputs[1], contracted[1], batched[1], op.params.get("group_dimensions", ()))
+    return (0, free_axes(op.inputs[0], contracted[0], batched[0])), (0, contracted[0]), (1, columns)
 
 
 def spread_batch(images: int, chip: Chip) -> int:

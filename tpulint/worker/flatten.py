@@ -3,16 +3,18 @@
 import itertools
 import re
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 from jax.extend.core import Literal, jaxprs_in_params
 from jax.interpreters import partial_eval
 
-from tpulint.graph import Block, Frame, Input, Op, Program, Tensor
+from tpulint.graph import Block, Frame, Input, MeshAxis, Op, Program, Tensor
+from tpulint.sharding.per_device import Stated, per_device
 from tpulint.worker.frames import frames_of_equation
 from tpulint.worker.params import plain_params
 from tpulint.worker.refusals import lowering_refusal, runs_on_host
+from tpulint.worker.shardings import ShardingReader
 
 _SHORT_KINDS = {"bfloat": "bf", "float": "f", "uint": "u", "int": "i", "complex": "c"}
 
@@ -28,30 +30,52 @@ def _bits(dtype: Any) -> int:
     return int(width[1]) if width else 8 * getattr(dtype, "itemsize", 0)
 
 
+class Placement(NamedTuple):
+    """Where a call runs."""
+
+    devices: int = 1
+    values: Sequence[Any] = ()
+    """The jaxpr's inputs, or whatever has their shardings."""
+    result_shardings: Sequence[Any] = ()
+    bound_axes: Sequence[tuple[str, int]] = ()
+    """The call is one device's already, inside these."""
+
+
 def to_program(
-    closed: Any, donated: Iterable[int] = (), *, jitted_at: tuple[Frame, ...] = (), arguments: Sequence[Input] = ()
+    closed: Any,
+    donated: Iterable[int] = (),
+    *,
+    jitted_at: tuple[Frame, ...] = (),
+    arguments: Sequence[Input] = (),
+    placement: Placement | None = None,
 ) -> Program:
     """Arrays that the call closes over count as arguments if they are abstract, as weights are.
 
     `donated` holds positions among the jaxpr's inputs. Those that a jit at its top level donates are added.
     `jitted_at` is the stack of the call, when the jaxpr is the very body of a jit.
-    `arguments` describes the jaxpr's inputs, in order.
+    `arguments` describes the jaxpr's inputs, in order. The Program is that of one device.
     """
     jaxpr, _ = partial_eval.dce_jaxpr(closed.jaxpr, True, instantiate=True)
-    flattener = _Flattener(jitted_at)
+    placement = placement or Placement()
+    shardings = ShardingReader(placement.bound_axes)
+    flattener = _Flattener(jitted_at, shardings)
     inputs = [flattener.tensor(var.aval) for var in jaxpr.invars]
     captured = {var: flattener.tensor(var.aval) for var in jaxpr.constvars}
     for tensor, value in zip(captured.values(), closed.consts):
         (inputs if isinstance(value, jax.core.Tracer) else flattener.constants).append(tensor)
+    placed = [*zip(inputs, placement.values, jaxpr.invars), *zip(captured.values(), closed.consts, jaxpr.constvars)]
+    for tensor, value, var in placed:
+        shardings.pin_argument(tensor, value, var.aval)
     outside_jit = 0 if jitted_at else len(flattener.constants)
     ops: list[Op] = []
     known = dict(zip(jaxpr.invars, inputs)) | captured
     given = {inputs[position].id for position in donated} | {known[var].id for var in _donated(jaxpr) if var in known}
     outputs = flattener.inline(jaxpr, known, ops, (), "")
+    outputs = flattener.constrained(outputs, placement.result_shardings, ops, jitted_at, "")
     embedded = [*flattener.constants[outside_jit:], *(captured[var] for var in _closed_over(jaxpr) if var in captured)]
     if jax.config.values.get("jax_use_simplified_jaxpr_constants", True):
         embedded = []
-    return Program(
+    program = Program(
         _block(inputs, ops, outputs),
         tuple(flattener.constants),
         frozenset(given),
@@ -59,6 +83,8 @@ def to_program(
         {tensor.id: argument for tensor, argument in zip(inputs, arguments)},
         jitted=bool(jitted_at),
     )
+    mesh = tuple(MeshAxis(*axis) for axis in shardings.sizes.items())
+    return per_device(program, Stated(shardings.pins, mesh, shardings.places, flattener.free_id()), placement.devices)
 
 
 def _closed_over(jaxpr: Any) -> list[Any]:
@@ -86,8 +112,8 @@ def _block(inputs: Sequence[Tensor], ops: list[Op], outputs: Sequence[Tensor]) -
 
 
 class _Flattener:
-    def __init__(self, callers: tuple[Frame, ...]) -> None:
-        self._callers = callers
+    def __init__(self, callers: tuple[Frame, ...], shardings: ShardingReader) -> None:
+        self._callers, self._shardings = callers, shardings
         self.constants: list[Tensor] = []
         self._ids = itertools.count()
         self._dtypes: dict[Any, tuple[str, int]] = {None: ("token", 0)}
@@ -101,6 +127,21 @@ class _Flattener:
         if dtype not in self._dtypes:
             self._dtypes[dtype] = short_dtype(dtype), _bits(dtype)
         return Tensor(next(self._ids), tuple(map(int, getattr(aval, "shape", ()))), *self._dtypes[dtype])
+
+    def free_id(self) -> int:
+        return next(self._ids)
+
+    def constrained(
+        self, tensors: Sequence[Tensor], shardings: Sequence[Any], ops: list[Op], frames: tuple[Frame, ...], module: str
+    ) -> list[Tensor]:
+        """Makes ops of the shardings that a jit gives its arguments or results."""
+        results = list(tensors)
+        for place, (tensor, sharding) in enumerate(zip(tensors, shardings)):
+            if isinstance(sharding, jax.sharding.NamedSharding) and sharding.mesh.size > 1:
+                results[place] = result = tensor._replace(id=self.free_id())
+                self._shardings.pin(result, sharding)
+                ops.append(Op("sharding_constraint", (tensor,), (result,), {"at_boundary": True}, frames, module))
+        return results
 
     def _scalar(self, literal: Any) -> Tensor:
         """Equal literals share an id, so that the cost model can see that two ops are the same."""
@@ -151,11 +192,18 @@ class _Flattener:
             ops.append(Op("optimization_barrier", tuple(inputs), tuple(fenced), {}, frames, module))
             inputs = fenced
         if name not in _OWN_SCOPE and len(inner) == 1 and _is_plain_call(inner[0], inputs, equation):
-            return self.inline(inner[0], dict(zip(inner[0].invars, inputs)), ops, frames, module)
+            before, after = (params.get(f"{side}_shardings", ()) if name == "jit" else () for side in ("in", "out"))
+            inputs = self.constrained(inputs, before, ops, frames, module)
+            results = self.inline(inner[0], dict(zip(inner[0].invars, inputs)), ops, frames, module)
+            return self.constrained(results, after, ops, frames, module)
         outputs = tuple(self.tensor(var.aval) for var in equation.outvars)
+        on_mesh = self._shardings.params(equation, outputs)
+        if on_mesh.get("mesh_axes") == ():
+            # A collective of one device.
+            name = "copy" if len(outputs) > 1 or inputs[0].shape == outputs[0].shape else "reshape"
         bodies = tuple(self._body(jaxpr, frames, module) for jaxpr in inner)
         trips = None if name == "while" else int(params["length"]) if name == "scan" else 1
-        plain = plain_params(equation) | self._follow_widening(name, inputs, outputs)
+        plain = plain_params(equation) | on_mesh | self._follow_widening(name, inputs, outputs)
         if self._on_host:
             plain["on_host"] = True
         elif refusal := lowering_refusal(equation):

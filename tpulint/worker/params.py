@@ -1,6 +1,5 @@
 """Keeps, as plain data, those of an equation's parameters that the cost model reads."""
 
-import math
 from typing import Any
 
 import jax
@@ -34,8 +33,6 @@ def plain_params(equation: Any) -> dict[str, Any]:
         plain |= {key: _plain(value) for key, value in params["dimension_numbers"]._asdict().items()}
     elif name == "random_bits":
         plain["generator"] = str(equation.invars[0].aval.dtype).removeprefix("key<").removesuffix(">")
-    elif name == "shard_map":
-        plain["devices"] = math.prod(params["mesh"].shape.values())
     elif name == "convert_element_type" and _widens_half(equation):
         plain["reason"] = reason_for_cast(equation)
     elif name == "svd":

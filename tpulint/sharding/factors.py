@@ -1,0 +1,243 @@
+"""Says which dimensions of an op's operands and results are one and the same, as an einsum's letters do."""
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
+
+from tpulint.cost.indexing import window
+from tpulint.cost.kinds import kind_of
+from tpulint.graph import Op, Tensor
+from tpulint.sharding.mesh import Layout, Parts, ways
+
+Dimension = tuple[int, ...]
+"""Its factors, major first. Only a reshape has several. With none, the dimension must be whole on each device."""
+Letters = tuple[Dimension, ...]
+PASSES_THROUGH, CONTRACTS, BROADCASTS = range(3)
+"""The stages in which a sharding spreads. A bias's must not reach an activation before the batch's does."""
+
+
+class Factors(NamedTuple):
+    inputs: tuple[Letters, ...]
+    outputs: tuple[Letters, ...]
+    stage: int = PASSES_THROUGH
+    sizes: tuple[int, ...] = ()
+    """Of a reshape's factors."""
+    shifted: frozenset[int] = frozenset()
+    """Along these the data moves between devices, as in a slice of a split dimension."""
+
+    def spread(self, letters: Letters, layout: Layout) -> Iterable[tuple[int, Parts]]:
+        """A layout's parts, by factor."""
+        for factors, parts in zip(letters, layout):
+            if parts and not self.sizes:
+                yield from ((factor, parts) for factor in factors)
+            elif parts:
+                for factor in factors:
+                    taken = 0
+                    while taken < len(parts) and self.sizes[factor] % ways(parts[: taken + 1]) == 0:
+                        taken += 1
+                    if taken:
+                        yield factor, parts[:taken]
+                    if ways(parts[:taken]) < self.sizes[factor]:
+                        break
+                    parts = parts[taken:]
+
+    def joined(self, factors: Dimension, split: dict[int, Parts]) -> Parts:
+        parts: Parts = ()
+        for factor in factors:
+            parts += split.get(factor, ())
+            if not self.sizes or ways(split.get(factor, ())) < self.sizes[factor]:
+                break
+        return parts
+
+
+def letters(rank: int, factor_of: Callable[[int], int | None] = lambda axis: axis) -> Letters:
+    return tuple(() if (factor := factor_of(axis)) is None else (factor,) for axis in range(rank))
+
+
+def _by_place(tensor: Tensor, places: dict[int, int]) -> Letters:
+    return letters(len(tensor.shape), places.get)
+
+
+def factors_of(op: Op) -> Factors | None:
+    """None for an op that is not known to split."""
+    if not op.outputs:
+        return None
+    rule = _BY_PRIMITIVE.get(op.primitive) or _BY_KIND.get(kind_of(op))
+    return rule(op) if rule else None
+
+
+def _aligned(op: Op, whole: Iterable[int] = ()) -> Factors:
+    """Every array has the result's dimensions, or 1 in place of some, or is a scalar."""
+    shape, kept_whole = op.outputs[0].shape, set(whole)
+
+    def of(tensor: Tensor) -> Letters:
+        if len(tensor.shape) > len(shape):
+            return letters(len(tensor.shape), lambda axis: axis if axis < len(shape) else None)
+        return tuple(() if size == 1 or a in kept_whole else (a,) for a, size in enumerate(tensor.shape))
+
+    return Factors(tuple(map(of, op.inputs)), tuple(map(of, op.outputs)))
+
+
+def _pairwise(op: Op) -> Factors:
+    starts = [sum(len(tensor.shape) for tensor in op.outputs[:index]) for index in range(len(op.outputs))]
+    each = tuple(letters(len(t.shape), start.__add__) for t, start in zip(op.outputs, starts))
+    return Factors(each + tuple(_by_place(t, {}) for t in op.inputs[len(each) :]), each)
+
+
+def _resized(op: Op) -> Factors:
+    before, after = op.inputs[0].shape, op.outputs[0].shape
+    changed = {axis for axis, (old, new) in enumerate(zip(before, after)) if old != new}
+    if op.primitive in ("dynamic_slice", "tile"):
+        return _aligned(op, changed)
+    return _aligned(op)._replace(shifted=frozenset(changed.union(op.params.get("dimensions", ()))))
+
+
+def _updated(op: Op) -> Factors:
+    whole, part = (tensor.shape for tensor in op.inputs[:2])
+    operand, update = letters(len(whole)), letters(len(whole), lambda axis: axis if part[axis] == whole[axis] else None)
+    return Factors((operand, update, *[()] * (len(op.inputs) - 2)), (operand,))
+
+
+def _stacked(op: Op) -> Factors:
+    pieces, axis = (op.inputs if op.primitive == "stack" else op.outputs), op.params.get("axis", 0)
+    each = letters(len(pieces[0].shape))
+    sides = (each,) * len(pieces), ((*each[:axis], (), *each[axis:]),)
+    return Factors(*sides) if op.primitive == "stack" else Factors(sides[1], sides[0])
+
+
+def _along(op: Op) -> Factors:
+    axis = op.params.get("dimension", op.params.get("axis", op.params.get("reduction_dimension", -1)))
+    return _aligned(op, [axis % max(1, len(op.outputs[0].shape))])
+
+
+def _transposed(op: Op) -> Factors:
+    order = op.params["permutation"]
+    return Factors((letters(len(order)),), (letters(len(order), order.__getitem__),))
+
+
+def _broadcast(op: Op) -> Factors:
+    places = dict(enumerate(op.params.get("broadcast_dimensions", ())))
+    inputs = (_by_place(t, {a: places[a] for a in places if t.shape[a] > 1}) for t in op.inputs[:1])
+    return Factors((*inputs, *[()] * (len(op.inputs) - 1)), (letters(len(op.outputs[0].shape)),))
+
+
+def _generated(op: Op) -> Factors:
+    """Random numbers: the keys' dimensions lead."""
+    ranks = [len(tensor.shape) for tensor in (*op.inputs, *op.outputs)]
+    shared = 0 if op.primitive.startswith("rng_") else min(ranks)
+    inputs = tuple(letters(len(t.shape), lambda axis: axis if axis < shared else None) for t in op.inputs)
+    return Factors(inputs, tuple(letters(len(t.shape)) for t in op.outputs))
+
+
+def _reshaped(op: Op) -> Factors:
+    sides = [list(tensor.shape) for tensor in (op.inputs[0], op.outputs[0])]
+    found: list[list[list[int]]] = [[[] for _ in side] for side in sides]
+    sizes: list[int] = []
+    while all(axes := [next(([a] for a, size in enumerate(side) if size > 1), []) for side in sides]):
+        (old,), (new,) = axes
+        common = math.gcd(sides[0][old], sides[1][new])
+        if common > 1:
+            for side, dimensions, axis in zip(sides, found, (old, new)):
+                side[axis] //= common
+                dimensions[axis].append(len(sizes))
+            sizes.append(common)
+            continue
+        # As in [6, 4] to [4, 6]: nothing more corresponds until the two sides meet again.
+        products = [1, 1]
+        while products[0] == 1 or products[0] != products[1]:
+            behind = products[0] > products[1]
+            axis = next(a for a, size in enumerate(sides[behind]) if size > 1)
+            products[behind] *= sides[behind][axis]
+            sides[behind][axis] = 1
+    before, after = (tuple(map(tuple, side)) for side in found)
+    # Where it only adds or drops axes of 1, an uneven split passes too.
+    is_plain = sizes == [size for size in op.inputs[0].shape if size > 1] == [n for n in op.outputs[0].shape if n > 1]
+    return Factors((before, *[()] * (len(op.inputs) - 1)), (after,), sizes=() if is_plain else tuple(sizes))
+
+
+def _reduced(op: Op) -> Factors:
+    axes = op.params.get("axes", op.params.get("dimensions"))
+    if axes is None:
+        return _aligned(op) if "window_dimensions" in op.params else _along(op)
+    rank = len(op.inputs[0].shape)
+    kept = tuple((axis,) for axis in range(rank) if axis not in axes)
+    return Factors(tuple(letters(len(t.shape)) for t in op.inputs), (kept,) * len(op.outputs), CONTRACTS)
+
+
+def _rest(tensor: Tensor, *taken: Sequence[int]) -> list[int]:
+    return [axis for axis in range(len(tensor.shape)) if not any(axis in axes for axes in taken)]
+
+
+def _product(op: Op) -> Factors:
+    (contracted, batched), rank = op.params["dimension_numbers"], len(op.outputs[0].shape)
+    # A ragged dot's groups are a leading axis of the weights, or of their gradient.
+    groups = (), op.params.get("group_dimensions", ())
+    free = [_rest(*each) for each in zip(op.inputs, contracted, batched, groups)]
+    start = rank - len(free[0]) - len(free[1])
+    operands = []
+    for tensor, summed, batch, own in zip(op.inputs, contracted, batched, free):
+        places = [*zip(batch, range(rank)), *zip(own, range(start, rank)), *zip(summed, range(rank, rank + 99))]
+        operands.append(_by_place(tensor, dict(places)))
+        start += len(own)
+    return Factors((*operands, *(_by_place(t, {}) for t in op.inputs[2:])), (letters(rank),), CONTRACTS)
+
+
+def _convolved(op: Op) -> Factors:
+    (image, kernel), (image_axes, kernel_axes, out_axes) = op.inputs, op.params["dimension_numbers"]
+    batch = 0 if op.params["batch_group_count"] == 1 else None
+    inputs = 1 if op.params["feature_group_count"] == 1 else None
+    outputs = 2 if batch is not None and inputs is not None else None
+
+    def of(tensor: Tensor, axes: Sequence[int], *factors: int | None) -> Letters:
+        return _by_place(tensor, {axis: factor for axis, factor in zip(axes, factors) if factor is not None})
+
+    operands = of(image, image_axes, batch, inputs), of(kernel, kernel_axes, outputs, inputs)
+    return Factors(operands, (of(op.outputs[0], out_axes, batch, outputs),), CONTRACTS)
+
+
+def _indexed(op: Op) -> Factors:
+    """The operand's factors are its axes. Those of the indices follow, but for any that it is batched with."""
+    (operand, indices, *_), is_gather = op.inputs, op.primitive == "gather"
+    rows = op.outputs[0] if is_gather else op.inputs[2]
+    in_window = op.params["offset_dims" if is_gather else "update_window_dims"]
+    paired = op.params["start_indices_batching_dims" if is_gather else "scatter_indices_batching_dims"]
+    of_index = {axis: len(operand.shape) + axis for axis in range(len(indices.shape) - 1)}
+    of_index |= dict(zip(paired, op.params["operand_batching_dims"]))
+    spans = window(op)
+    partial = {axis for axis, size in spans.items() if size < operand.shape[axis]}
+    of_row = {place: axis for place, axis in zip(in_window, spans) if axis not in partial}
+    of_row |= dict(zip(_rest(rows, in_window), of_index.values()))
+    table = letters(len(operand.shape), lambda axis: None if is_gather and axis in partial else axis)
+    index, row = _by_place(indices, of_index), _by_place(rows, of_row)
+    return Factors((table, index), (row,), CONTRACTS) if is_gather else Factors((table, index, row), (table,), CONTRACTS)
+
+
+def _over_matrices(op: Op) -> Factors:
+    leading = max(0, len(op.inputs[0].shape) - (1 if op.primitive == "fft" else 2))
+    return _aligned(op, range(leading, leading + 2))
+
+
+_BY_KIND: dict[str, Callable[[Op], Factors]] = {
+    "elementwise": _aligned,
+    "marker": _pairwise,
+    "reshape": _reshaped,
+    "transpose": _transposed,
+    "broadcast": _broadcast,
+    "slice": _resized,
+    "concatenate": _resized,
+    "reduction": _reduced,
+    "sort": _along,
+    "matmul": _product,
+    "gather": _indexed,
+    "scatter": _indexed,
+    "random": _generated,
+}
+_BY_PRIMITIVE: dict[str, Callable[[Op], Factors]] = {
+    "conv_general_dilated": _convolved,
+    "dynamic_update_slice": _updated,
+    "stack": _stacked,
+    "unstack": _stacked,
+    "tile": _resized,
+    "threefry2x32": _aligned,
+    **dict.fromkeys(("fft", "cholesky", "eigh", "lu", "qr", "svd", "triangular_solve"), _over_matrices),
+}

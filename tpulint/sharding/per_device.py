@@ -1,0 +1,71 @@
+"""From a traced Program and the shardings that it states, to one device's Program."""
+
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+from tpulint.cost.kinds import kind_of
+from tpulint.graph import Block, Frame, MeshAxis, Op, Program, Sharding, Spec, Split, Tensor, Uneven
+from tpulint.sharding.data_parallel import AXIS, data_parallel_pins
+from tpulint.sharding.mesh import axes_of, layout_of, ways
+from tpulint.sharding.partition import Partitioner
+
+
+class Stated(NamedTuple):
+    pins: Mapping[int, Spec]
+    """By tensor id."""
+    mesh: tuple[MeshAxis, ...]
+    places: Mapping[int, tuple[Frame, ...]]
+    """Where an argument was given its sharding, if that is known."""
+    first_free_id: int
+
+
+def per_device(program: Program, stated: Stated, devices: int) -> Program:
+    pins, mesh = stated.pins, tuple(axis for axis in stated.mesh if axis.size > 1)
+    is_assumed = not mesh
+    if is_assumed:
+        pins = data_parallel_pins(program, devices) if devices > 1 else {}
+        if not pins:
+            return program
+        mesh = (MeshAxis(AXIS, devices),)
+    partitioner = Partitioner(program, pins, stated.first_free_id)
+    layout = partitioner.propagation.layout
+    makers = {tensor.id: op for op in _all_ops(program.body) for tensor in op.outputs}
+    arrays = [*program.body.inputs, *(t for op in _all_ops(program.body) for t in op.outputs)]
+    data = [t for t in program.body.inputs if t.id in program.arguments and not program.arguments[t.id].is_weight]
+    batch = next((tensor for tensor in data if tensor.shape and layout(tensor)[0]), None)
+    body = partitioner.block(program.body)
+    sharding = Sharding(
+        mesh,
+        is_assumed,
+        Split(batch.shape[0], axes_of(layout(batch)[0])) if batch else None,
+        {tensor.id: tuple(map(axes_of, layout(tensor))) for tensor in program.body.inputs},
+        frozenset(tensor.id for tensor in arrays if not any(layout(tensor))),
+        tuple(_uneven(program, arrays, makers, stated._replace(pins=pins))),
+        tuple(sorted(partitioner.unsplit)),
+    )
+    return program._replace(body=body, sharding=sharding)
+
+
+def _all_ops(block: Block) -> Iterator[Op]:
+    """But for those inside a `shard_map`, whose arrays are shards already."""
+    for op in block.ops:
+        yield op
+        for body in op.bodies if op.primitive != "shard_map" else ():
+            yield from _all_ops(body)
+
+
+def _uneven(program: Program, arrays: list[Tensor], makers: dict[int, Op], stated: Stated) -> Iterator[Uneven]:
+    """jax refuses an argument or a result that its mesh does not divide. Inside a call, the compiler pads."""
+    inputs, results = ({tensor.id for tensor in side} for side in (program.body.inputs, program.body.outputs))
+    for tensor in arrays:
+        for dimension, parts in enumerate(layout_of(stated.pins.get(tensor.id, ()))):
+            if tensor.shape[dimension] % ways(parts):
+                op = makers.get(tensor.id)
+                source = op.inputs[0].id if op and op.inputs and kind_of(op) == "marker" else tensor.id
+                argument = program.arguments.get(source)
+                yield Uneven(
+                    Split(tensor.shape[dimension], axes_of(parts)),
+                    f"{argument.name} {tensor}" if argument else str(tensor),
+                    op.frames if op else stated.places.get(tensor.id, ()),
+                    is_refused=source in inputs or bool(op and op.params.get("at_boundary") and tensor.id in results),
+                )
