@@ -53,7 +53,7 @@ def test_a_script_with_no_guard_is_linted_without_being_trained(project, checkou
 
 
 def test_an_aligned_llama_is_quiet(project, checkout):
-    result, target = lint(project, checkout, "nnx_llama.py")
+    result, target = lint(project, checkout, "nnx_llama.py", "--tpu", "v5p")
     assert 8.0e9 < target["argument_bytes"] / 2 < 8.1e9
     assert target["padded_matmul_flops"] == target["matmul_flops"]
     assert (result.status, result.findings()) == (0, [])

@@ -46,10 +46,10 @@ def lint(
     caller = sys._getframe(1)
     anchor = definition_of(fn) or Frame(caller.f_code.co_filename, caller.f_lineno)
     trace = Trace(getattr(fn, "__name__", type(fn).__name__), anchor.path, "declared", anchor)
-    trace = trace_here(trace, Call(lambda: fn, args, dict(kwargs or {})), train=train)
+    trace = trace_here(trace, Call(lambda: fn, args, dict(kwargs or {})), train=train, devices=settings.tpu.devices)
     sources = Sources()
     summary, findings = analyse(trace, settings, sources, alone=True)
-    untraced = trace.failure is not None and not trace.failure.dynamic
+    untraced = trace.failure is not None and not trace.failure.is_explained
     return Report(settings.tpu.name, (summary,), ranked(findings), incomplete=untraced, sources=sources)
 
 

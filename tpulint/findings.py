@@ -99,3 +99,6 @@ class TargetSummary:
     ridge: float | None = None
     host_seconds: float | None = None
     advice: str | None = None
+    slice: str | None = None
+    mesh: Mapping[str, int] | None = None
+    network_seconds: float | None = None

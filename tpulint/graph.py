@@ -88,7 +88,9 @@ class Split(NamedTuple):
 
     @property
     def over(self) -> str:
-        return " and ".join(f"{axis.name!r} ({axis.size})" if axis.name else f"{axis.size} devices" for axis in self.axes)
+        return " and ".join(
+            f"{axis.name!r} ({axis.size})" if axis.name else f"{axis.size} devices" for axis in self.axes
+        )
 
 
 class Uneven(NamedTuple):
@@ -111,6 +113,10 @@ class Sharding(NamedTuple):
     uneven: tuple[Uneven, ...]
     unsplit: tuple[str, ...]
     """Primitives that were given shards, with no rule for whether they can take them."""
+
+    @property
+    def devices(self) -> int:
+        return math.prod(axis.size for axis in self.mesh)
 
 
 class Program(NamedTuple):

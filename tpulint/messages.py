@@ -1,11 +1,12 @@
 """What the engine asks of a worker, and what the worker answers."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
 from tpulint.compiler.outcomes import Outcome, Request
-from tpulint.graph import Frame, Program
+from tpulint.cost.chips import Chip
+from tpulint.graph import Frame, Program, Uneven
 from tpulint.observations import Compile, Script, Site, Static, Tally
 
 Origin = Literal["declared", "discovered", "observed"]
@@ -43,6 +44,15 @@ class Job:
     script: Script | None = None
     """What to run and observe, in place of tracing the file."""
     compile: Request | None = None
+    on_slice: bool = False
+    """The user chose `devices`, so the file cannot ask for more."""
+
+    @property
+    def slice_devices(self) -> int:
+        return self.devices if self.devices and self.on_slice else 1
+
+    def on(self, chip: Chip) -> "Job":
+        return replace(self, chip=chip.name, devices=chip.devices if chip.slice else None, on_slice=bool(chip.slice))
 
     def unstarted(self) -> "list[Trace]":
         """What fails if the file does not load: its one-line targets, or else the file as a whole."""
@@ -66,6 +76,13 @@ class Failure:
     """How many devices the code asked for, when it stopped for lack of them."""
     advice: str = ""
     """The way out, for a script that did not run."""
+    uneven: Uneven | None = None
+    """When it stopped on a dimension that the mesh does not divide."""
+
+    @property
+    def is_explained(self) -> bool:
+        """A rule reports it as a fault of the model, so tpulint did look."""
+        return bool(self.dynamic or self.uneven)
 
 
 @dataclass(frozen=True)

@@ -94,16 +94,23 @@ class Estimate:
     @cached_property
     def bound_shares(self) -> dict[str, float]:
         """Of the time, by what limits each kernel, and what it takes to start them."""
-        shares = dict.fromkeys(("mxu", "vector", "memory", "start-up"), 0.0)
+        shares = dict.fromkeys(("mxu", "vector", "memory", "network", "start-up"), 0.0)
         for kernel, times in self.kernels():
             shares[kernel.bound] += (kernel.seconds - kernel.start_up_seconds) * times / (self.seconds or 1)
             shares["start-up"] += kernel.start_up_seconds * times / (self.seconds or 1)
         return shares
 
+    @cached_property
+    def network_seconds(self) -> float:
+        """Part of `seconds`: no overlap with other work is assumed."""
+        return sum(kernel.seconds * times for kernel, times in self.kernels() if kernel.kind == "collective")
+
     @property
-    def bound(self) -> Literal["compute", "memory", "host"]:
+    def bound(self) -> Literal["compute", "memory", "network", "host"]:
         if not self.unpriced and self.feed.certain / self.chip.host_rate > max(self.seconds, _DISPATCH_SECONDS):
             return "host"
+        if self.network_seconds > self.seconds / 2:
+            return "network"
         shares = self.bound_shares
         return "compute" if shares["mxu"] + shares["vector"] > shares["memory"] else "memory"
 

@@ -80,3 +80,11 @@ def touched_bytes(op: Op, chip: Chip) -> int:
     tiles = count * math.prod(slabs) * round_up(sublanes, chip.sublanes) * round_up(lanes, LANES) * bits // 8
     # The compiler sorts the indices of a scatter of rows, and so visits no tile twice.
     return min(tiles, op.inputs[0].data_bytes) if op.primitive != "gather" and lanes > 1 else tiles
+
+
+def least_bytes(op: Op, chip: Chip) -> int:
+    """No cycles say what a lookup of rows that fill the lanes takes, so its time is that of the rows alone."""
+    touched = touched_bytes(op, chip)
+    if not is_indexed(op) or row_length(op) < LANES:
+        return touched
+    return min(touched, index_count(op) * row_length(op) * op.inputs[0].bits // 8)

@@ -6,10 +6,11 @@ from typing import Literal
 
 from tpulint.cost.chips import Chip
 from tpulint.cost.fusion import Group
-from tpulint.cost.indexing import LOOP_KERNELS, index_count, is_indexed, is_serial, touched_bytes
+from tpulint.cost.indexing import LOOP_KERNELS, index_count, is_indexed, is_serial, least_bytes, touched_bytes
 from tpulint.cost.kinds import kind_of
 from tpulint.cost.lowering import Array
 from tpulint.cost.mxu import matmul_of, mxu_seconds, padded_flops, peak_rate, weight_tile_bytes
+from tpulint.cost.network import network_seconds
 from tpulint.cost.vector import vector_slots
 from tpulint.graph import Op, Tensor
 
@@ -41,6 +42,7 @@ class Kernel:
     padded_flops: int = 0
     useful_seconds: float = 0.0
     """What its FLOPs would take at the MXU's peak rate for their dtype, with no padding."""
+    network_seconds: float = 0.0
 
     @property
     def has_matmul(self) -> bool:
@@ -52,11 +54,13 @@ class Kernel:
 
     @property
     def seconds(self) -> float:
-        """The three units work at the same time, so the slowest sets the pace."""
-        return max(self.mxu_seconds, self.vector_seconds, self.memory_seconds) + self.start_up_seconds
+        """The units work at the same time, so the slowest sets the pace."""
+        return max(self.compute_seconds, self.memory_seconds, self.network_seconds) + self.start_up_seconds
 
     @property
-    def bound(self) -> Literal["mxu", "vector", "memory"]:
+    def bound(self) -> Literal["mxu", "vector", "memory", "network"]:
+        if self.kind == "collective":
+            return "network"
         if self.memory_seconds >= self.compute_seconds:
             return "memory"
         return "mxu" if self.mxu_seconds >= self.vector_seconds else "vector"
@@ -70,14 +74,15 @@ def price(group: Group, chip: Chip, resident: set[Array], staged: int) -> Kernel
     works = sorted(group.works, key=lambda work: work.position)
     ops = tuple(work.op for work in works)
     reads, written = dict(group.reads), sum(array.bytes for array in group.writes)
-    starts = 1
+    starts, unread = 1, 0
     for work in works:
         if work.role == "update" or (work.role == "alone" and is_indexed(work.op)):
             reads[work.inputs[0]] = touched = touched_bytes(work.op, chip)
             written += touched - work.outputs[0].bytes if work.role == "update" else 0
+            unread += touched - least_bytes(work.op, chip)
             starts = index_count(work.op) * LOOP_KERNELS if is_indexed(work.op) and is_serial(work.op) else 1
     traffic = sum(reads.values()) + written
-    through_hbm = traffic - sum(size for array, size in reads.items() if array in resident)
+    through_hbm = max(0, traffic - unread - sum(size for array, size in reads.items() if array in resident))
     computed = [] if group.role == "copy" else ops
     matmuls = [op for op in computed if kind_of(op) == "matmul"]
     if chip.holds_weights:
@@ -98,6 +103,7 @@ def price(group: Group, chip: Chip, resident: set[Array], staged: int) -> Kernel
         sum(matmul_of(op).flops for op in matmuls),
         sum(padded_flops(matmul_of(op), chip) for op in matmuls),
         sum(matmul_of(op).flops / peak_rate(op, chip) for op in matmuls if matmul_of(op).on_mxu),
+        network_seconds=network_seconds(root, chip) if kind_of(root) == "collective" and group.role != "copy" else 0.0,
     )
 
 

@@ -12,7 +12,17 @@ from tpulint.cost.mxu import is_dot_on_vector_unit
 from tpulint.cost.tiling import Tiles
 from tpulint.graph import Block, Op, Tensor
 
-_REPEATABLE = ("elementwise", "reduction", "broadcast", "reshape", "transpose", "slice", "concatenate", "matmul")
+_REPEATABLE = (
+    "elementwise",
+    "reduction",
+    "broadcast",
+    "reshape",
+    "transpose",
+    "slice",
+    "concatenate",
+    "matmul",
+    "collective",
+)
 _PLAIN_REDUCTIONS = ("reduce_", "arg")
 _MOST_FUSED_PIECES = 4
 
@@ -157,6 +167,11 @@ class _Lowering:
 
     def _alone(self, op: Op) -> None:
         self.add(op, "alone", self.inputs(op))
+
+    def _collective(self, op: Op) -> None:
+        views = self.inputs(op)
+        is_like = len(op.outputs) == 1 and len(op.inputs[0].shape) == len(op.outputs[0].shape)
+        self.add(op, "alone", views, self._kept(views[0], op.outputs[0]) if is_like else None, views[0].turned_by)
 
     def _marker(self, op: Op) -> None:
         for before, after in zip(op.inputs, op.outputs):

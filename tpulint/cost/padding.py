@@ -5,15 +5,16 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from tpulint.cost.attention import Heads, attention_heads
 from tpulint.cost.estimate import Estimate, MatmulUse
 from tpulint.cost.layout import round_up
 from tpulint.cost.mxu import ROLES, Padded, Role, mxu_seconds, padded_flops, padded_shape
 from tpulint.cost.sites import telling_frames
-from tpulint.graph import Frame, Op
+from tpulint.graph import Frame, Op, Split
 
+Origin = Literal["model", "shard", "batch"]
 _HIDDEN_UNDER = 0.1
 
 
@@ -43,6 +44,12 @@ class Cause:
     heads: Heads | None
     lines: tuple[tuple[Misfit, ...], ...]
     estimate: Estimate
+    split: Split | None = None
+    """If it is the mesh that makes the size a bad one."""
+
+    @property
+    def origin(self) -> Origin:
+        return "model" if not self.split else "batch" if _is_batch(self.split, self.estimate) else "shard"
 
     @property
     def misfits(self) -> list[Misfit]:
@@ -125,17 +132,33 @@ def runs_of(line: tuple[Misfit, ...]) -> int:
 def padding_causes(estimate: Estimate, *, convolutions: bool, skip: Callable[[Op], bool]) -> list[Cause]:
     sites = telling_frames(use.op for use in estimate.matmuls)
     heads = {} if convolutions else attention_heads(estimate)
-    groups: dict[tuple[int, Heads | None], dict[Frame | None, list[Misfit]]] = defaultdict(lambda: defaultdict(list))
+    groups: dict[tuple[int, Heads | None, Split | None], dict[Frame | None, list[Misfit]]]
+    groups = defaultdict(lambda: defaultdict(list))
     for use in estimate.matmuls:
         if use.shape.convolution == convolutions and use.shape.on_mxu and not skip(use.op):
             for size, misfit in _misfits(use, estimate, sites.get(use.op.frames)):
-                groups[size, heads.get((use.op.frames, size))][misfit.site].append(misfit)
+                groups[size, heads.get((use.op.frames, size)), _at_fault(misfit, size, estimate)][misfit.site].append(
+                    misfit
+                )
     causes = []
-    for (size, its_heads), by_site in groups.items():
+    for (size, its_heads, split), by_site in groups.items():
         lines = [tuple(sorted(line, key=lambda misfit: -misfit.wasted_flops)) for line in by_site.values()]
         lines.sort(key=lambda line: -sum(misfit.wasted_flops for misfit in line))
-        causes.append(Cause(size, its_heads, tuple(lines), estimate))
+        causes.append(Cause(size, its_heads, tuple(lines), estimate, split))
     return causes
+
+
+def _is_batch(split: Split, estimate: Estimate) -> bool:
+    batch = estimate.program.sharding and estimate.program.sharding.batch
+    return bool(batch and split.axes == batch.axes and split.whole % batch.whole == 0)
+
+
+def _at_fault(misfit: Misfit, size: int, estimate: Estimate) -> Split | None:
+    split: Split | None = dict(misfit.use.op.params.get("splits", ())).get(misfit.roles[0])
+    width = estimate.chip.mxu_width
+    if split and _is_batch(split, estimate):
+        return split if size < width else None
+    return split if split and split.whole % width == 0 else None
 
 
 def _misfits(use: MatmulUse, estimate: Estimate, site: Frame | None) -> Iterator[tuple[int, Misfit]]:

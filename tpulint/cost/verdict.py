@@ -29,6 +29,12 @@ def _by_bound(estimate: Estimate) -> Verdict:
             f"{duration(estimate.seconds)} of work",
             "feed less (narrower dtypes, smaller images, data that stays on the device), and prefetch the next batch",
         )
+    if estimate.bound == "network":
+        return Verdict(
+            "network",
+            f"{percent(estimate.network_seconds / estimate.seconds)} of the time is in collectives",
+            "give each device more of the batch, or split the model over fewer devices",
+        )
     shares = estimate.bound_shares
     if shares["start-up"] > max(shares["mxu"], shares["vector"], shares["memory"]):
         return Verdict(

@@ -1,9 +1,10 @@
 """Prices a traced target and runs the rules on it."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from tpulint.cost.estimate import Estimate
+from tpulint.cost.network import ici_stand_in
 from tpulint.cost.verdict import verdict
 from tpulint.engine.settings import Settings
 from tpulint.findings import SEVERITIES, Finding, TargetSummary
@@ -12,7 +13,7 @@ from tpulint.rules import RULES
 from tpulint.rules.base import Subject
 from tpulint.source.files import Sources, display_path
 
-_ONE_PER_LINE = ("TPU206", "TPU207", "TPU3", "TPU4", "TPU5")
+_ONE_PER_LINE = ("TPU206", "TPU207", "TPU3", "TPU4", "TPU5", "TPU704", "TPU705")
 
 
 def analyse(trace: Trace, settings: Settings, sources: Sources, *, alone: bool) -> tuple[TargetSummary, list[Finding]]:
@@ -69,6 +70,7 @@ def summary_of(subject: Subject) -> TargetSummary:
         origin=trace.origin,
         chip=subject.chip.name,
         chip_file=display_path(subject.chip.file) if subject.chip.file else None,
+        slice=subject.chip.slice,
         call=trace.call,
         guessed=trace.guessed,
         found=trace.found,
@@ -80,7 +82,7 @@ def summary_of(subject: Subject) -> TargetSummary:
     unknown = dict.fromkeys(f"the while loop at {span} has an unknown trip count, and counts once" for span in loops)
     return replace(
         summary,
-        assumed=(*trace.assumed, *unknown),
+        assumed=(*_about_the_mesh(estimate), *trace.assumed, *unknown),
         unpriced=estimate.unpriced,
         op_counts=estimate.op_counts,
         op_bytes=estimate.op_bytes,
@@ -93,7 +95,25 @@ def summary_of(subject: Subject) -> TargetSummary:
         bound=estimate.bound,
         mxu_use=estimate.mxu_use,
         intensity=estimate.intensity,
+        mesh=dict(estimate.program.sharding.mesh) if estimate.program.sharding else None,
+        network_seconds=estimate.network_seconds,
         ridge=subject.chip.ridge,
         host_seconds=estimate.host_seconds,
         advice=verdict(estimate).advice,
     )
+
+
+def _about_the_mesh(estimate: Estimate) -> Iterator[str]:
+    sharding, chip = estimate.program.sharding, estimate.chip
+    if not sharding:
+        yield from ["it states no sharding and has no batch, so it runs on one device"] * (chip.devices > 1)
+        return
+    if sharding.is_assumed and sharding.batch:
+        batch = sharding.batch
+        yield f"data-parallel, since it states no sharding: the batch of {batch.whole} is split {batch.ways} ways"
+    if sharding.devices < chip.devices:
+        yield f"its mesh uses {sharding.devices} of the slice's {chip.devices} devices"
+    if sharding.unsplit:
+        yield f"{', '.join(sharding.unsplit)} can take shards as they are"
+    if estimate.network_seconds and (like := ici_stand_in(chip)):
+        yield f"{chip.name}'s interconnect is as fast as {like}'s"

@@ -82,7 +82,7 @@ class Check:
     def _judge(self, path: Path, delivery: Delivery, *, named: bool) -> None:
         settings, traces = self.config.settings_for(path), delivery.traces
         self._remarks += [FileRemark(display_path(path), remark.kind, remark.text) for remark in delivery.remarks]
-        alone = named and not any(trace.program or (trace.failure and trace.failure.dynamic) for trace in traces)
+        alone = named and not any(trace.program or (trace.failure and trace.failure.is_explained) for trace in traces)
         nothing_found = Failure(NOTHING_FOUND)
         placeholder = Trace(os.path.basename(path), str(path), "discovered", Frame(str(path), 1), None, nothing_found)
         if not traces and not named:
@@ -96,4 +96,4 @@ class Check:
                 # Targets that a file lists in code are often one function at several sizes, each a case of its own.
                 case = finding.label if own and not trace.call and finding.path == summary.path else ""
                 self._findings.append(((cause_of(finding), case), finding))
-            self._declared_failed |= own and trace.failure is not None and not trace.failure.dynamic
+            self._declared_failed |= own and trace.failure is not None and not trace.failure.is_explained

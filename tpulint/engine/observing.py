@@ -58,7 +58,7 @@ def observe(job: Job, settings: Settings) -> Observation:
         while True:
             seen = _gather(job, server.run(job))
             wanted = seen.failed.failure.devices if seen.failed and seen.failed.failure else None
-            if not wanted or wanted <= (job.devices or 0):
+            if not wanted or job.on_slice or wanted <= (job.devices or 0):
                 seen.passed_over = tuple(f"{why}, so {server.python} was used" for why in server.passed_over)
                 return seen
             # The device count is fixed once a backend starts, so more devices take a new process.

@@ -33,7 +33,11 @@ def order_for(path: Path, tree: ast.Module, settings: Settings, calls: Calls, na
     if not (calls or named or found.has_hook) and _TEST_FILE.fullmatch(path.stem):
         return [FileRemark(shown, "skipped tests (name one to lint it)", shown)]
     job = Job(str(path), str(settings.root), calls, found.has_hook, settings.tpu.name, settings.train, settings.timeout)
-    return Order(with_request(job, settings), candidate_interpreters(settings.python, settings.root), found.libraries)
+    return Order(
+        with_request(job.on(settings.tpu), settings),
+        candidate_interpreters(settings.python, settings.root),
+        found.libraries,
+    )
 
 
 def interpreter_remarks(deliveries: Iterable[Delivery]) -> list[FileRemark]:

@@ -23,7 +23,7 @@ from tpulint.units import percent
 
 _SET_UP = re.compile(r"init|create|setup|build", re.IGNORECASE)
 _MINOR_SHARE = 0.03
-_PER_CALL_COSTS = ("TPU1", "TPU3", "TPU402", "TPU403", "TPU404", "TPU406")
+_PER_CALL_COSTS = ("TPU1", "TPU3", "TPU402", "TPU403", "TPU404", "TPU406", "TPU702", "TPU703", "TPU705")
 _RECOMPILES = ("TPU202", "TPU203", "TPU204")
 
 
@@ -36,7 +36,7 @@ class ScriptCheck:
     def run(self, script: Script) -> tuple[Report, Observation]:
         settings = self.settings
         path = script.command[0] if script.is_module else os.path.abspath(script.command[0])
-        job = Job(path, str(settings.root), chip=settings.tpu.name, timeout=settings.timeout, script=script)
+        job = Job(path, str(settings.root), timeout=settings.timeout, script=script).on(settings.tpu)
         seen = observe(job, settings)
         targets, findings = self._targets(seen)
         run = Run(seen.tally, find_recompiles(seen.tally.calls, seen.compiles), settings.thresholds, self._sources)
@@ -52,7 +52,7 @@ class ScriptCheck:
             targets=tuple(targets),
             findings=ranked(merged(kept, self._from_source(job, seen))),
             remarks=tuple(self._remarks(seen)),
-            incomplete=bool(failure and not failure.dynamic),
+            incomplete=bool(failure and not failure.is_explained),
             sources=self._sources,
         )
         return report, seen

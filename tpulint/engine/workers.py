@@ -85,7 +85,7 @@ def _trace_file(server: Server, job: Job, on_compile: Callable[[str], None]) -> 
             elif isinstance(event, Trace):
                 traces[event.name], underway = event, None
         wanted = max((trace.failure.devices or 0 for trace in traces.values() if trace.failure), default=0)
-        if wanted > (job.devices or 0):
+        if wanted > (job.devices or 0) and not job.on_slice:
             # The device count is fixed once a backend starts, so more devices take a new process.
             job = replace(job, devices=wanted)
             traces = {name: trace for name, trace in traces.items() if not (trace.failure and trace.failure.devices)}

@@ -100,7 +100,7 @@ def _summary(target: TargetSummary, with_path: bool, verbose: bool) -> Iterator[
     if target.calls and target.compiles:
         place += f"  {plural(target.calls, 'call')}, {plural(target.compiles, 'compile')}"
     yield Text.assemble((printable(title if verbose else _title(title)), "bold"), (printable(place), "dim"))
-    line = Text(f"  {target.chip}  ")
+    line = Text(f"  {target.slice or target.chip}{_mesh(target)}  ")
     if useful := _useful(target):
         line += Text.assemble("MXU work ", _bar(useful), f" {int(useful * 100)}% useful")
         line += f"  {decimal(target.matmul_flops or 0, 'FLOP')}"
@@ -121,6 +121,11 @@ def _summary(target: TargetSummary, with_path: bool, verbose: bool) -> Iterator[
     ):
         if items:
             yield Text(printable(f"  {heading}: {_listed(list(items), verbose)}"), "dim")
+
+
+def _mesh(target: TargetSummary) -> str:
+    axes = " x ".join(f"{name}={size}" for name, size in (target.mesh or {}).items())
+    return printable(f" ({axes}), each device:") if axes else ""
 
 
 def _listed(items: list[str], verbose: bool) -> str:

@@ -43,6 +43,10 @@ class Thresholds:
     dtype_microseconds: float = 20
     svd_size: float = 256
     weight_share: float = _share(0.25)
+    replicated_mib: float = 512
+    replicated_share: float = _share(0.5)
+    network_share: float = _share(0.5)
+    network_microseconds: float = 100
     stalls: float = 5
     eager_ops: float = 8
 

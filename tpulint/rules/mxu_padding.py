@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from tpulint.cost.chips import LANES, Chip
 from tpulint.cost.mxu import ROLES
-from tpulint.cost.padding import Cause, Resize, padding_causes, runs_of
+from tpulint.cost.padding import Cause, Origin, Resize, padding_causes, runs_of
 from tpulint.findings import Finding, Severity
 from tpulint.rules.base import Rule, Subject
 from tpulint.units import decimal, percent, plural
@@ -24,17 +24,20 @@ class Wording(NamedTuple):
     advice: str = ""
     padded_size: int | None = None
     """If the subject ends in another number than the cause's size."""
+    suggests_sizes: bool = True
 
 
 def check_padding(
-    rule: Rule, subject: Subject, word: Callable[[Cause], Wording], *, convolutions: bool
+    rule: Rule, subject: Subject, word: Callable[[Cause], Wording], *, convolutions: bool, origin: Origin = "model"
 ) -> Iterator[Finding]:
-    if not subject.estimate:
+    if not subject.estimate or (origin != "model" and not subject.estimate.program.sharding):
         return
     skip = subject.silenced(rule.code)
     rivals = padding_causes(subject.rival, convolutions=convolutions, skip=skip) if subject.rival else []
     rival_shares = {cause.size: cause.model_share for cause in rivals}
     for cause in padding_causes(subject.estimate, convolutions=convolutions, skip=skip):
+        if cause.origin != origin or (cause.split and not cause.wasted_flops):
+            continue
         if subject.trace.guessed and subject.rival and cause.size not in rival_shares and not cause.wasted_flops:
             continue
         wording, threshold = word(cause), subject.thresholds.padding_share
@@ -46,7 +49,7 @@ def check_padding(
             verdict = f"; a note, since {wording.cheap_because}"
         elif subject.trace.origin == "discovered" and subject.estimate.matmul_flops < _TOY_FLOPS:
             verdict = f"; cheap, since the whole model is {decimal(subject.estimate.matmul_flops, 'FLOP')}"
-        elif cause.size < subject.chip.sublanes and cause.role == "m" and cause.is_hidden:
+        elif cause.size < subject.chip.sublanes and cause.role == "m" and cause.is_hidden and not cause.split:
             verdict = "; cheap, since so few rows leave it memory-bound"
         elif cause.model_share < threshold:
             verdict = f"; cheap, at {percent(cause.model_share)} of the model's MXU work"
@@ -61,7 +64,7 @@ def check_padding(
             cause.worst.site,
             severity,
             f"{wording.subject}{pads} ({_misalignment(cause.size, subject.chip)}){verdict}",
-            "; ".join(filter(None, (wording.advice, _good_sizes(cause)))),
+            "; ".join(filter(None, (wording.advice, _good_sizes(cause) if wording.suggests_sizes else ""))),
             occurrences=runs_of(cause.lines[0]),
             label=wording.label + _times(runs_of(cause.lines[0])),
             detail=_cost_in_words(cause, "convolution" if convolutions else "matmul"),
@@ -90,9 +93,7 @@ def _cost_in_words(cause: Cause, noun: str) -> str:
     these = f"these {noun}s" if runs_of(cause.lines[0]) > 1 else f"this {noun}"
     others = f" with {plural(len(cause.lines) - 1, 'other place')}" if len(cause.lines) > 1 else ""
     if cause.is_hidden:
-        effect = (
-            f"; hidden in the step's time, since {'they are' if runs_of(cause.lines[0]) > 1 else 'it is'} memory-bound"
-        )
+        effect = "; memory-bound kernels hide it from the step's time"
     else:
         effect = f", and about {percent(cause.step_share)} of the step's time" if cause.wasted_flops else ""
     share = f"{percent(cause.model_share)} of the model's MXU work"
@@ -131,6 +132,7 @@ def _figures(cause: Cause) -> dict[str, Any]:
         "seconds": cause.seconds,
         "step_share": cause.step_share,
         "hidden": cause.is_hidden,
+        **({"whole_size": cause.split.whole, "axes": [a.name for a in cause.split.axes]} if cause.split else {}),
         "ops": sum(map(runs_of, cause.lines)),
         "good_sizes": [{"size": r.size, "mxu_work_change": r.change} for r in (below, above) if r],
     }

@@ -9,6 +9,7 @@ from tpulint.rules.base import Rule, Subject, unless_guessed
 from tpulint.units import memory, percent
 
 _NOTE_FROM = 0.9
+_PLURALS = {"temporary": "temporaries"}
 _MOST_PLACES = 4
 _MOST_LISTED = 10
 
@@ -40,7 +41,8 @@ def check(subject: Subject) -> Iterator[Finding]:
         ),
         _advice(use, can_donate=bool(state and estimate.program.jitted)),
         label=_in_words(largest),
-        detail="at the peak: " + ", ".join(f"{memory(size)} of {role}s" for role, size in use.by_role().items()),
+        detail="at the peak: "
+        + ", ".join(f"{memory(size)} of {_PLURALS.get(role, role + 's')}" for role, size in use.by_role().items()),
         cost={
             "peak_bytes": peak,
             "hbm_bytes": int(limit),

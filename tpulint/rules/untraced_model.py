@@ -10,7 +10,7 @@ from tpulint.source.files import display_path
 
 def check(subject: Subject) -> Iterator[Finding]:
     trace, failure = subject.trace, subject.trace.failure
-    if not failure or failure.dynamic:
+    if not failure or failure.is_explained:
         return
     severity: Severity = "warning" if subject.alone or trace.origin == "declared" else "note"
     frame, *callers = failure.frames or (trace.anchor,)

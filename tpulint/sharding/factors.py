@@ -209,7 +209,9 @@ def _indexed(op: Op) -> Factors:
     of_row |= dict(zip(_rest(rows, in_window), of_index.values()))
     table = letters(len(operand.shape), lambda axis: None if is_gather and axis in partial else axis)
     index, row = _by_place(indices, of_index), _by_place(rows, of_row)
-    return Factors((table, index), (row,), CONTRACTS) if is_gather else Factors((table, index, row), (table,), CONTRACTS)
+    return (
+        Factors((table, index), (row,), CONTRACTS) if is_gather else Factors((table, index, row), (table,), CONTRACTS)
+    )
 
 
 def _over_matrices(op: Op) -> Factors:

@@ -10,6 +10,7 @@ from tpulint.sharding.bodies import links
 from tpulint.sharding.factors import Factors, Letters
 from tpulint.sharding.mesh import Layout, Part, Parts, axes_of, layout_of, shard_shape, ways
 from tpulint.sharding.propagation import Propagation, free_prefix
+from tpulint.sharding.reassociation import merge_sums
 from tpulint.sharding.resharding import moves
 from tpulint.sharding.splits import manual_splits, splits_of
 
@@ -40,7 +41,7 @@ class Partitioner:
             self._read(tensor, results[place], cause, ops) if cause and place in results else self.shard(tensor)
             for place, tensor in enumerate(block.outputs)
         )
-        return Block(tuple(map(self.shard, block.inputs)), tuple(ops), outputs)
+        return merge_sums(Block(tuple(map(self.shard, block.inputs)), tuple(ops), outputs))
 
     def _moved(self, whole: Tensor, shard: Tensor, *move: Any, cause: Op, ops: list[Op]) -> Tensor:
         for primitive, parts, layout in moves(*move):
@@ -78,7 +79,9 @@ class Partitioner:
             return
         if factors is None:
             self.unsplit.add(op.primitive)
-            ops.append(op._replace(inputs=tuple(map(self.shard, op.inputs)), outputs=tuple(map(self.shard, op.outputs))))
+            ops.append(
+                op._replace(inputs=tuple(map(self.shard, op.inputs)), outputs=tuple(map(self.shard, op.outputs)))
+            )
             return
         split = _agreed(op, factors, layouts)
         wanted, made = ([_layout(factors, each, split) for each in side] for side in factors[:2])

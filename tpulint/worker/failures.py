@@ -8,6 +8,7 @@ import jax
 from tpulint.messages import Failure
 from tpulint.worker.abstract import needs_values
 from tpulint.worker.frames import frames_of_error, is_user_file, stack_of
+from tpulint.worker.indivisible import uneven_in
 
 _LONGEST_REASON = 600
 _MOST_DEVICES = 1024
@@ -40,7 +41,9 @@ SIZED_BY_DATA = {
 def describe(error: BaseException, *, under_jit: bool = False) -> Failure:
     """`under_jit` says that the code which raised is meant to be compiled, so it may not need its data's values."""
     dynamic = _dynamic_construct(error) if under_jit else None
-    return Failure(reason_of(error), frames_of_error(error), dynamic, devices=_devices_asked(error))
+    return Failure(
+        reason_of(error), frames_of_error(error), dynamic, devices=_devices_asked(error), uneven=uneven_in(error)
+    )
 
 
 def reason_of(error: BaseException) -> str:

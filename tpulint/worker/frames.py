@@ -58,8 +58,8 @@ def frame_at(frame: FrameType) -> Frame:
 
 
 def _starts_trace(path: str) -> bool:
-    # The observer's functions stand in the middle of the user's stack.
-    return path.startswith(_TOOL) and not path.startswith(OBSERVER)
+    # The observer's functions, and the wrapper of `device_put`, stand in the middle of the user's stack.
+    return path.startswith(_TOOL) and not path.startswith(OBSERVER) and not path.endswith("indivisible.py")
 
 
 def frames_of_equation(traceback: Any, outer: tuple[Frame, ...], callers: tuple[Frame, ...]) -> tuple[Frame, ...]:

@@ -15,6 +15,7 @@ from tpulint.worker.compiling import Backlog, libtpu
 from tpulint.worker.declared import HOOK, OneLineTarget, hook_call, hook_entries
 from tpulint.worker.discovery import discover
 from tpulint.worker.failures import describe
+from tpulint.worker.flax_mesh import put_mesh_in_force
 from tpulint.worker.frames import definition_of
 from tpulint.worker.guard import install_guard
 from tpulint.worker.host_arrays import limit_host_arrays
@@ -51,6 +52,8 @@ def _trace_file(tracer: Tracer) -> None:
             tracer.send(replace(trace, failure=describe(error)))
         return
     scope = scope_of(module)
+    if scope:
+        tracer = replace(tracer, assumed=put_mesh_in_force(module, scope))
     if job.calls:
         for trace in job.unstarted():
             _trace_one_line(trace, module, tracer)

@@ -32,7 +32,7 @@ class JobReader(References):
         return bool(self._called_words(node, position) & COMPILERS)
 
     def calls_settings(self, node: ast.AST, position: int) -> bool:
-        return bool(self._called_words(node, position) & {"config", "environ", "set_mesh"})
+        return bool(self._called_words(node, position) & {"config", "environ", "set_mesh", "set_logical_axis_rules"})
 
     def goes_outside(self, node: ast.AST, position: int) -> bool:
         """Whether it calls something that downloads or waits."""

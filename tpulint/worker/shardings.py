@@ -5,10 +5,10 @@ from typing import Any
 
 import jax
 from jax.extend.core import jaxprs_in_params
-from jax.sharding import NamedSharding, PartitionSpec
+from jax.sharding import AbstractMesh, NamedSharding, PartitionSpec
 
 from tpulint.cost.kinds import is_collective
-from tpulint.graph import Frame, MeshAxis, Spec, Tensor
+from tpulint.graph import Frame, MeshAxis, Program, Spec, Tensor
 from tpulint.worker.frames import frames_of_equation
 
 _LONGEST_HISTORY = 8
@@ -81,10 +81,21 @@ def _stated_for_results(equation: Any) -> Sequence[Any]:
     return stated if isinstance(stated, tuple | list) else ()
 
 
+def input_shardings(program: Program, values: Sequence[Any]) -> tuple[Any, ...]:
+    sharding = program.sharding
+    if not (sharding and sharding.is_assumed and sharding.batch):
+        found = (sharding_of(value)[0] for value in values)
+        return tuple(each if isinstance(each, NamedSharding) else None for each in found)
+    (axis,) = sharding.batch.axes
+    mesh = AbstractMesh((axis.size, sharding.devices // axis.size), (axis.name, "spare"))
+    specs = ([axis.name if axes else None for axes in spec] for spec in sharding.inputs.values())
+    return tuple(NamedSharding(mesh, PartitionSpec(*spec)) for spec in specs)[: len(values)]
+
+
 def sharding_of(value: Any) -> tuple[Any, tuple[Frame, ...]]:
     """With where it was given. An abstract array's is found in the equations that made it."""
     if not isinstance(value, jax.core.Tracer):
-        return getattr(value, "sharding", None), ()
+        return value if isinstance(value, NamedSharding) else getattr(value, "sharding", None), ()
     for _ in range(_LONGEST_HISTORY):
         # jax has no public way from a tracer to its equation. `tests/sharding` pins these attributes.
         equation = getattr(value, "parent", None)

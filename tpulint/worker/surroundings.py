@@ -13,6 +13,7 @@ import jax.extend.backend
 
 from tpulint.worker.abstract import concretely
 from tpulint.worker.frames import is_user_file
+from tpulint.worker.indivisible import put_unevenly
 
 _DEVICE_KINDS = {"v5e": "TPU v5 lite", "v5p": "TPU v5", "v6e": "TPU v6 lite", "v4i": "TPU v4 lite"}
 _OURS = (
@@ -36,6 +37,7 @@ def prepare(path: str, chip: str, devices: int | None) -> None:
     sys.argv = [path]
     present_chip(chip, devices)
     _parse_no_arguments()
+    put_unevenly()
     set_mesh = jax.set_mesh
 
     def set_mesh_in_trace(mesh: Any) -> Any:

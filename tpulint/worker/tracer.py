@@ -21,6 +21,8 @@ class Tracer:
     send: Callable[[Event], None]
     keep: Callable[[Traced], None] | None = None
     """Told of each call that traces."""
+    assumed: tuple[str, ...] = ()
+    """Of every target in the file."""
 
     def start(self, trace: Trace) -> bool:
         """Announces a target, unless an earlier process has settled it."""
@@ -30,18 +32,19 @@ class Tracer:
         return True
 
     def trace(self, trace: Trace, call: Call) -> Trace:
-        if self.job.devices:
-            trace = replace(trace, assumed=(f"{self.job.devices} devices, as the file asks for",))
-        return _attempt(trace, call, self.job.train, self.workshop.build, CAUGHT, self.keep)
+        job = self.job
+        asked = (f"{job.devices} devices, as the file asks for",) if job.devices and not job.on_slice else ()
+        trace = replace(trace, assumed=asked + self.assumed or trace.assumed)
+        return _attempt(trace, call, job.train, self.workshop.build, CAUGHT, job.slice_devices, self.keep)
 
 
-def trace_here(trace: Trace, call: Call, *, train: bool) -> Trace:
+def trace_here(trace: Trace, call: Call, *, train: bool, devices: int = 1) -> Trace:
     """In the user's own process, where Ctrl-C must still interrupt."""
     filtering = jax.config.values["jax_traceback_filtering"]
     # The frames that jax hides tell which construct failed.
     jax.config.update("jax_traceback_filtering", "off")
     try:
-        return _attempt(trace, call, train, lambda make: make(), (Exception, SystemExit))
+        return _attempt(trace, call, train, lambda make: make(), (Exception, SystemExit), devices)
     finally:
         jax.config.update("jax_traceback_filtering", filtering)
 
@@ -52,10 +55,11 @@ def _attempt(
     train: bool,
     build: Builder,
     caught: tuple[type[BaseException], ...],
+    devices: int,
     keep: Callable[[Traced], None] | None = None,
 ) -> Trace:
     try:
-        traced = trace_call(call, train=train, build=build)
+        traced = trace_call(call, train=train, build=build, devices=devices)
     except SetUpFailed as error:
         return replace(trace, failure=replace(describe(error.cause), in_set_up=True))
     except caught as error:

@@ -11,8 +11,9 @@ import numpy as np
 from jax.extend.core import jaxprs_in_params
 
 from tpulint.graph import Input, Program
-from tpulint.worker.flatten import to_program
+from tpulint.worker.flatten import Placement, to_program
 from tpulint.worker.frameworks import Call, Pure, framework_of, is_array, library, purify, purify_haiku
+from tpulint.worker.shardings import input_shardings
 from tpulint.worker.training import is_weight_name, with_gradients
 
 _UNBOUND_AXIS = re.compile(r"[Uu]nbound axis name: ([^\s.]+)")
@@ -35,9 +36,11 @@ class Traced(NamedTuple):
     """The jaxpr behind the program, for the compiler."""
     axes: tuple[str, ...] = ()
     """The named axes that it was traced under."""
+    shardings: tuple[Any, ...] = ()
+    """For each of the jaxpr's inputs, the NamedSharding that it has or is assumed to have, or None."""
 
 
-def trace_call(call: Call, *, train: bool, build: Builder) -> Traced:
+def trace_call(call: Call, *, train: bool, build: Builder, devices: int = 1) -> Traced:
     """Supplies what a model takes from its surroundings (a transform, named axes) as its errors ask for it."""
     axes: list[str] = []
     in_haiku = unsharded = False
@@ -47,7 +50,7 @@ def trace_call(call: Call, *, train: bool, build: Builder) -> Traced:
             with _eager_sharding_off() if unsharded else contextlib.nullcontext():
                 callee = None if in_haiku else build(call.make_callee)
                 built = True
-                traced = _trace(call, callee, in_haiku, axes, train)
+                traced = _trace(call, callee, in_haiku, _bound(axes, devices), train, devices)
         except Exception as error:
             axis = _UNBOUND_AXIS.search(str(error))
             if axis and axis[1] not in axes:
@@ -61,8 +64,15 @@ def trace_call(call: Call, *, train: bool, build: Builder) -> Traced:
             else:
                 raise SetUpFailed(error) from error
         else:
-            bound = tuple(f"the axis {axis!r} has one device" for axis in axes)
+            bound = tuple(
+                f"the axis {axis!r} has {'one device' if size == 1 else f'all {size} devices, each with this call'}"
+                for axis, size in _bound(axes, devices)
+            )
             return traced._replace(assumed=bound + traced.assumed, axes=tuple(axes))
+
+
+def _bound(axes: list[str], devices: int) -> list[tuple[str, int]]:
+    return [(axis, 1 if place else devices) for place, axis in enumerate(axes)]
 
 
 def _eager_sharding_off() -> contextlib.AbstractContextManager[Any]:
@@ -70,15 +80,16 @@ def _eager_sharding_off() -> contextlib.AbstractContextManager[Any]:
     return context
 
 
-def _trace(call: Call, callee: Any, in_haiku: bool, axes: list[str], train: bool) -> Traced:
-    axis_env = [(axis, 1) for axis in axes]
+def _trace(
+    call: Call, callee: Any, in_haiku: bool, axis_env: list[tuple[str, int]], train: bool, devices: int
+) -> Traced:
     made: list[Pure] = []
 
     def prepare() -> None:
         made.append(purify_haiku(call) if in_haiku else purify(callee, call.args, call.kwargs))
 
     # Initialising a module runs it, so that needs the axes too.
-    jax.make_jaxpr(prepare, axis_env=axis_env)() if axes else prepare()
+    jax.make_jaxpr(prepare, axis_env=axis_env)() if axis_env else prepare()
     pure, result_count = made[0], []
 
     def arrays_out(*arrays: Any) -> list[Any]:
@@ -99,10 +110,13 @@ def _trace(call: Call, callee: Any, in_haiku: bool, axes: list[str], train: bool
         Input(name, is_weight or is_weight_name(name), isinstance(array, np.ndarray))
         for name, is_weight, array in zip(pure.names, pure.weights, pure.arrays)
     ]
-    program = to_program(closed, arguments=arguments)._replace(jitted=_is_jitted(callee) and not train)
+    placement = Placement(devices, pure.arrays, bound_axes=axis_env)
+    program = to_program(closed, arguments=arguments, placement=placement)._replace(
+        jitted=_is_jitted(callee) and not train
+    )
     if not any(op.bodies or "dimension_numbers" in op.params for op in program.body.ops) and _has_matmul(closed.jaxpr):
         assumed += ("its matmuls are dead code, since nothing that it returns depends on them",)
-    return Traced(program, assumed, closed)
+    return Traced(program, assumed, closed, shardings=input_shardings(program, pure.arrays))
 
 
 def _is_jitted(callee: Any) -> bool:

@@ -38,7 +38,7 @@ class Untraced(NamedTuple):
 
 def chip_label(summary: TargetSummary) -> str:
     """A chip file goes by its own name, so that it can stand beside the chip that it is based on."""
-    return summary.chip_file or summary.chip
+    return summary.chip_file or summary.slice or summary.chip
 
 
 @dataclass(frozen=True)

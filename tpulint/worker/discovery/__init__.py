@@ -57,7 +57,7 @@ def _ops(block: Block) -> Iterator[Op]:
 
 
 def _is_settled(trace: Trace) -> bool:
-    return not trace.failure or bool(trace.failure.dynamic)
+    return not trace.failure or bool(trace.failure.is_explained)
 
 
 class _Search:

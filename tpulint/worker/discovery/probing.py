@@ -99,10 +99,12 @@ class Prober:
             doubtful = trace.failure.dynamic not in _FROM_ANY_ARRAY and arrays > 1
             if trace.failure.dynamic and (doubtful or not sketch.compiled):
                 trace = replace(trace, failure=replace(trace.failure, dynamic=None))
+            if trace.guessed and trace.failure:
+                trace = replace(trace, failure=replace(trace.failure, uneven=None))
             assert trace.failure
             best = trace if not best or _progress(trace) > _progress(best) else best
             tries += 1
-            if trace.failure.dynamic or _HOPELESS.match(trace.failure.reason) or trace.failure.in_set_up:
+            if trace.failure.is_explained or _HOPELESS.match(trace.failure.reason) or trace.failure.in_set_up:
                 return trace
             # The further a try got, the sooner its variations come.
             priority = (*(-step for step in _progress(trace)), math.inf)

@@ -36,7 +36,7 @@ class _Run:
         self._job, self._script, self._send = job, script, send
         self._lock, self._process = threading.RLock(), os.getpid()
         self._overlay, self._request = Overlay(scratch), scratch / SNAPSHOT_REQUEST
-        self._recorder = Recorder(job.path, script, self.send, self.finish)
+        self._recorder = Recorder(job, script, self.send, self.finish)
 
     def send(self, event: Event | None) -> None:
         # A data loader's forks share the events file.

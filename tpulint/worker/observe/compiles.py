@@ -12,7 +12,7 @@ from jax.extend.core import jaxprs_in_params
 from tpulint.graph import Frame, Input
 from tpulint.messages import Event, Observed, Trace
 from tpulint.observations import Calls, Compile, Placement, Site
-from tpulint.worker.flatten import to_program
+from tpulint.worker import flatten
 from tpulint.worker.frames import definition_of, is_user_file
 from tpulint.worker.observe.arguments import describe_call, serial
 from tpulint.worker.observe.callers import Callers, given_call, is_control_flow
@@ -28,8 +28,8 @@ class _History:
 
 
 class Compiles:
-    def __init__(self, script: str, send: Callable[[Event], None]) -> None:
-        self._script, self._send = script, send
+    def __init__(self, script: str, send: Callable[[Event], None], devices: int) -> None:
+        self._script, self._send, self._devices = script, send, devices
         self._cache: dict[object, list[tuple[tuple[Placement, ...], Compile]]] = {}
         self._histories: dict[Site, _History] = {}
         self._largest: dict[object, int] = {}
@@ -93,7 +93,13 @@ class Compiles:
                 Input(argument.name, is_weight_name(argument.name), isinstance(leaf, np.ndarray))
                 for argument, leaf in zip(used.arguments, dispatch.leaves)
             ]
-            program = to_program(dispatch.closed, donated, jitted_at=site.frames, arguments=arguments)
+            given = zip(dispatch.shardings("in"), dispatch.leaves)
+            # A result whose sharding the compiler would have chosen is left to propagation again.
+            values = [stated or (None if mark_of(leaf).spec_is_guess else leaf) for stated, leaf in given]
+            where = flatten.Placement(self._devices, values, dispatch.shardings("out"))
+            program = flatten.to_program(
+                dispatch.closed, donated, jitted_at=site.frames, arguments=arguments, placement=where
+            )
             trace = Trace(site.function, self._script, "observed", site.definition or site.frames[0], program)
             self._awaiting_feedback[site, used.choices] = trace
             self._send(Observed(site, used.choices, trace))

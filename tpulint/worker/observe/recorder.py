@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from tpulint.messages import Event
+from tpulint.messages import Event, Job
 from tpulint.observations import Script, Tally
 from tpulint.units import plural
 from tpulint.worker.observe.callers import Callers, find_callers, is_step
@@ -21,9 +21,9 @@ _PATIENCE = ((5, 1000, 100_000), (30, 50, 5000))
 
 
 class Recorder:
-    def __init__(self, path: str, script: Script, send: Callable[[Event], None], stop: Callable[[str], None]) -> None:
+    def __init__(self, job: Job, script: Script, send: Callable[[Event], None], stop: Callable[[str], None]) -> None:
         self._script, self._stop = script, stop
-        self.compiles, self.eager, self.reads = Compiles(path, send), Eager(), HostReads()
+        self.compiles, self.eager, self.reads = Compiles(job.path, send, job.slice_devices), Eager(), HostReads()
         self._steps = self._ops = 0
         self._calls: dict[object, int] = {}
         self._last_news = time.monotonic(), 0, 0
