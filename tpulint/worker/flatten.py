@@ -244,6 +244,7 @@ _KEEP_VALUES = ("convert_element_type", "reshape", "squeeze", "transpose", "broa
 _OWN_SCOPE = ("scan", "while", "shard_map")
 _CHOSEN_BODIES: dict[str, Callable[[dict[str, Any], list[Any]], list[Any]]] = {
     "cond": _tpu_branch,
+    "while": lambda params, _: list(jaxprs_in_params({key: params[key] for key in ("body_jaxpr", "cond_jaxpr")})),
     # Its other bodies exist for differentiation only.
     "custom_linear_solve": lambda params, _: list(jaxprs_in_params({"solve": params["jaxprs"].solve})),
     # A kernel's ops work on blocks in VMEM, which the cost model does not describe.
