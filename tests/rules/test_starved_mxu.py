@@ -1,6 +1,5 @@
 import jax
 import jax.numpy as jnp
-from jax.experimental import pallas
 
 from tpulint import lint
 
@@ -54,9 +53,6 @@ def test_it_is_a_note_with_no_matmul_or_little_traffic(bf16):
 
 
 def test_an_op_that_cannot_be_priced_is_listed_and_draws_no_verdict(bf16):
-    def kernel(x, out):
-        out[...] = x[...] @ x[...]
-
-    report = lint(lambda x: pallas.pallas_call(kernel, out_shape=bf16(256, 256))(x * 2), bf16(256, 256))
-    assert (report.targets[0].unpriced, report.findings) == (("pallas_call",), ())
-    assert "not priced: pallas_call" in str(report)
+    report = lint(lambda x: jax.ffi.ffi_call("own_kernel", bf16(256, 256))(x * 2), bf16(256, 256))
+    assert (report.targets[0].unpriced, report.findings) == (("ffi_call",), ())
+    assert "not priced: ffi_call" in str(report)

@@ -13,6 +13,7 @@ from tpulint.cost.kinds import COUNTED, kind_of
 from tpulint.cost.layout import hbm_bytes
 from tpulint.cost.liveness import MemoryUse, memory_use
 from tpulint.cost.mxu import Matmul, matmul_of, padded_flops
+from tpulint.cost.pallas_kernel import PallasKernel, kernel_of
 from tpulint.cost.plan import Plan, plan_call
 from tpulint.graph import Op, Program
 
@@ -50,7 +51,15 @@ class Estimate:
 
     @cached_property
     def matmuls(self) -> list[MatmulUse]:
-        return [MatmulUse(op, matmul_of(op), times) for op, times in self.ops() if kind_of(op) == "matmul"]
+        ops = (*self.ops(), *self._kernel_matmuls())
+        return [MatmulUse(op, matmul_of(op), times) for op, times in ops if kind_of(op) == "matmul"]
+
+    @cached_property
+    def pallas_calls(self) -> list[tuple[Op, PallasKernel, int]]:
+        return [(op, kernel, times) for op, times in self.ops() if (kernel := kernel_of(op))]
+
+    def _kernel_matmuls(self) -> Iterator[tuple[Op, int]]:
+        return ((op, calls * times) for _, kernel, calls in self.pallas_calls for op, times in kernel.matmuls)
 
     @cached_property
     def matmul_flops(self) -> int:
@@ -130,12 +139,22 @@ class Estimate:
         return dict(sizes)
 
     def _working_ops(self) -> Iterator[tuple[Op, int]]:
-        return ((op, times) for op, times in self.ops() if kind_of(op) not in ("marker", "control"))
+        ops = (*self.ops(), *self._kernel_matmuls())
+        return ((op, times) for op, times in ops if kind_of(op) not in ("marker", "control"))
 
     @cached_property
     def unpriced(self) -> tuple[str, ...]:
         """The primitives that the figures leave out."""
-        return tuple(sorted({op.primitive for op, _ in self.ops() if kind_of(op) == "unpriced"}))
+        kernels = [kernel for _, kernel, _ in self.pallas_calls]
+        ops = (*self.ops(), *(each for kernel in kernels for each in kernel.work))
+        names = {op.primitive for op, _ in ops if kind_of(op) == "unpriced"}
+        return tuple(sorted(names.union(*(kernel.unpriced for kernel in kernels))))
+
+    @cached_property
+    def assumed(self) -> tuple[str, ...]:
+        """What the figures take for granted about Pallas kernels."""
+        kernels = (kernel for _, kernel, _ in self.pallas_calls)
+        return tuple(dict.fromkeys(f"the kernel {kernel.name} {what}" for kernel in kernels for what in kernel.assumed))
 
     @cached_property
     def open_loops(self) -> list[Op]:

@@ -11,6 +11,8 @@ from tpulint.cost.kinds import kind_of
 from tpulint.cost.lowering import Array
 from tpulint.cost.mxu import matmul_of, mxu_seconds, padded_flops, peak_rate, weight_tile_bytes
 from tpulint.cost.network import network_seconds
+from tpulint.cost.pallas_kernel import PallasKernel, kernel_of
+from tpulint.cost.pallas_layout import moved_bytes
 from tpulint.cost.vector import vector_slots
 from tpulint.graph import Op, Tensor
 
@@ -71,6 +73,8 @@ def price(group: Group, chip: Chip, resident: set[Array], staged: int) -> Kernel
     root = group.lead.op
     if kind_of(root) in _UNPRICED:
         return None
+    if group.role == "pallas" and (pallas := kernel_of(root)):
+        return _price_pallas(root, pallas, chip)
     works = sorted(group.works, key=lambda work: work.position)
     ops = tuple(work.op for work in works)
     reads, written = dict(group.reads), sum(array.bytes for array in group.writes)
@@ -104,6 +108,28 @@ def price(group: Group, chip: Chip, resident: set[Array], staged: int) -> Kernel
         sum(padded_flops(matmul_of(op), chip) for op in matmuls),
         sum(matmul_of(op).flops / peak_rate(op, chip) for op in matmuls if matmul_of(op).on_mxu),
         network_seconds=network_seconds(root, chip) if kind_of(root) == "collective" and group.role != "copy" else 0.0,
+    )
+
+
+def _price_pallas(call: Op, pallas: PallasKernel, chip: Chip) -> Kernel:
+    """Its costliest matmul names it, and stands for it as the maker of its results."""
+    shapes = [(op, matmul_of(op), times) for op, times in pallas.matmuls]
+    lead = max(shapes, key=lambda each: each[1].flops * each[2])[0] if shapes else call
+    traffic = pallas.copied_bytes + sum(moved_bytes(window, call, chip) for window in pallas.windows)
+    return Kernel(
+        lead._replace(outputs=call.outputs),
+        kind_of(lead),
+        (call, *(op for op, _, _ in shapes)),
+        tuple((call, tensor) for tensor in call.outputs),
+        traffic,
+        traffic,
+        sum(mxu_seconds(op, chip) * times for op, _, times in shapes),
+        sum(vector_slots(op) * times for op, times in pallas.work) / chip.vector_rate,
+        traffic / chip.hbm_rate,
+        START_UP_SECONDS,
+        sum(shape.flops * times for _, shape, times in shapes),
+        sum(padded_flops(shape, chip) * times for _, shape, times in shapes),
+        sum(shape.flops * times / peak_rate(op, chip) for op, shape, times in shapes if shape.on_mxu),
     )
 
 

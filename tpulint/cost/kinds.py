@@ -1,13 +1,14 @@
 """Sorts JAX's primitives into the kinds of work that the cost model tells apart."""
 
+from tpulint.cost.pallas_kernel import kernel_of
 from tpulint.graph import Op
 
 COUNTED = ("matmul", "reshape", "transpose", "concatenate", "elementwise", "reduction", "gather")
 """The kinds that every report counts, even at zero."""
 
 _PRIMITIVES = {
-    "matmul": "dot_general ragged_dot ragged_dot_general conv_general_dilated",
-    "reshape": "reshape squeeze expand_dims",
+    "matmul": "dot_general ragged_dot ragged_dot_general conv_general_dilated pallas_dot",
+    "reshape": "reshape squeeze expand_dims einshape_lo",
     "transpose": "transpose",
     "concatenate": "concatenate stack",
     "elementwise": """
@@ -17,7 +18,8 @@ _PRIMITIVES = {
         is_finite le le_to lgamma log log1p log2 log2p1 logistic lt lt_to max min mul mulhi ne neg nextafter not
         one_minus_square or polygamma polynomial population_count pow real reduce_precision
         regularized_incomplete_beta rem round rsqrt select_n shift_left shift_right_arithmetic shift_right_logical
-        sign sin sinh sinpi sqrt square sub tan tanh tanpi xor zeta""",
+        sign sin sinh sinpi sqrt square sub tan tanh tanpi xor zeta
+        pack_elementwise prng_random_bits reciprocal stochastic_round unpack_elementwise""",
     "reduction": """
         argmax argmin cumlogsumexp cummax cummin cumprod cumsum reduce reduce_and reduce_max reduce_min reduce_or
         reduce_prod reduce_sum reduce_window reduce_window_max reduce_window_min reduce_window_sum reduce_xor
@@ -25,8 +27,8 @@ _PRIMITIVES = {
     "gather": "gather",
     "scatter": "scatter scatter-add scatter-sub scatter-mul scatter-min scatter-max dynamic_update_slice",
     "sort": "approx_top_k sort top_k",
-    "slice": "slice dynamic_slice split unstack pad rev",
-    "broadcast": "broadcast_in_dim iota tile empty empty2 axis_index",
+    "slice": "slice dynamic_slice split unstack pad rev roll",
+    "broadcast": "broadcast_in_dim iota tile repeat empty empty2 axis_index",
     "random": """
         random_bits random_clone random_fold_in random_seed random_split random_unwrap random_wrap rng_bit_generator
         rng_uniform threefry2x32""",
@@ -42,8 +44,8 @@ _KINDS = {primitive: kind for kind, primitives in _PRIMITIVES.items() for primit
 
 
 def kind_of(op: Op) -> str:
-    """One of the kinds above, `control` for an op that only runs its bodies, or `unpriced`."""
-    return _KINDS.get(op.primitive) or ("control" if op.bodies else "unpriced")
+    """One of the kinds above, `control` for an op that only runs its bodies, `pallas` for a kernel, or `unpriced`."""
+    return _KINDS.get(op.primitive) or ("control" if op.bodies else "pallas" if kernel_of(op) else "unpriced")
 
 
 def is_collective(primitive: str) -> bool:

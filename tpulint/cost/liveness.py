@@ -9,6 +9,7 @@ from typing import Literal, NamedTuple
 from tpulint.cost.chips import Chip
 from tpulint.cost.layout import hbm_bytes
 from tpulint.cost.lowering import Array
+from tpulint.cost.pallas_kernel import kernel_of
 from tpulint.cost.plan import Plan, Step, loop_shape
 from tpulint.cost.vmem import LONGEST_STAY
 from tpulint.graph import Op, Program, Tensor
@@ -157,6 +158,8 @@ def _updated_in_place(step: Step) -> dict[Array, Array]:
         constants, carried = loop_shape(work.op, work.op.bodies[0])
         start = constants if work.op.primitive == "scan" else len(work.inputs) - carried
         return dict(zip(work.outputs[:carried], work.inputs[start:]))
+    if work.role == "pallas" and (kernel := kernel_of(work.op)):
+        return {work.outputs[result]: work.inputs[source] for source, result in kernel.aliases}
     return {work.outputs[0]: work.inputs[0] for work in step.group.works if work.role == "update"}
 
 

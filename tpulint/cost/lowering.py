@@ -9,6 +9,8 @@ from tpulint.cost.chips import Chip
 from tpulint.cost.indexing import is_select, is_slice, row_axes
 from tpulint.cost.kinds import kind_of
 from tpulint.cost.mxu import is_dot_on_vector_unit
+from tpulint.cost.pallas_kernel import kernel_of
+from tpulint.cost.pallas_layout import pinned_tiles, pinned_windows
 from tpulint.cost.tiling import Tiles
 from tpulint.graph import Block, Op, Tensor
 
@@ -44,7 +46,7 @@ class Work:
     op: Op
     """For a copy, the op that makes it necessary."""
     role: str
-    """How it fuses: `map`, `fill`, `slice`, `join`, `reduce`, `matmul`, `update`, or not at all: `copy`, `alone`."""
+    """How it fuses: `map`, `fill`, `slice`, `join`, `reduce`, `matmul`, `update`, or not: `copy`, `pallas`, `alone`."""
     position: int
     inputs: tuple[Array, ...]
     outputs: tuple[Array, ...] = ()
@@ -97,7 +99,7 @@ class _Lowering:
             view = self.view(tensor)
             wanted = self.free(tensor)
             if view.turned_by and view.tiles and (is_call or not view.array.maker):
-                renamed = not view.array.maker or view.array.maker.role == "matmul"
+                renamed = not view.array.maker or view.array.maker.role in ("matmul", "pallas")
                 if not any(tile == wanted[0] if renamed else tile.lane == wanted[0].lane for tile in view.tiles):
                     view = self.copy(tensor, view, wanted, view.turned_by)
             view.array.is_result = True
@@ -320,3 +322,28 @@ class _Lowering:
         if not is_ours or is_shared:
             views[0] = self.copy(operand, views[0], tiles, op)
         self.add(op, "update", views, tiles, views[0].turned_by or (op if tiles != self.free(operand) else None))
+
+    def _pallas(self, op: Op) -> None:
+        kernel, views = kernel_of(op), self.inputs(op)
+        assert kernel
+        pinned = {window.operand for window in pinned_windows(kernel)}
+        for index, tensor in enumerate(op.inputs):
+            if index in pinned:
+                views[index] = self._pinned(tensor, op)
+        for index, _ in kernel.aliases:
+            tensor, view = op.inputs[index], views[index]
+            is_ours = view.array.maker or view.array in self.writable
+            if view is self.view(tensor) and (not is_ours or self.last_read[tensor.id] > self.position):
+                views[index] = self.copy(tensor, view, view.tiles[:1], op)
+        for index, array in enumerate(self.add(op, "pallas", views).outputs, len(op.inputs)):
+            if index in pinned and (tiles := pinned_tiles(array.tensor, self.chip)) != self.free(array.tensor):
+                array.bytes, self.views[array.tensor.id] = self.size(array.tensor, tiles), View(array, tiles, op)
+
+    def _pinned(self, tensor: Tensor, call: Op) -> View:
+        """The tensor as a Pallas kernel reads it. A matmul or a broadcast can write it so, and the rest is copied."""
+        view, tiles = self.view(tensor), pinned_tiles(tensor, self.chip)
+        if tiles and view.tiles and tiles[0] not in view.tiles:
+            return self.copy(tensor, view, tiles, (tiles == self.free(tensor) and view.turned_by) or call)
+        if view.array.maker and view.array.tensor.size == tensor.size:
+            view.array.bytes = max(view.array.bytes, self.size(tensor, tiles))
+        return view

@@ -11,6 +11,7 @@ from tpulint.cost.attention import Heads, attention_heads
 from tpulint.cost.estimate import Estimate, MatmulUse
 from tpulint.cost.layout import round_up
 from tpulint.cost.mxu import ROLES, Padded, Role, mxu_seconds, padded_flops, padded_shape
+from tpulint.cost.pallas_kernel import MATMUL as KERNEL_MATMUL
 from tpulint.cost.sites import telling_frames
 from tpulint.graph import Frame, Op, Split
 
@@ -134,7 +135,8 @@ def padding_causes(estimate: Estimate, *, convolutions: bool, skip: Callable[[Op
     heads = {} if convolutions else attention_heads(estimate)
     groups: dict[tuple[int, Heads | None, Split | None], dict[Frame | None, list[Misfit]]]
     groups = defaultdict(lambda: defaultdict(list))
-    for use in estimate.matmuls:
+    # The sizes inside a Pallas kernel are those of its blocks, to which advice on a layer's width does not apply.
+    for use in (use for use in estimate.matmuls if use.op.primitive != KERNEL_MATMUL):
         if use.shape.convolution == convolutions and use.shape.on_mxu and not skip(use.op):
             for size, misfit in _misfits(use, estimate, sites.get(use.op.frames)):
                 groups[size, heads.get((use.op.frames, size)), _at_fault(misfit, size, estimate)][misfit.site].append(

@@ -12,6 +12,7 @@ from jax.interpreters import partial_eval
 from tpulint.graph import Block, Frame, Input, MeshAxis, Op, Program, Tensor
 from tpulint.sharding.per_device import Stated, per_device
 from tpulint.worker.frames import frames_of_equation
+from tpulint.worker.pallas_call import kernel_params
 from tpulint.worker.params import plain_params
 from tpulint.worker.refusals import lowering_refusal, runs_on_host
 from tpulint.worker.shardings import ShardingReader
@@ -204,6 +205,7 @@ class _Flattener:
         bodies = tuple(self._body(jaxpr, frames, module) for jaxpr in inner)
         trips = None if name == "while" else int(params["length"]) if name == "scan" else 1
         plain = plain_params(equation) | on_mesh | self._follow_widening(name, inputs, outputs)
+        plain |= kernel_params(equation, self.tensor, frames, self._callers, module)
         if self._on_host:
             plain["on_host"] = True
         elif refusal := lowering_refusal(equation):
@@ -247,6 +249,6 @@ _CHOSEN_BODIES: dict[str, Callable[[dict[str, Any], list[Any]], list[Any]]] = {
     "while": lambda params, _: list(jaxprs_in_params({key: params[key] for key in ("body_jaxpr", "cond_jaxpr")})),
     # Its other bodies exist for differentiation only.
     "custom_linear_solve": lambda params, _: list(jaxprs_in_params({"solve": params["jaxprs"].solve})),
-    # A kernel's ops work on blocks in VMEM, which the cost model does not describe.
-    "pallas_call": lambda params, _: [],
+    # XLA never sees a kernel's ops, so they are kept apart, in its parameters.
+    **dict.fromkeys(("pallas_call", "core_map", "mpmd_map"), lambda params, _: []),
 }
