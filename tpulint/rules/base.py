@@ -49,6 +49,7 @@ class Thresholds:
     network_microseconds: float = 100
     stalls: float = 5
     eager_ops: float = 8
+    kernel_padding_mib: float = 32
 
 
 @dataclass(frozen=True)
