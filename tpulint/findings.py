@@ -1,6 +1,6 @@
 """What a run found, independent of any output format."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
@@ -68,6 +68,23 @@ class Finding:
 
 
 @dataclass(frozen=True)
+class CompilerSummary:
+    """What `--compile` made of a target. `docs/compile.md` describes the rows."""
+
+    status: Literal["compiled", "refused", "failed"]
+    reason: str | None
+    libtpu: str | None
+    cached: bool
+    result_bytes: int | None = None
+    temporary_bytes: int | None = None
+    donated_bytes: int | None = None
+    copies: Sequence[Mapping[str, Any]] | None = None
+    padded_arrays: Sequence[Mapping[str, Any]] | None = None
+    collectives: Sequence[Mapping[str, Any]] | None = None
+    matmuls: Sequence[Mapping[str, Any]] | None = None
+
+
+@dataclass(frozen=True)
 class TargetSummary:
     """Figures are per device and per call. One that was not computed is None."""
 
@@ -102,3 +119,6 @@ class TargetSummary:
     slice: str | None = None
     mesh: Mapping[str, int] | None = None
     network_seconds: float | None = None
+    compiler: CompilerSummary | None = None
+    estimated: Mapping[str, int] | None = None
+    """The estimate of each figure above that is the compiler's."""

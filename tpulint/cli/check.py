@@ -36,7 +36,12 @@ def add_worker_arguments(parser: argparse.ArgumentParser, timeout: str, *, sever
 def add_tracing_arguments(parser: argparse.ArgumentParser, *, several_chips: bool = False) -> None:
     add = parser.add_argument
     add("paths", nargs="*", metavar="PATH", help="files, folders and notebooks (default: .)")
-    add_worker_arguments(parser, "for loading a file, and for each target", several_chips=several_chips)
+    add_worker_arguments(parser, "for loading a file, and for each trace or compile", several_chips=several_chips)
+    add(
+        "--compile",
+        action=argparse.BooleanOptionalAction,
+        help="also run the TPU compiler, which needs tpulint[compile] but no TPU",
+    )
     add("--exclude", action="extend", type=_commas, metavar="PATTERNS", help="files and folders to leave out")
 
 
@@ -57,7 +62,7 @@ def add_report_arguments(parser: argparse.ArgumentParser) -> None:
     add("--fail-on", metavar="LEVEL", help="note, warning or error: the least that exits with 1 (default: warning)")
     add("--exit-zero", action="store_true", default=None, help="exit with 0 in spite of findings")
     add_config_arguments(parser)
-    add("--no-cache", action="store_true", default=None, help="use no stored result (none are stored at present)")
+    add("--no-cache", action="store_true", default=None, help="with --compile, neither read nor store results")
     for option, effect in (("select", "turn on only"), ("extend-select", "also turn on"), ("ignore", "turn off")):
         add(f"--{option}", action="extend", type=_commas, metavar="CODES", help=f"{effect} these codes or prefixes")
 
@@ -111,7 +116,7 @@ def run(options: argparse.Namespace) -> int:
     config = Config(settings_in(options), options.config, bool(options.isolated))
     settings = config.settings_for(common_folder(paths))
     with progress_display(enabled=sys.stderr.isatty()) as progress:
-        report = Check(config, declared, bool(options.pre_commit)).run(paths, settings, progress)
+        report = Check(config, declared, bool(options.pre_commit), progress.compiling).run(paths, settings, progress)
     for problem in report.problems:
         complain(problem)
     write_report(report, settings, verbose=options.verbose)

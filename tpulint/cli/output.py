@@ -3,11 +3,10 @@
 import contextlib
 import itertools
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from rich.console import Console
 
-from tpulint.engine.check import Progress
 from tpulint.engine.settings import Settings
 from tpulint.errors import UsageError
 from tpulint.report import Report, concise, full, github, json
@@ -16,22 +15,36 @@ from tpulint.report.text import printable
 _FORMATS = {"concise": concise.as_text, "json": json.as_text, "github": github.as_text}
 
 
+class Display:
+    """Without a terminal it shows only compiles, which can take minutes, as lines on stderr."""
+
+    def __init__(self, show: Callable[[str], None] | None = None) -> None:
+        self._show, self._begun = show, itertools.count(1)
+
+    def __call__(self, path: str, total: int) -> None:
+        if self._show and total:
+            self._show(f"Tracing {path} ({next(self._begun)} of {total})")
+        elif self._show:
+            self._show(f"Running {path} (Ctrl-C reports so far)")
+
+    def compiling(self, what: str) -> None:
+        if self._show:
+            self._show(f"Compiling {what}")
+        else:
+            print(printable(f"Compiling {what}"), file=sys.stderr, flush=True)
+
+
 @contextlib.contextmanager
-def progress_display(*, enabled: bool) -> Iterator[Progress]:
+def progress_display(*, enabled: bool) -> Iterator[Display]:
     if not enabled:
-        yield lambda path, total: None
+        yield Display()
         return
     from rich import progress
 
     columns = progress.TextColumn("{task.description}", markup=False), progress.TimeElapsedColumn()
     with progress.Progress(progress.SpinnerColumn(), *columns, console=Console(stderr=True), transient=True) as display:
-        task, begun = display.add_task("Reading files", total=None), itertools.count(1)
-
-        def show(path: str, total: int) -> None:
-            text = f"Tracing {path} ({next(begun)} of {total})" if total else f"Running {path} (Ctrl-C reports so far)"
-            display.update(task, description=printable(text), refresh=True)
-
-        yield show
+        task = display.add_task("Reading files", total=None)
+        yield Display(lambda text: display.update(task, description=printable(text), refresh=True))
 
 
 def write_report(report: Report, settings: Settings, *, verbose: bool) -> None:

@@ -37,7 +37,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("-o", "--output-file", type=Path, metavar="FILE", help="write the profile to a file")
     add_config_arguments(parser)
     add("--trace", dest="no_trace", action="store_false", default=None, help="override the setting no-trace")
-    add("--no-cache", action="store_true", default=None, help="use no stored result")
+    add("--no-cache", action="store_true", default=None, help="with --compile, neither read nor store results")
     add("-v", "--verbose", action="store_true", help="list every row, the kernels, and each chip's own tables")
 
 
@@ -47,7 +47,7 @@ def run(options: argparse.Namespace) -> int:
     configs = _config_for_each_chip(options, folder)
     _check_destinations(options.html, options.output_file)
     with progress_display(enabled=sys.stderr.isatty()) as progress:
-        profile = Profiler(configs, calls).run(paths, folder, progress)
+        profile = Profiler(configs, calls, progress.compiling).run(paths, folder, progress)
     for problem in profile.problems:
         complain(problem)
     as_json = configs[0].settings_for(folder).output_format == "json"

@@ -9,6 +9,7 @@ from tpulint.cost.kinds import kind_of
 from tpulint.cost.lowering import Array
 from tpulint.cost.plan import Step
 from tpulint.cost.waste import Waste
+from tpulint.graph import Op
 
 _SAME_DATA = ("slice", "copy", "update")
 _SMALL_PIECE = 1 / 8
@@ -19,8 +20,18 @@ def layout_copies(estimate: Estimate) -> Iterator[Waste]:
     for kernel, times in estimate.kernels():
         op, kind = kernel.root, kind_of(kernel.root)
         if kernel.kind == "copy" and kind in ("slice", "transpose", "reshape", "broadcast"):
-            how = {"slice": "reversed" if op.primitive == "rev" else "strided", "transpose": kind}.get(kind, "reshape")
+            how = {"slice": "strided", "pad": "strided"}.get(how := how_copied(op), how)
             yield Waste(op, kernel.seconds * times, kernel.hbm_bytes * times, times, how)
+
+
+def how_copied(op: Op) -> str:
+    """The case that a rearranging op is, should it copy."""
+    kind = kind_of(op)
+    if kind != "slice":
+        return {"transpose": kind, "concatenate": "join"}.get(kind, "reshape")
+    if any(stride > 1 for stride in op.params.get("strides") or ()):
+        return "strided"
+    return {"rev": "reversed", "pad": "pad"}.get(op.primitive, "slice")
 
 
 def copying_joins(estimate: Estimate) -> Iterator[Waste]:

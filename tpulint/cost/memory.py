@@ -18,6 +18,8 @@ class StoredArray(NamedTuple):
     op: Op | None
     """The op that pins, makes or first reads it."""
     pinned: bool = False
+    layout: str = ""
+    """As the compiler prints it, if it is the compiler's."""
 
     @property
     def wasted_bytes(self) -> int:

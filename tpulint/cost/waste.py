@@ -2,9 +2,8 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
-from tpulint.cost.estimate import Estimate
 from tpulint.graph import Block, Frame, Op
 
 
@@ -32,7 +31,14 @@ class LineWaste(NamedTuple):
         return next(iter(self.worst.op.frames), None)
 
 
-def by_line(wastes: Iterable[Waste], estimate: Estimate, skip: Callable[[Op], bool]) -> list[LineWaste]:
+class Timed(Protocol):
+    """An estimate, or one that the compiler has corrected."""
+
+    @property
+    def seconds(self) -> float: ...
+
+
+def by_line(wastes: Iterable[Waste], estimate: Timed, skip: Callable[[Op], bool]) -> list[LineWaste]:
     """The costliest first."""
     lines: dict[object, list[Waste]] = defaultdict(list)
     for waste in wastes:
@@ -41,7 +47,7 @@ def by_line(wastes: Iterable[Waste], estimate: Estimate, skip: Callable[[Op], bo
     return sorted((total(line, estimate) for line in lines.values()), key=lambda line: -line.seconds)
 
 
-def total(wastes: list[Waste], estimate: Estimate) -> LineWaste:
+def total(wastes: list[Waste], estimate: Timed) -> LineWaste:
     seconds = sum(waste.seconds for waste in wastes)
     return LineWaste(
         max(wastes, key=lambda waste: waste.seconds),

@@ -3,24 +3,34 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
+from tpulint.compiler.compilation import read_outcome
 from tpulint.cost.estimate import Estimate
 from tpulint.cost.network import ici_stand_in
 from tpulint.cost.verdict import verdict
+from tpulint.engine.compiler_summary import with_compiler
 from tpulint.engine.settings import Settings
 from tpulint.findings import SEVERITIES, Finding, TargetSummary
 from tpulint.messages import Trace
 from tpulint.rules import RULES
 from tpulint.rules.base import Subject
+from tpulint.rules.from_compiler import overruled
 from tpulint.source.files import Sources, display_path
 
 _ONE_PER_LINE = ("TPU206", "TPU207", "TPU3", "TPU4", "TPU5", "TPU704", "TPU705")
 
 
 def analyse(trace: Trace, settings: Settings, sources: Sources, *, alone: bool) -> tuple[TargetSummary, list[Finding]]:
-    estimate, rival = (Estimate(program, settings.tpu) if program else None for program in (trace.program, trace.rival))
-    subject = Subject(trace, settings.tpu, settings.thresholds, sources, estimate, rival, alone)
+    subject = subject_of(trace, settings, sources, alone=alone)
     findings = [finding for rule in RULES if settings.enables(rule.code) for finding in rule.check(subject)]
+    if subject.compiled:
+        findings = [each for each in overruled(findings, subject, subject.compiled) if settings.enables(each.code)]
     return summary_of(subject), [finding for finding in findings if not is_silenced(finding, sources)]
+
+
+def subject_of(trace: Trace, settings: Settings, sources: Sources, *, alone: bool = False) -> Subject:
+    estimate, rival = (Estimate(program, settings.tpu) if program else None for program in (trace.program, trace.rival))
+    compiled = read_outcome(trace.compiled, estimate) if trace.compiled and estimate else None
+    return Subject(trace, settings.tpu, settings.thresholds, sources, estimate, rival, alone, compiled=compiled)
 
 
 def is_silenced(finding: Finding, sources: Sources) -> bool:
@@ -80,7 +90,7 @@ def summary_of(subject: Subject) -> TargetSummary:
         return summary
     loops = (subject.sources.span(loop.frames[0] if loop.frames else trace.anchor) for loop in estimate.open_loops)
     unknown = dict.fromkeys(f"the while loop at {span} has an unknown trip count, and counts once" for span in loops)
-    return replace(
+    summary = replace(
         summary,
         assumed=(*_about_the_mesh(estimate), *trace.assumed, *unknown),
         unpriced=estimate.unpriced,
@@ -101,6 +111,7 @@ def summary_of(subject: Subject) -> TargetSummary:
         host_seconds=estimate.host_seconds,
         advice=verdict(estimate).advice,
     )
+    return with_compiler(summary, subject.compiled, subject.sources) if subject.compiled else summary
 
 
 def _about_the_mesh(estimate: Estimate) -> Iterator[str]:

@@ -30,6 +30,7 @@ class Check:
     calls: Mapping[Path, Sequence[str]] = field(default_factory=dict)
     """By file, targets that take the place of all others."""
     in_hook: bool = False
+    on_compile: Callable[[str], None] = lambda what: None
     _sources: Sources = field(default_factory=Sources)
     _targets: list[TargetSummary] = field(default_factory=list)
     _findings: list[tuple[object, Finding]] = field(default_factory=list)
@@ -43,7 +44,7 @@ class Check:
     def run(self, paths: Sequence[str], settings: Settings, progress: Progress) -> Report:
         files, problems = collect_files(paths, self.config, with_declared=self.in_hook)
         orders = [order for path, named in files.items() if (order := self._order(path, named and not self.in_hook))]
-        deliveries = trace_files(orders, lambda path: progress(display_path(path), len(orders))) if orders else []
+        deliveries = trace_files(orders, lambda path: progress(display_path(path), len(orders)), self.on_compile)
         for order, delivery in zip(orders, deliveries):
             path = Path(order.job.path)
             self._judge(path, delivery, named=files[path] and not self.in_hook)

@@ -1,13 +1,12 @@
 """Profiles files, from their paths to a Profile."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from tpulint.cost.breakdown import Breakdown
-from tpulint.cost.estimate import Estimate
 from tpulint.cost.verdict import verdict
-from tpulint.engine.analysis import summary_of
+from tpulint.engine.analysis import subject_of, summary_of
 from tpulint.engine.check import Progress
 from tpulint.engine.chip_dependence import asks_for_chip
 from tpulint.engine.config import Config
@@ -20,7 +19,6 @@ from tpulint.notation import EXAMPLE
 from tpulint.report import FileRemark
 from tpulint.report.profile import Profile, Step, Target, Untraced
 from tpulint.rules import untraced_model
-from tpulint.rules.base import Subject
 from tpulint.source.files import Sources, display_path
 from tpulint.source.text import Unreadable, read_source
 
@@ -33,6 +31,7 @@ class Profiler:
     """One for each chip."""
     calls: Mapping[Path, Sequence[str]]
     """By file, targets that take the place of all others."""
+    on_compile: Callable[[str], None] = lambda what: None
     _sources: Sources = field(default_factory=Sources)
     _remarks: list[FileRemark] = field(default_factory=list)
     _problems: list[str] = field(default_factory=list)
@@ -41,7 +40,7 @@ class Profiler:
         files, self._problems = collect_files(paths, self.configs[0], with_declared=False)
         wanted = {path: orders for path, named in files.items() if (orders := self._orders(path, named))}
         orders = list(dict.fromkeys(order for for_file in wanted.values() for order in for_file))
-        deliveries = trace_files(orders, lambda path: progress(display_path(path), len(orders))) if orders else []
+        deliveries = trace_files(orders, lambda path: progress(display_path(path), len(orders)), self.on_compile)
         delivered = dict(zip(orders, deliveries))
         targets = [
             target
@@ -99,10 +98,9 @@ class Profiler:
         return [Target(tuple(outcomes)) for outcomes in by_name.values()]
 
     def _price(self, trace: Trace, settings: Settings) -> Step | Untraced:
-        estimate = Estimate(trace.program, settings.tpu) if trace.program else None
-        subject = Subject(trace, settings.tpu, settings.thresholds, self._sources, estimate)
-        if estimate:
-            return Step(summary_of(subject), estimate, Breakdown(estimate), verdict(estimate))
+        subject = subject_of(replace(trace, rival=None), settings, self._sources)
+        if estimate := subject.estimate:
+            return Step(summary_of(subject), estimate, Breakdown(estimate), verdict(estimate), subject.compiled)
         frames = trace.failure.frames if trace.failure else ()
         finding = next(untraced_model.check(subject), None)
         advice = f"`tpulint check {untraced_model.shell_word(display_path(trace.path))}` explains it, and the way out"

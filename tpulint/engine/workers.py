@@ -33,6 +33,8 @@ class Delivery:
 def trace_files(
     orders: Sequence[Order], on_start: Callable[[str], None], on_compile: Callable[[str], None] = lambda what: None
 ) -> list[Delivery]:
+    if not orders:
+        return []
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     count = max(1, min(cores, _MOST_SERVERS, len(orders)))
     uses = Counter(library for order in orders for library in order.libraries)
@@ -66,11 +68,15 @@ def _trace_file(server: Server, job: Job, on_compile: Callable[[str], None]) -> 
     traces: dict[str, Trace] = {}
     remarks: dict[Remark, None] = {}
     outcomes: dict[str, Outcome] = {}
+
+    def announce(target: str) -> None:
+        on_compile(f"{target} for {job.compile.chip if job.compile else job.chip}")
+
     while True:
         request = job.compile._replace(settled=frozenset(outcomes)) if job.compile else None
         # A jaxpr dies with its process, so a target that has yet to be compiled is traced again.
         skip = frozenset(name for name, trace in traces.items() if not (request and trace.program))
-        attempt = server.run(replace(job, skip=skip, compile=request), on_compile)
+        attempt = server.run(replace(job, skip=skip, compile=request), announce)
         events, death = attempt.events, attempt.death
         outcomes |= outcomes_of(attempt, job)
         if any(isinstance(event, Compiling) for event in events):

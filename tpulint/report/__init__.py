@@ -1,6 +1,7 @@
 """The result of a run, and one module for each way to show it."""
 
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -14,6 +15,16 @@ class FileRemark(NamedTuple):
     path: str
     kind: str
     text: str
+
+
+def compiler_tally(targets: Iterable[TargetSummary]) -> str:
+    """Empty without `--compile`."""
+    answers = [target.compiler for target in targets if target.compiler]
+    counts = Counter(answer.status for answer in answers)
+    cached = sum(answer.cached for answer in answers)
+    remarks = [f"{counts['refused']} refused"] * bool(counts["refused"]) + [f"{cached} cached"] * bool(cached)
+    details = f" ({', '.join(remarks)})" if remarks else ""
+    return f"Compiled {counts['compiled']} of {len(answers)}{details}." if answers else ""
 
 
 @dataclass(frozen=True, repr=False)
@@ -42,6 +53,8 @@ class Report:
         else:
             where = f" in {plural(self.files, 'file')}" if self.files != 1 else ""
             looked = f"Traced {traced} of {len(self.targets)} models{where}."
+        if compiled := compiler_tally(self.targets):
+            looked += f" {compiled}"
         for file in sorted({target.chip_file for target in self.targets if target.chip_file}):
             looked += f" Priced with the chip file {printable(file)}."
         return f"{looked} {tally}." if tally else f"{looked} No findings." if traced else looked

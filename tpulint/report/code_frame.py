@@ -27,7 +27,9 @@ def code_frame(finding: Finding, sources: Sources, *, in_target: str | None) -> 
             yield Text.assemble((f"{margin}::: ", _GUTTER), printable(str(span)))
         yield from _excerpt(span, message, "-", _GUTTER, margin, sources)
     more = ", ".join(f"{span.path}:{span.line}" for span, _ in finding.related[_MOST_RELATED:])
-    for title, text in (("also", more), ("model", in_target), ("cost", finding.detail), ("help", finding.help)):
+    basis = "the TPU compiler" if finding.basis == "compiler" else ""
+    notes = {"also": more, "model": in_target, "cost": finding.detail, "basis": basis, "help": finding.help}
+    for title, text in notes.items():
         if text:
             yield Text.assemble((f"{margin} = ", _GUTTER), (f"{title}: ", "bold"), printable(text))
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from rich.text import Text
 
 from tpulint.cost.kinds import COUNTED
-from tpulint.findings import Finding, TargetSummary
+from tpulint.findings import CompilerSummary, Finding, TargetSummary
 from tpulint.report import Report
 from tpulint.report.code_frame import COLOURS, code_frame
 from tpulint.report.concise import one_line
@@ -106,10 +106,11 @@ def _summary(target: TargetSummary, with_path: bool, verbose: bool) -> Iterator[
         line += f"  {decimal(target.matmul_flops or 0, 'FLOP')}"
     else:
         line += "no MXU work"
-    yield (
-        line
-        + f"  estimated {duration(target.seconds or 0)}, {target.bound}-bound, peak {memory(target.peak_bytes or 0)}"
-    )
+    line += f"  estimated {duration(target.seconds or 0)}, {target.bound}-bound"
+    estimated_peak = (target.estimated or {}).get("peak_bytes")
+    yield line + f", peak {memory((target.peak_bytes or 0) if estimated_peak is None else estimated_peak)}"
+    if target.compiler:
+        yield Text(printable(f"  compiler: {_compiled(target, target.compiler)}"))
     counts = target.op_counts or {}
     if any(counts.get(kind) for kind in COUNTED):
         yield Text("  " + ", ".join(f"{counts[kind]:,} {kind}" for kind in COUNTED if counts.get(kind)), "dim")
@@ -126,6 +127,20 @@ def _summary(target: TargetSummary, with_path: bool, verbose: bool) -> Iterator[
 def _mesh(target: TargetSummary) -> str:
     axes = " x ".join(f"{name}={size}" for name, size in (target.mesh or {}).items())
     return printable(f" ({axes}), each device:") if axes else ""
+
+
+def _compiled(target: TargetSummary, compiler: CompilerSummary) -> str:
+    peak = f"peak {memory(target.peak_bytes or 0)}"
+    if compiler.status == "failed":
+        return "no answer, so only the estimates stand"
+    if compiler.status == "refused":
+        return f"refused, {peak}" if target.estimated else "refused"
+    copied = sum(row["bytes"] for row in compiler.copies or ())
+    parts = [peak, f"{memory(copied)} of copies through HBM" if copied else "no copies through HBM"]
+    if collectives := compiler.collectives:
+        count, size = sum(row["runs"] for row in collectives), sum(row["runs"] * row["bytes"] for row in collectives)
+        parts.append(f"{plural(count, 'collective')} of {memory(size)}")
+    return ", ".join(parts)
 
 
 def _listed(items: list[str], verbose: bool) -> str:

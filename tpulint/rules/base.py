@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from tpulint.compiler.compilation import Compilation
 from tpulint.cost.chips import Chip
 from tpulint.cost.estimate import Estimate
 from tpulint.cost.recompiles import Recompiles
@@ -65,6 +66,7 @@ class Subject:
     """The target priced with other guesses."""
     alone: bool = False
     """The user named this file, and nothing in it was traced."""
+    compiled: Compilation | None = None
 
     def silenced(self, code: str) -> Callable[[Op], bool]:
         """A comment on any line of an op's call chain silences it."""

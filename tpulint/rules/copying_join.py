@@ -4,7 +4,7 @@ from tpulint.cost.copies import copying_joins
 from tpulint.cost.waste import LineWaste
 from tpulint.findings import Finding
 from tpulint.rules.base import Rule, Subject
-from tpulint.rules.step_share import Wording, check_lines
+from tpulint.rules.step_share import Wording, check_copies
 from tpulint.units import plural
 
 _WORDS = {
@@ -34,7 +34,7 @@ def check(subject: Subject) -> Iterator[Finding]:
             "there is no matmul to do it for free" if is_the_work else "",
         )
 
-    return check_lines(RULE, subject, copying_joins, word)
+    return check_copies(RULE, subject, copying_joins, _WORDS, word)
 
 
 RULE = Rule("TPU303", "copying-join", "A concatenate or stack copies a large array", check)

@@ -1,6 +1,8 @@
 from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
 
+from tpulint.compiler.compilation import Compilation
 from tpulint.cost.donation import undonated_state
 from tpulint.cost.liveness import LiveArray, MemoryUse
 from tpulint.findings import Finding, Severity
@@ -16,6 +18,9 @@ _MOST_LISTED = 10
 
 def check(subject: Subject) -> Iterator[Finding]:
     estimate, chip = subject.estimate, subject.chip
+    if subject.compiled and subject.compiled.peak_bytes is not None:
+        yield from _from_compiler(subject, subject.compiled, subject.compiled.peak_bytes)
+        return
     if not estimate or estimate.memory.peak_bytes < _NOTE_FROM * chip.usable_hbm_bytes:
         return
     state = undonated_state(estimate)
@@ -31,24 +36,45 @@ def check(subject: Subject) -> Iterator[Finding]:
         severity, verdict = "warning", "probably does not fit in"
     else:
         severity, verdict = "note", "nearly fills"
-    places = _places(use)
-    (frame, largest), *others = places[:_MOST_PLACES]
-    yield RULE.finding(
+    message = f"an estimated peak of {memory(peak)} {verdict} the {memory(limit)} of a {chip.name}"
+    yield _finding(subject, use, peak, severity, message, can_donate=bool(state and estimate.program.jitted))
+
+
+def _from_compiler(subject: Subject, compiled: Compilation, peak: int) -> Iterator[Finding]:
+    """The compiler does not say which arrays make up its peak, so those are still the estimate's."""
+    estimate, limit = compiled.estimate, subject.chip.usable_hbm_bytes
+    if not compiled.refusal and peak < _NOTE_FROM * limit:
+        return
+    state = undonated_state(estimate)
+    severity: Severity = "error" if compiled.refusal else "note"
+    verdict = "does not fit in" if compiled.refusal else "nearly fills"
+    message = f"the compiler's peak of {memory(peak)} {verdict} the {memory(limit)} of a {subject.chip.name}"
+    saved = estimate.memory.peak_bytes - state.if_donated.memory.peak_bytes if state else 0
+    if compiled.refusal and not estimate.program.jitted and saved and peak - saved <= limit:
+        severity, message = "warning", f"{message}, unless whoever jits this donates its state"
+    finding = _finding(subject, estimate.memory, peak, severity, message, can_donate=bool(state))
+    cost = {**finding.cost, "estimated_peak_bytes": estimate.memory.peak_bytes}
+    yield replace(finding, basis="compiler", detail=f"estimated {finding.detail}", cost=cost)
+
+
+def _finding(
+    subject: Subject, use: MemoryUse, peak: int, severity: Severity, message: str, *, can_donate: bool
+) -> Finding:
+    (frame, largest), *others = _places(use)[:_MOST_PLACES]
+    return RULE.finding(
         subject,
         frame,
-        *unless_guessed(
-            subject, severity, f"an estimated peak of {memory(peak)} {verdict} the {memory(limit)} of a {chip.name}"
-        ),
-        _advice(use, can_donate=bool(state and estimate.program.jitted)),
+        *unless_guessed(subject, severity, message),
+        _advice(use, can_donate=can_donate),
         label=_in_words(largest),
         detail="at the peak: "
         + ", ".join(f"{memory(size)} of {_PLURALS.get(role, role + 's')}" for role, size in use.by_role().items()),
         cost={
             "peak_bytes": peak,
-            "hbm_bytes": int(limit),
+            "hbm_bytes": int(subject.chip.usable_hbm_bytes),
             "largest": [{"array": str(a.tensor), "bytes": a.bytes, "role": a.role} for a in use.at_peak[:_MOST_LISTED]],
         },
-        seconds=peak / chip.hbm_rate,
+        seconds=peak / subject.chip.hbm_rate,
         related=tuple(subject.related(place, _in_words(arrays)) for place, arrays in others),
     )
 

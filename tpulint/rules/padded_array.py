@@ -17,7 +17,8 @@ def check(subject: Subject) -> Iterator[Finding]:
         return
     threshold, skip = subject.thresholds.memory_padding_mib * 2**20, subject.silenced(RULE.code)
     causes: dict[tuple[bool, object], list[StoredArray]] = defaultdict(list)
-    for array in stored_arrays(subject.estimate):
+    compiled = subject.compiled if subject.compiled and subject.compiled.executable else None
+    for array in compiled.padded if compiled else stored_arrays(subject.estimate):
         wasteful = array.growth >= _LEAST_GROWTH and array.wasted_bytes >= threshold * _NOTE_FROM
         if wasteful and not (array.op and skip(array.op)):
             # Under convolutions, one small batch is the cause for all the layers.
@@ -36,7 +37,8 @@ def check(subject: Subject) -> Iterator[Finding]:
             *unless_guessed(subject, severity, f"{worst.tensor} {sizes}{pinned}{cheap}"),
             _advice(worst),
             occurrences=len(arrays),
-            label=f"{worst.tensor} grows {worst.growth:.3g}x",
+            basis="compiler" if compiled else "estimate",
+            label=f"{worst.tensor}{worst.layout} grows {worst.growth:.3g}x",
             detail=f"{memory(worst.wasted_bytes)} of padding, "
             f"{percent(worst.wasted_bytes / subject.chip.hbm_bytes)} of a {subject.chip.name}'s HBM",
             cost={
@@ -45,7 +47,8 @@ def check(subject: Subject) -> Iterator[Finding]:
                 "padded_bytes": worst.stored_bytes,
                 "wasted_bytes": worst.wasted_bytes,
                 "pinned": worst.pinned,
-            },
+            }
+            | ({"layout": worst.layout} if compiled else {}),
             seconds=2 * sum(array.wasted_bytes for array in arrays) / subject.chip.hbm_rate,
             related=tuple(
                 subject.related(other, f"{array.tensor} grows {array.growth:.3g}x")

@@ -1,6 +1,6 @@
 """The threshold and the words that the rules about one line's share of the step have in common."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -35,6 +35,24 @@ def check_lines(
         for line in by_line(find(subject.estimate), subject.estimate, subject.silenced(rule.code))[:_MOST_LINES]:
             if is_notable(line, subject, share):
                 yield line_finding(rule, subject, line, word(line), share)
+
+
+def check_copies(
+    rule: Rule,
+    subject: Subject,
+    find: Callable[[Estimate], Iterable[Waste]],
+    cases: Container[str],
+    word: Callable[[LineWaste], Wording],
+) -> Iterator[Finding]:
+    """Where the compiler has answered, its copies of these `cases` take the place of those that `find` foresees."""
+    compiled, share = subject.compiled, subject.thresholds.step_share
+    if not (compiled and compiled.executable):
+        yield from check_lines(rule, subject, find, word)
+        return
+    copies = (waste for waste in compiled.copies if waste.how in cases)
+    for line in by_line(copies, compiled, subject.silenced(rule.code))[:_MOST_LINES]:
+        if is_notable(line, subject, share):
+            yield replace(line_finding(rule, subject, line, word(line), share), basis="compiler")
 
 
 def is_notable(line: LineWaste, subject: Subject, least_share: float) -> bool:

@@ -3,13 +3,14 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from tpulint.compiler.compilation import Compilation
 from tpulint.cost.breakdown import Breakdown, Line
 from tpulint.cost.chips import Chip
 from tpulint.cost.estimate import Estimate
 from tpulint.cost.verdict import Verdict
 from tpulint.findings import Span, TargetSummary
 from tpulint.graph import Frame
-from tpulint.report import FileRemark
+from tpulint.report import FileRemark, compiler_tally
 from tpulint.source.files import Sources
 
 
@@ -20,6 +21,7 @@ class Step(NamedTuple):
     estimate: Estimate
     breakdown: Breakdown
     verdict: Verdict
+    compiled: Compilation | None = None
 
     @property
     def chip(self) -> Chip:
@@ -75,7 +77,8 @@ class Profile:
 
     @property
     def incomplete(self) -> bool:
-        return bool(self.problems) or any(target.failures for target in self.targets)
+        uncompiled = any(step.compiled and step.compiled.failure for target in self.targets for step in target.steps)
+        return bool(self.problems) or uncompiled or any(target.failures for target in self.targets)
 
     def span(self, line: Line) -> Span:
         return self.sources.span(Frame(line.path, line.number))
@@ -91,4 +94,6 @@ class Profile:
         looked = f"Profiled {traced} of {len(self.targets)} models."
         if not any(target.steps for target in self.targets):
             return looked
+        if compiled := compiler_tally(step.summary for target in self.targets for step in target.steps):
+            return f"{looked} {compiled} Figures are for one device and one call; nothing ran on a TPU."
         return f"{looked} Every figure is an estimate for one device and one call; nothing ran on a TPU."

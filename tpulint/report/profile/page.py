@@ -5,7 +5,7 @@ from importlib import resources
 from xml.etree.ElementTree import Element, tostring
 
 from tpulint import __version__
-from tpulint.report.profile import Profile, Step, Target, tables, wording
+from tpulint.report.profile import Profile, Step, Target, compiler, tables, wording
 from tpulint.report.profile.listing import Highlighter, Listing
 from tpulint.report.profile.markup import tag
 from tpulint.report.profile.plots import Link, memory_over_time, roofline
@@ -91,6 +91,7 @@ def _step(step: Step, profile: Profile, listing: Listing) -> Iterator[Element]:
     yield tag("dl", cards, class_="cards")
     bound, why = wording.verdict_text(step)
     yield tag("p", tag("b", f"{bound.capitalize()}: "), why, class_="verdict")
+    yield from (_table(table, listing.link) for table in compiler.comparisons(step, profile, _MOST_ARRAYS))
     if step.estimate.seconds:
         plots = roofline(step, profile, listing.link), memory_over_time(step, profile, listing.link)
         yield tag("div", plots, class_="plots")

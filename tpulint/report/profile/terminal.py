@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from rich.cells import cell_len
 from rich.text import Text
 
-from tpulint.report.profile import Profile, Step, Target, tables, wording
+from tpulint.report.profile import Profile, Step, Target, compiler, tables, wording
 from tpulint.report.profile.grid import INDENT, draw, keep_end, keep_start, paragraph, shown
 from tpulint.report.profile.tables import Row, Table
 from tpulint.units import memory
@@ -34,7 +34,7 @@ class _Layout:
         traced = [target for target in self.profile.targets if target.steps]
         in_brief = len(traced) > _MANY_TARGETS and not self.verbose
         for target in self.profile.targets:
-            if target.failures or not in_brief:
+            if wording.failures(target) or not in_brief:
                 yield self._heading(target)
             if target.steps and not in_brief:
                 yield from self._one_chip(target.steps[0]) if len(target.steps) == 1 else self._compared(target.steps)
@@ -72,6 +72,7 @@ class _Layout:
 
     def _one_chip(self, step: Step) -> Iterator[Section]:
         yield self._headline(step)
+        yield from map(self._table, compiler.comparisons(step, self.profile, self.most_arrays))
         if step.estimate.seconds:
             yield self._table(tables.by_line([step], self.profile, self.most_rows))
             yield self._table(tables.by_module([step], self.most_rows, fold=not self.verbose))
@@ -120,6 +121,8 @@ class _Layout:
         if self.verbose:
             yield from (section for step in steps for section in self._one_chip(step))
         else:
+            for step in steps:
+                yield from map(self._table, compiler.comparisons(step, self.profile, self.most_arrays))
             yield from self._ops_and_peak(steps[0], f" on {shown(steps[0].label)}")
 
     def _abreast(self, steps: list[Step], each: int) -> list[list[Step]]:
@@ -135,6 +138,9 @@ def _overview(targets: list[Target]) -> Table:
             summary, estimate = step.summary, step.estimate
             doubts = ["guessed sizes"] * bool(summary.guessed) + [f"{op} not priced" for op in summary.unpriced]
             doubts += ["does not fit in HBM"] * (not tables.fits(step))
+            if compiled := step.compiled:
+                peak = compiled.peak_bytes
+                doubts.append(f"the compiler's peak is {memory(peak)}" if peak is not None else "not compiled")
             cells = (
                 keep_end(shown(step.label), 2 * _FIGURE_WIDTH),
                 tables.time_text(estimate.seconds),

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from tpulint.report.profile import Profile, Step, Target, chip_label
+from tpulint.report.profile.compiler import trouble
 from tpulint.report.profile.tables import fits, host_text, ratio_text, share_text, time_text
 from tpulint.units import decimal, memory, percent
 
@@ -71,7 +72,7 @@ def doubts(target: Target) -> Iterator[tuple[str, list[str]]]:
 
 
 def failures(target: Target) -> list[tuple[str, str]]:
-    """Each reason why the target did not trace, with the way out."""
+    """Each reason why the target did not trace or compile, with the way out."""
     reasons = (
         (
             f"could not trace it{f' for {chip_label(failure.summary)}' if target.steps else ''}: "
@@ -80,7 +81,7 @@ def failures(target: Target) -> list[tuple[str, str]]:
         )
         for failure in target.failures
     )
-    return list(dict.fromkeys(reasons))
+    return list(dict.fromkeys([*reasons, *filter(None, map(trouble, target.steps))]))
 
 
 def remarks(profile: Profile) -> Iterator[tuple[str, list[str]]]:

@@ -1,0 +1,82 @@
+"""One target as the compiler made it, read against its estimate."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import Literal
+
+from tpulint.compiler import per_device
+from tpulint.compiler.copies import kept_copies
+from tpulint.compiler.hlo import Module, UnknownForm
+from tpulint.compiler.origins import Origins
+from tpulint.compiler.outcomes import Abandoned, Executable, Outcome, Rejection
+from tpulint.compiler.padding import padded_arrays
+from tpulint.compiler.per_device import Collective, DeviceMatmul
+from tpulint.compiler.refusals import Refusal, gist, refusal_in
+from tpulint.cost.copies import copying_joins, layout_copies
+from tpulint.cost.estimate import Estimate
+from tpulint.cost.memory import StoredArray
+from tpulint.cost.waste import Waste
+
+
+@dataclass
+class Compilation:
+    """It has an `executable`, a `refusal` or a `failure`, and only one."""
+
+    outcome: Outcome
+    estimate: Estimate
+    executable: Executable | None = None
+    refusal: Refusal | None = None
+    failure: Abandoned | None = None
+    copies: list[Waste] = field(default_factory=list)
+    padded: list[StoredArray] = field(default_factory=list)
+    collectives: Counter[Collective] = field(default_factory=Counter)
+    matmuls: Counter[DeviceMatmul] = field(default_factory=Counter)
+    traffic_bytes: int | None = None
+
+    @property
+    def status(self) -> Literal["compiled", "refused", "failed"]:
+        return "compiled" if self.executable else "refused" if self.refusal else "failed"
+
+    @property
+    def peak_bytes(self) -> int | None:
+        if self.refusal and self.refusal.kind == "hbm":
+            return self.refusal.needed_bytes
+        return self.executable.peak_bytes if self.executable else None
+
+    @property
+    def estimated_copies(self) -> list[Waste]:
+        return [*layout_copies(self.estimate), *copying_joins(self.estimate)]
+
+    @property
+    def seconds(self) -> float:
+        """The estimated step, with the compiler's copies in place of those that were foreseen."""
+        rest = self.estimate.seconds - sum(waste.seconds for waste in self.estimated_copies)
+        return max(rest, 0.0) + sum(waste.seconds for waste in self.copies)
+
+
+def read_outcome(outcome: Outcome, estimate: Estimate) -> Compilation:
+    result = outcome.result
+    if isinstance(result, Abandoned):
+        return Compilation(outcome, estimate, failure=result)
+    if isinstance(result, Rejection):
+        if refusal := refusal_in(result, estimate.program):
+            return Compilation(outcome, estimate, refusal=refusal)
+        advice = "a real TPU may stop there too, unless the call needs something that your job sets up at run time"
+        return Compilation(outcome, estimate, failure=Abandoned(f"compiling stopped: {gist(result.text)}", advice))
+    try:
+        module = Module(result.text)
+    except UnknownForm as error:
+        reason = f"the output of libtpu {outcome.libtpu} is in a form that tpulint does not know: {error}"
+        return Compilation(outcome, estimate, failure=Abandoned(reason, "upgrade tpulint, or use an older jax[tpu]"))
+    origins = Origins(estimate.program)
+    is_straight = not any(kernel.opcode in ("while", "conditional") for kernel, _ in module.kernels)
+    return Compilation(
+        outcome,
+        estimate,
+        result,
+        copies=list(kept_copies(module, origins, estimate)),
+        padded=list(padded_arrays(module, origins)),
+        collectives=per_device.collectives(module, origins),
+        matmuls=per_device.matmuls(module, origins),
+        traffic_bytes=result.accessed_bytes if is_straight else None,
+    )

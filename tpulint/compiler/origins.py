@@ -1,0 +1,98 @@
+"""Finds the ops of the traced program behind the compiler's instructions."""
+
+from collections import defaultdict, deque
+from collections.abc import Iterator
+
+from tpulint.compiler.hlo import Instruction
+from tpulint.cost.kinds import kind_of
+from tpulint.cost.what_if import every_op
+from tpulint.graph import Frame, Op, Program, Tensor
+
+Site = tuple[object, ...]
+_REARRANGING = ("reshape", "transpose", "slice", "concatenate")
+_MOST_NEIGHBOURS = 64
+
+
+def rearranges(op: Op) -> bool:
+    return kind_of(op) in _REARRANGING and op.primitive != "dynamic_slice"
+
+
+def _site(frame: Frame) -> Site:
+    """The compiler has no columns where Python has none, and writes 0."""
+    return frame.path, frame.line, frame.column or 0, frame.end_column or 0
+
+
+class Origins:
+    def __init__(self, program: Program) -> None:
+        self._arguments = program.body.inputs
+        self._at: dict[Site, list[Op]] = defaultdict(list)
+        self._readers: dict[int, list[Op]] = defaultdict(list)
+        self._makers: dict[int, Op] = {}
+        self._found: dict[object, Op | None] = {}
+        for op in every_op(program.body):
+            if op.frames:
+                self._at[_site(op.frames[0])].append(op)
+            for tensor in op.inputs:
+                self._readers[tensor.id].append(op)
+            self._makers.update((tensor.id, op) for tensor in op.outputs)
+
+    def op_of(self, instruction: Instruction) -> Op | None:
+        """Its own, or else that of the nearest instruction that has one. For an argument, its first reader."""
+        for each in self._nearby(instruction):
+            if op := self.own_op(each):
+                return op
+            if (argument := self.argument_of(each)) and (readers := self._readers[argument.id]):
+                return readers[0]
+        return None
+
+    def argument_of(self, instruction: Instruction) -> Tensor | None:
+        """The worker calls them `arrays`, and a copy of one keeps its name."""
+        position = instruction.attribute(r'op_name="arrays\[(\d+)\]')
+        return self._arguments[int(position)] if position and int(position) < len(self._arguments) else None
+
+    def own_op(self, instruction: Instruction) -> Op | None:
+        """Of the ops at its innermost frame in the user's code, the one that is most like it."""
+        size = instruction.results[0].tensor.size if instruction.results else 0
+        key = instruction.frames, instruction.primitive, size
+        if key not in self._found:
+            sites = [_site(frame) for frame in instruction.frames]
+            ops = next((self._at[site] for site in sites if site in self._at), [])
+
+            def likeness(op: Op) -> tuple[int, ...]:
+                same_size = any(tensor.size == size for tensor in op.outputs)
+                return op.primitive == key[1], sum(_site(frame) in sites for frame in op.frames), same_size
+
+            self._found[key] = max(ops, key=likeness, default=None)
+        return self._found[key]
+
+    def _nearby(self, start: Instruction) -> Iterator[Instruction]:
+        """Users come before operands: only the last of the kernels that make up one op carries its name."""
+        waiting, seen = deque([start]), {start}
+        while waiting and len(seen) < _MOST_NEIGHBOURS:
+            yield (instruction := waiting.popleft())
+            yield from reversed(list(instruction.fused()))
+            onward = [user for user in instruction.users if user.opcode != "tuple" and user not in seen]
+            others = onward or [operand for operand in instruction.operands if operand not in seen]
+            seen.update(others)
+            waiting.extend(others)
+        yield from (operand for operand in start.operands)
+
+    def rearrangement(self, instruction: Instruction, op: Op) -> list[Op]:
+        """The unbroken run of reshapes, transposes, slices and joins that a copy belongs to, the nearest first."""
+        argument = self.argument_of(instruction)
+        waiting = deque([argument] if argument else [*op.outputs, *(op.inputs if _passes_on(op) else ())])
+        found = {id(op): op} if _passes_on(op) and not argument else {}
+        while waiting:
+            tensor = waiting.popleft()
+            for other in (self._makers.get(tensor.id), *self._readers[tensor.id]):
+                if other and id(other) not in found and _passes_on(other) and tensor.size > 1:
+                    found[id(other)] = other
+                    waiting.extend((*other.outputs, *other.inputs))
+        return [other for other in found.values() if rearranges(other)]
+
+
+def _passes_on(op: Op) -> bool:
+    """Whether its result holds what its operands do."""
+    if op.primitive == "broadcast_in_dim":
+        return bool(op.inputs) and op.inputs[0].size > 1
+    return rearranges(op) or op.primitive in ("convert_element_type", "dynamic_update_slice", "sharding_constraint")
