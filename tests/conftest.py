@@ -1,3 +1,4 @@
+import importlib.util
 import json
 import os
 import textwrap
@@ -8,9 +9,10 @@ import pytest
 from hypothesis import settings
 
 from tpulint.cli import main
+from tpulint.compiler.topologies import OFFLINE
 
-# Tests that import jax themselves must never load libtpu, should it be installed.
-os.environ["JAX_PLATFORMS"] = "cpu"
+# Tests that import jax themselves must never start a TPU backend, should libtpu be installed.
+os.environ.update(OFFLINE)
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=100)
 settings.load_profile("seeded")
 
@@ -81,11 +83,18 @@ class Project:
 
 
 @pytest.fixture
-def project(tmp_path, monkeypatch, capsys):
+def project(tmp_path, tmp_path_factory, monkeypatch, capsys):
     for name in ("VIRTUAL_ENV", "CONDA_PREFIX", "FORCE_COLOR", "TPULINT_DEBUG"):
         monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("TPULINT_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
     monkeypatch.chdir(tmp_path)
     return Project(tmp_path, capsys)
+
+
+@pytest.fixture
+def libtpu():
+    if not importlib.util.find_spec("libtpu"):
+        pytest.skip("needs libtpu: pip install '.[compile]', on Linux")
 
 
 @pytest.fixture(scope="session")

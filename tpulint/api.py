@@ -24,6 +24,7 @@ def lint(
     *args: Any,
     tpu: str | os.PathLike[str] = DEFAULT_CHIP,
     train: bool = False,
+    compile: bool = False,
     select: Sequence[str] = ("TPU",),
     ignore: Sequence[str] = (),
     thresholds: Mapping[str, float] | None = None,
@@ -34,6 +35,11 @@ def lint(
     `fn` is a function or a module. Arrays among the arguments may be real or `jax.ShapeDtypeStruct`s.
     A call that does not trace gives a finding, not an exception. A bad option raises `UsageError`.
     """
+    if compile:
+        raise UsageError(
+            "lint() cannot compile: libtpu would load into this process, where it could meet a TPU in use, and a crash "
+            "would end it. Put the call in a file's tpulint_targets(), and run: tpulint FILE --compile"
+        )
     options = {"tpu": tpu, "select": _listed(select), "ignore": _listed(ignore), "thresholds": dict(thresholds or {})}
     settings = Settings().updated(options, Path.cwd(), lambda key: f"{key}=")
     if not callable(fn) and not hasattr(fn, "apply"):

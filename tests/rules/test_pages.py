@@ -20,7 +20,7 @@ def test_every_page_belongs_to_a_rule_and_has_the_sections(checkout):
 
 @pytest.mark.parametrize("section", ["Bad", "Good"])
 @pytest.mark.parametrize("rule", RULES, ids=lambda rule: rule.code)
-def test_example(rule, section, project):
+def test_example(rule, section, project, request):
     code = re.search(rf"(?s)## {section}\n.*?```python\n(.*?)```", page_of(rule))[1]
     marks = enumerate((re.search(r"# (note|warning|error): (TPU.*)", line) for line in code.split("\n")), 1)
     expected = [(each, mark[1], number) for number, mark in marks if mark for each in mark[2].split(", ")]
@@ -30,6 +30,8 @@ def test_example(rule, section, project):
     project.write("model.py", code)
     command = re.match(r"# tpulint (.*)", code)
     words = shlex.split(command[1] if command else "model.py")
+    if "--compile" in words:
+        request.getfixturevalue("libtpu")
     result = project.observe(*words[1:]) if words[0] == "run" else project.check(*words)
     found = [(f["code"], f["severity"], f["line"]) for f in result.findings()]
     shows_notes = "# note: " in page_of(rule)

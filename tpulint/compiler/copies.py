@@ -46,7 +46,7 @@ def kept_copies(module: Module, origins: Origins, estimate: Estimate) -> Iterato
 
 
 def _only_moves(kernel: Instruction) -> bool:
-    ops = list(kernel.fused())
+    ops = [] if kernel.opcode.endswith("-start") else list(kernel.fused())
     opcodes = {op.opcode for op in ops}
     merges = _MERGING if sum(op.opcode == "pad" for op in ops) > 1 and kernel.primitive not in _ARITHMETIC else set()
     return bool(opcodes & _MOVING) and opcodes <= _MOVING | _INCIDENTAL | merges

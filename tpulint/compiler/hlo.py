@@ -45,8 +45,8 @@ class Instruction:
         return self.attribute(r'op_name="([^";]*)').rpartition("/")[2]
 
     def fused(self) -> "Iterator[Instruction]":
-        """Itself, or the ops inside a fusion."""
-        if self.opcode in ("fusion", "async-start"):
+        """Itself, or the ops inside a fusion or inside a call that a SparseCore runs."""
+        if self.opcode in ("fusion", "async-start", "call-start"):
             yield from (op for body in self.bodies for inner in body for op in inner.fused())
         else:
             yield self
@@ -105,7 +105,7 @@ class Module:
         for operand in instruction.operands:
             operand.users.append(instruction)
         called = [name for one, several in _CALLED.findall(attributes) for name in _NAME.findall(several) or [one]]
-        called += [instruction.attribute(r"to_apply=%([\w.\-]+)")] * (opcode == "call")
+        called += [instruction.attribute(r"to_apply=%([\w.\-]+)")] * (opcode in ("call", "call-start"))
         instruction.bodies = [self._computations[name] for name in called]
         instruction.frames = self._stack(int(instruction.attribute(r"stack_frame_id=(\d+)") or 0))
         return instruction

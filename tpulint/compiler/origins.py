@@ -18,8 +18,8 @@ def rearranges(op: Op) -> bool:
 
 
 def _site(frame: Frame) -> Site:
-    """The compiler has no columns where Python has none, and writes 0."""
-    return frame.path, frame.line, frame.column or 0, frame.end_column or 0
+    """Older compilers do not know where a span ends. One with no columns has 0."""
+    return frame.path, frame.line, frame.column or 0
 
 
 class Origins:

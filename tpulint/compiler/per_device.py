@@ -39,7 +39,10 @@ def collectives(module: Module, origins: Origins) -> Counter[Collective]:
         for op in kernel.fused():
             if not (named := _COLLECTIVE.fullmatch(op.opcode)):
                 continue
-            kind, operands = named[1], [buffer for operand in op.operands for buffer in operand.results]
+            kind, operands = (
+                named[1],
+                [buffer for operand in op.operands for buffer in operand.results if buffer.tensor.bits],
+            )
             # One that overlaps with other work is repeated in each fusion that it spans.
             chain = op.attribute(r'chain_id="(\d+)"')
             if chain and (key := (chain, op.attribute(r"channel_id=(\d+)"))) in channels:

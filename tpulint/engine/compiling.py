@@ -26,7 +26,7 @@ def with_request(job: Job, settings: Settings) -> Job:
             "or --no-compile for the estimates."
         )
     folder = None if settings.no_cache else _tidied(cache.default_folder())
-    return replace(job, compile=Request(chip.name, folder, getattr(chip, "topology", None) or ()))
+    return replace(job, compile=Request(chip.name, folder, chip.topology))
 
 
 @functools.cache

@@ -46,7 +46,6 @@ def _with_refusal(findings: list[Finding], subject: Subject, refusal: Refusal) -
 def _finding(subject: Subject, refusal: Refusal) -> Finding:
     op, needed, allowed = refusal.op, refusal.needed_bytes, refusal.allowed_bytes
     code = {"kernel": _REFUSED_KERNEL, "vmem": _KERNEL_VMEM if refusal.in_kernel else _OUT_OF_MEMORY}.get(refusal.kind)
-    by_code = {rule.code: rule for rule in rules.RULES}
     what = "this Pallas kernel" if refusal.in_kernel else f"`{op.primitive}`" if op else "this call"
     message = f"the compiler for {subject.chip.name} refuses {what}"
     detail = f"the call will not compile; the compiler says: {refusal.words}"
@@ -55,7 +54,7 @@ def _finding(subject: Subject, refusal: Refusal) -> Finding:
         message = f"{what} needs {memory(needed)} of {refusal.space}, and may use {memory(allowed)}"
         detail = "the call will not compile"
         cost |= {"needed_bytes": needed, "allowed_bytes": allowed}
-    return by_code.get(code or _UNSUPPORTED, by_code[_UNSUPPORTED]).finding(
+    return rules.find_rule(code or _UNSUPPORTED).finding(
         subject,
         op.frames[0] if op else None,
         *(("error", message) if refusal.kind == "unsupported" else unless_guessed(subject, "error", message)),

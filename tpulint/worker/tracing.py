@@ -34,10 +34,12 @@ class Traced(NamedTuple):
     assumed: tuple[str, ...]
     closed: Any = None
     """The jaxpr behind the program, for the compiler."""
-    axes: tuple[str, ...] = ()
-    """The named axes that it was traced under."""
+    axes: tuple[tuple[str, int], ...] = ()
+    """The named axes that it was traced under, with their sizes."""
     shardings: tuple[Any, ...] = ()
     """For each of the jaxpr's inputs, the NamedSharding that it has or is assumed to have, or None."""
+    result_shardings: tuple[Any, ...] = ()
+    """Those of a jit, when the jaxpr is its very body."""
 
 
 def trace_call(call: Call, *, train: bool, build: Builder, devices: int = 1) -> Traced:
@@ -68,7 +70,7 @@ def trace_call(call: Call, *, train: bool, build: Builder, devices: int = 1) -> 
                 f"the axis {axis!r} has {'one device' if size == 1 else f'all {size} devices, each with this call'}"
                 for axis, size in _bound(axes, devices)
             )
-            return traced._replace(assumed=bound + traced.assumed, axes=tuple(axes))
+            return traced._replace(assumed=bound + traced.assumed, axes=tuple(_bound(axes, devices)))
 
 
 def _bound(axes: list[str], devices: int) -> list[tuple[str, int]]:

@@ -2,6 +2,7 @@
 
 import functools
 import os
+import re
 import warnings
 from collections.abc import Callable
 from pathlib import Path
@@ -11,9 +12,11 @@ import jax
 
 from tpulint.compiler import cache
 from tpulint.compiler.outcomes import STATUS_FILE, Abandoned, Executable, Outcome, Rejection, Request
+from tpulint.compiler.topologies import FAMILIES
 from tpulint.messages import Compiled, Compiling, Event, Trace
 from tpulint.worker.compiling import libtpu
 from tpulint.worker.compiling.lowering import lower
+from tpulint.worker.compiling.meshes import type_meshes_as
 from tpulint.worker.frames import frames_of_error
 from tpulint.worker.tracing import Traced
 
@@ -23,6 +26,8 @@ _OPTIONS = {
     "jax_traceback_in_locations_limit": 200,
     "jax_hlo_source_file_canonicalization_regex": None,
 }
+_OUR_FRAME = re.compile(r'"[^"]*/tpulint/worker/[\w/]+\.py":[\d: to]+')
+"""The user's lines are part of a cache entry's key, since they are in the entry. tpulint's own do not matter."""
 
 
 class Backlog:
@@ -32,6 +37,8 @@ class Backlog:
         self._request, self._scratch, self._send = request, scratch, send
         self._tried: list[Traced] = []
         self._waiting: dict[str, Traced] = {}
+        family = FAMILIES[request.chip]
+        type_meshes_as(family.device_kind, 1 + family.megacore)
 
     def keep(self, traced: Traced) -> None:
         self._tried.append(traced)
@@ -63,7 +70,8 @@ class Backlog:
             return Outcome(Abandoned(f"libtpu {version} did not start for {request.chip}: {error}", advice), version)
         try:
             lowered = lower(traced, devices_for)
-            inputs = lowered.as_text(debug_info=True), request.chip, request.topology, *libtpu.identity()
+            text = _OUR_FRAME.sub("", lowered.as_text(debug_info=True))
+            inputs = text, request.chip, request.topology, *libtpu.identity()
         except Exception as error:
             return Outcome(_rejection(error), version)
         entry = cache.entry_for(request.cache, *inputs) if request.cache else None

@@ -1,103 +1,83 @@
 """Lowers a jaxpr that was traced on the CPU for devices that only the compiler knows."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
-import numpy as np
-from jax.extend.core import ClosedJaxpr, Jaxpr
 from jax.sharding import Mesh, NamedSharding, PartitionSpec, SingleDeviceSharding
 
+from tpulint.worker.compiling.meshes import Mover
+from tpulint.worker.shardings import sharding_of
 from tpulint.worker.tracing import Traced
 
 
 def lower(traced: Traced, devices_for: Callable[[int], Sequence[Any]]) -> Any:
     """With the Program's arguments and donations, so that the compiler's figures can stand beside the estimates."""
     closed, program = traced.closed, traced.program
-    shardings = getattr(traced, "shardings", None) or ()
-    used = _Mover(None).devices_in([closed, *shardings])
-    mover = _Mover(dict(zip(sorted(used, key=lambda device: device.id), devices_for(len(used) or 1))))
-    moved, given = mover.move(closed), mover.move(list(shardings))
-    mesh = mover.widest or Mesh(np.array(devices_for(1)[:1]), ("device",))
-    is_weight = [isinstance(value, jax.core.Tracer) for value in closed.consts]
-    avals = [*closed.in_avals, *(var.aval for var, weight in zip(closed.jaxpr.constvars, is_weight) if weight)]
-    given += [None] * (len(avals) - len(given))
+    weights = [var.aval for var, value in zip(closed.jaxpr.constvars, closed.consts) if _is_weight(value)]
+    avals = [*closed.in_avals, *weights]
+    stated = [*traced.shardings, *[None] * len(closed.in_avals)][: len(closed.in_avals)]
+    stated += [_named(sharding_of(value)[0]) for value in closed.consts if _is_weight(value)]
+    stated = [sharding or _in_type(aval) for sharding, aval in zip(stated, avals)]
+    names, sizes = zip(*traced.axes) if traced.axes else ((), ())
+    survey = Mover(None)
+    survey.move([closed, traced.result_shardings])
+    list(map(survey.argument, stated, avals))
+    mover = Mover(survey.placed_on(devices_for, math.prod(sizes)))
+    jaxpr = mover.move(closed).jaxpr
+    # Concrete meshes come first, so that an abstract one can take their devices.
+    mover.move(stated)
+    shardings = list(map(mover.argument, stated, avals))
 
     def step(*arrays: Any) -> Any:
-        inputs, weights = arrays[: len(closed.in_avals)], iter(arrays[len(closed.in_avals) :])
-        consts = [next(weights) if weight else value for value, weight in zip(closed.consts, is_weight)]
-        return jax.core.eval_jaxpr(moved.jaxpr, consts, *inputs)
+        inputs, given = arrays[: len(closed.in_avals)], iter(arrays[len(closed.in_avals) :])
+        return jax.core.eval_jaxpr(
+            jaxpr, [next(given) if _is_weight(each) else each for each in closed.consts], *inputs
+        )
 
-    donated = [position for position, tensor in enumerate(program.body.inputs) if tensor.id in program.donated]
-    jitted = jax.jit(_with_axes(step, traced.axes), donate_argnums=donated, keep_unused=True)
-    with jax.set_mesh(mesh if mover.widest else None):
-        return jitted.lower(*(_argument(aval, sharding, mesh) for aval, sharding in zip(avals, given)))
-
-
-def _argument(aval: Any, sharding: Any, mesh: Mesh) -> jax.ShapeDtypeStruct:
-    explicit = aval.sharding.spec if aval.sharding.mesh.axis_names == mesh.axis_names else PartitionSpec()
-    sharding = sharding or NamedSharding(mesh, explicit)
-    return jax.ShapeDtypeStruct(aval.shape, aval.dtype, sharding=sharding, weak_type=aval.weak_type)
-
-
-def _with_axes(function: Callable[..., Any], axes: Sequence[str]) -> Callable[..., Any]:
-    """Binds the named axes that the trace assumed, each to one device."""
-    if not axes:
-        return function
-    mapped = jax.vmap(_with_axes(function, axes[1:]), in_axes=None, axis_name=axes[0], axis_size=1)
-    return lambda *arrays: [result[0] for result in mapped(*arrays)]
+    options: dict[str, Any] = {"keep_unused": True}
+    options["donate_argnums"] = [place for place, each in enumerate(program.body.inputs) if each.id in program.donated]
+    if any(traced.result_shardings):
+        options["out_shardings"] = mover.move(list(traced.result_shardings))
+    if names:
+        return _lower_mapped(step, avals, closed.out_avals, mover.concrete(sizes, names), options)
+    # On a mesh, the compiler chooses for an argument that states no sharding, as it would on a real slice.
+    alone = None if mover.widest else SingleDeviceSharding(devices_for(1)[0])
+    with jax.set_mesh(mover.widest):
+        return jax.jit(step, **options).lower(*(_like(a, a.shape, s or alone) for a, s in zip(avals, shardings)))
 
 
-class _Mover:
-    """Rebuilds the meshes in a jaxpr on other devices. What holds none is left as it is."""
-
-    def __init__(self, places: dict[Any, Any] | None) -> None:
-        self._places = places
-        self._seen: set[Any] = set()
-        self._jaxprs: dict[int, Any] = {}
-        self.widest: Mesh | None = None
-
-    def devices_in(self, value: Any) -> set[Any]:
-        self.move(value)
-        return self._seen
-
-    def move(self, value: Any) -> Any:
-        if isinstance(value, Jaxpr | ClosedJaxpr):
-            if id(value) not in self._jaxprs:
-                self._jaxprs[id(value)] = self._jaxpr(value)
-            return self._jaxprs[id(value)]
-        if isinstance(value, Mesh) and not value.empty:
-            mesh = Mesh(np.vectorize(self._device, "O")(value.devices), value.axis_names, value.axis_types)
-            self.widest = mesh if not self.widest or mesh.size > self.widest.size else self.widest
-            return mesh
-        if isinstance(value, NamedSharding) and isinstance(value.mesh, Mesh):
-            # On the CPU, every array is in host memory.
-            kind = value.memory_kind if value.memory_kind == "pinned_host" else None
-            return NamedSharding(self.move(value.mesh), value.spec, memory_kind=kind)
-        if isinstance(value, SingleDeviceSharding):
-            return SingleDeviceSharding(self._device(*value.device_set))
-        if isinstance(value, jax.Device):
-            return self._device(value)
-        if type(value) in (tuple, list):
-            items = [self.move(item) for item in value]
-            return value if type(value) is tuple and _same(items, value) else type(value)(items)
-        return value
-
-    def _device(self, device: Any) -> Any:
-        self._seen.add(device)
-        return self._places[device] if self._places else device
-
-    def _jaxpr(self, jaxpr: Any) -> Any:
-        if isinstance(jaxpr, ClosedJaxpr) and jaxpr.jaxpr is not jaxpr:
-            inner = self.move(jaxpr.jaxpr)
-            return jaxpr if inner is jaxpr.jaxpr else jaxpr.replace(jaxpr=inner)
-        equations = [self._equation(equation) for equation in jaxpr.eqns]
-        return jaxpr if _same(equations, jaxpr.eqns) else jaxpr.replace(eqns=equations)
-
-    def _equation(self, equation: Any) -> Any:
-        params = {name: self.move(value) for name, value in equation.params.items()}
-        return equation if _same(params.values(), equation.params.values()) else equation.replace(params=params)
+def _is_weight(constant: Any) -> bool:
+    return isinstance(constant, jax.core.Tracer)
 
 
-def _same(ours: Any, theirs: Any) -> bool:
-    return all(one is other for one, other in zip(ours, theirs))
+def _named(sharding: Any) -> NamedSharding | None:
+    return sharding if isinstance(sharding, NamedSharding) else None
+
+
+def _in_type(aval: Any) -> NamedSharding | None:
+    sharding = getattr(aval, "sharding", None)
+    return sharding if sharding and sharding.mesh.explicit_axes else None
+
+
+def _like(aval: Any, shape: tuple[int, ...], sharding: Any) -> jax.ShapeDtypeStruct:
+    return jax.ShapeDtypeStruct(shape, aval.dtype, sharding=sharding, weak_type=aval.weak_type)
+
+
+def _lower_mapped(
+    step: Callable[..., Any], avals: list[Any], results: list[Any], mesh: Mesh, options: dict[str, Any]
+) -> Any:
+    """For a call that uses named axes, and so is one device's already. Each device gets arrays of its own."""
+
+    def spec(aval: Any) -> PartitionSpec:
+        return PartitionSpec(mesh.axis_names) if aval.shape else PartitionSpec()
+
+    def mapped(*arrays: Any) -> Any:
+        in_specs, out_specs = tuple(map(spec, avals)), list(map(spec, results))
+        return jax.shard_map(step, mesh=mesh, in_specs=in_specs, out_specs=out_specs, check_vma=False)(*arrays)
+
+    shapes = [(aval.shape[0] * mesh.size, *aval.shape[1:]) if aval.shape else () for aval in avals]
+    arguments = [_like(aval, shape, NamedSharding(mesh, spec(aval))) for aval, shape in zip(avals, shapes)]
+    with jax.set_mesh(None):
+        return jax.jit(mapped, **options).lower(*arguments)

@@ -1,0 +1,108 @@
+"""The cache, and the ways in which the compiler can be missing, hang or crash."""
+
+import importlib.util
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import tpulint
+from tpulint.compiler import cache
+from tpulint.compiler.outcomes import Executable, Rejection
+
+MODEL = "def dense(x, w):\n    return x @ w\n"
+CALL = "dense(bf16[1024, 300], bf16[300, 1024])"
+
+
+def entries():
+    return list(Path(os.environ["TPULINT_CACHE_DIR"]).iterdir())
+
+
+def test_two_runs_share_the_cache_and_a_profile_reads_it(project, libtpu):
+    project.model(MODEL)
+    command = [sys.executable, "-m", "tpulint", "model.py", "--compile", "--output-format", "json", "--target", CALL]
+    runs = [subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) for _ in range(2)]
+    targets = [json.loads(run.communicate()[0])["targets"][0] for run in runs]
+    assert [target["compiler"]["status"] for target in targets] == ["compiled"] * 2
+    (entry,) = entries()
+    assert [path.name for path in project.root.iterdir()] == ["model.py"]
+
+    profile = project.run("profile", "model.py", "--compile", "--target", CALL, "--html", "page.html")
+    assert "Compiled 1 of 1 (1 cached)" in profile.out and "Compiling" not in profile.err
+    assert ["Figure", "Estimate", "Compiler", "Off", "by"] in [line.split() for line in profile.out.splitlines()]
+    assert "Estimate and compiler on v5e" in (project.root / "page.html").read_text()
+
+    stored = cache.load(entry)
+    cache.store(entry, stored._replace(text=stored.text.replace(" = ", " := ")))
+    result = project.targets(CALL, options=["--compile"])
+    (finding,) = result.findings("TPU004")
+    assert "a form that tpulint does not know" in finding["message"]
+    assert result.targets[CALL]["peak_bytes"] == targets[0]["estimated"]["peak_bytes"]
+    assert result.findings("TPU101")
+
+    entry.write_bytes(entry.read_bytes()[:-20])
+    result = project.targets(CALL, options=["--compile"])
+    assert result.targets[CALL]["compiler"]["cached"] is False
+    assert cache.load(entry).peak_bytes == stored.peak_bytes
+
+
+def test_a_hang_costs_only_that_compile(project, libtpu):
+    project.model(MODEL + "def factor(x):\n    return jnp.linalg.svd(x)\n")
+    project.write("pyproject.toml", "[tool.tpulint]\ncompile = true\n")
+    result = project.targets("factor(f32[1024, 1024])", CALL, options=["--timeout", "8", "--no-cache"])
+    slow, quick = result.targets.values()
+    assert (slow["status"], slow["compiler"]["status"], quick["compiler"]["status"]) == ("traced", "failed", "compiled")
+    (finding,) = result.findings("TPU004")
+    assert "after 8 s" in finding["message"] and "--timeout" in finding["help"]
+    assert f"Compiling {CALL} for v5e" in result.err
+    assert entries() == []
+
+
+def test_a_crash_keeps_the_estimates(project, libtpu, monkeypatch):
+    monkeypatch.setenv("LIBTPU_INIT_ARGS", "--no_such_flag=1")
+    project.model(MODEL)
+    result = project.targets(CALL, options=["--compile"])
+    (finding,) = result.findings("TPU004")
+    assert "the compiler crashed" in finding["message"] and "no_such_flag" in finding["message"]
+    assert result.findings("TPU101") and result.targets[CALL]["peak_bytes"]
+
+
+@pytest.mark.skipif(bool(importlib.util.find_spec("libtpu")), reason="libtpu is installed")
+def test_without_libtpu_it_says_how_to_get_it(project):
+    project.model(MODEL)
+    project.write("pyproject.toml", "[tool.tpulint]\ncompile = true\n")
+    result = project.targets(CALL)
+    assert result.status == 2 and "pip install 'tpulint[compile]'" in result.err
+    assert project.targets(CALL, options=["--no-compile"]).targets[CALL]["status"] == "traced"
+
+
+def test_a_chip_with_no_compiler_is_bad_usage(project):
+    project.model(MODEL)
+    result = project.targets(CALL, options=["--compile", "--tpu", "v1"])
+    assert result.status == 2 and "cannot compile for v1" in result.err
+
+
+def test_the_api_does_not_load_libtpu_into_its_caller():
+    with pytest.raises(tpulint.UsageError, match="--compile"):
+        tpulint.lint(abs, 1.0, compile=True)
+
+
+def test_the_cache_never_raises(tmp_path):
+    result = Executable("text", 1, 2, 0, 3, None)
+    entry = cache.entry_for(str(tmp_path), "program", "v5e")
+    assert entry != cache.entry_for(str(tmp_path), "program", "v6e")
+    for answer in (Rejection("no"), result):
+        cache.store(entry, answer)
+        assert cache.load(entry) == answer
+    unwritable = cache.entry_for(str(entry / "below a file"), "program")
+    cache.tidy(str(unwritable.parent))
+    cache.store(unwritable, result)
+    assert cache.load(unwritable) is None
+    (other := tmp_path / "notes.txt").touch()
+    for path in (entry, other):
+        os.utime(path, (0, 0))
+    cache.tidy(str(tmp_path))
+    assert list(tmp_path.iterdir()) == [other]
