@@ -92,6 +92,23 @@ def input_shardings(program: Program, values: Sequence[Any]) -> tuple[Any, ...]:
     return tuple(NamedSharding(mesh, PartitionSpec(*spec)) for spec in specs)[: len(values)]
 
 
+def as_placed(value: Any) -> Any:
+    """A jit's `out_shardings` become part of a real result's type, but not of an abstract one's."""
+    sharding = sharding_of(value)[0] if isinstance(value, jax.core.Tracer) else None
+    if sharding is None or not sharding.mesh.explicit_axes:
+        return value
+    return jax.ShapeDtypeStruct(value.shape, value.dtype, sharding=sharding, weak_type=value.aval.weak_type)
+
+
+def mesh_of(arguments: Any) -> Any:
+    """The abstract mesh that the arguments lie on, unless one is in force."""
+    for leaf in jax.tree.leaves(arguments) if jax.sharding.get_abstract_mesh().empty else ():
+        for sharding in (sharding_of(leaf)[0], getattr(getattr(leaf, "aval", None), "sharding", None)):
+            if isinstance(sharding, NamedSharding) and not sharding.mesh.empty:
+                return sharding.mesh.abstract_mesh
+    return None
+
+
 def sharding_of(value: Any) -> tuple[Any, tuple[Frame, ...]]:
     """With where it was given. An abstract array's is found in the equations that made it."""
     if not isinstance(value, jax.core.Tracer):

@@ -146,8 +146,10 @@ def import_or_stand_in(
     package = name.partition(".")[0]
     try:
         return builtins.__import__(name, globals, locals, fromlist, level)
-    except ModuleNotFoundError as error:
-        missing = error.name or ""
+    except ImportError as error:
+        # A library may answer a missing package with an ImportError of its own.
+        chain = (error, error.__cause__, error.__context__)
+        missing = next((each.name for each in chain if isinstance(each, ModuleNotFoundError)), None) or ""
         # An optional part of an installed library, such as flax.metrics.tensorboard, may need a missing package.
         for_a_part = "." not in missing and bool(fromlist or "." in name) and package in sys.modules
         if level or not missing or not (missing == package or for_a_part or _is_absent_part(missing, name)):

@@ -13,7 +13,7 @@ from jax.extend.core import jaxprs_in_params
 from tpulint.graph import Input, Program
 from tpulint.worker.flatten import Placement, to_program
 from tpulint.worker.frameworks import Call, Pure, framework_of, is_array, library, purify, purify_haiku
-from tpulint.worker.shardings import input_shardings
+from tpulint.worker.shardings import as_placed, input_shardings, mesh_of
 from tpulint.worker.training import is_weight_name, with_gradients
 
 _UNBOUND_AXIS = re.compile(r"[Uu]nbound axis name: ([^\s.]+)")
@@ -43,13 +43,14 @@ class Traced(NamedTuple):
 
 
 def trace_call(call: Call, *, train: bool, build: Builder, devices: int = 1) -> Traced:
-    """Supplies what a model takes from its surroundings (a transform, named axes) as its errors ask for it."""
+    """Supplies what a model takes from its surroundings (a transform, named axes, a mesh) as its errors ask for it."""
     axes: list[str] = []
     in_haiku = unsharded = False
+    mesh = None
     while True:
         built = False
         try:
-            with _eager_sharding_off() if unsharded else contextlib.nullcontext():
+            with _eager_sharding_off() if unsharded else contextlib.nullcontext(), _in_force(mesh):
                 callee = None if in_haiku else build(call.make_callee)
                 built = True
                 traced = _trace(call, callee, in_haiku, _bound(axes, devices), train, devices)
@@ -59,6 +60,8 @@ def trace_call(call: Call, *, train: bool, build: Builder, devices: int = 1) -> 
                 axes.append(axis[1])
             elif not in_haiku and library("haiku") and _OUTSIDE_TRANSFORM.search(str(error)):
                 in_haiku = True
+            elif not mesh and "mesh" in str(error).lower() and (mesh := mesh_of((call.args, call.kwargs))):
+                continue
             elif not unsharded and library("nnx") and _NO_MESH.search(str(error)):
                 unsharded = True
             elif built:
@@ -77,6 +80,10 @@ def _bound(axes: list[str], devices: int) -> list[tuple[str, int]]:
     return [(axis, 1 if place else devices) for place, axis in enumerate(axes)]
 
 
+def _in_force(mesh: Any) -> contextlib.AbstractContextManager[Any]:
+    return jax.sharding.use_abstract_mesh(mesh) if mesh else contextlib.nullcontext()
+
+
 def _eager_sharding_off() -> contextlib.AbstractContextManager[Any]:
     context: contextlib.AbstractContextManager[Any] = library("nnx").use_eager_sharding(False)
     return context
@@ -92,7 +99,7 @@ def _trace(
 
     # Initialising a module runs it, so that needs the axes too.
     jax.make_jaxpr(prepare, axis_env=axis_env)() if axis_env else prepare()
-    pure, result_count = made[0], []
+    pure, result_count = made[0]._replace(arrays=list(map(as_placed, made[0].arrays))), []
 
     def arrays_out(*arrays: Any) -> list[Any]:
         result, state = pure.function(*arrays)
