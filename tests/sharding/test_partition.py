@@ -162,3 +162,15 @@ def test_a_reshapes_factors_divide_the_dimensions_on_both_sides(sizes, random):
     for tensor, letters in ((op.inputs[0], factors.inputs[0]), (op.outputs[0], factors.outputs[0])):
         for size, dimension in zip(tensor.shape, letters):
             assert not factors.sizes or size % np.prod([factors.sizes[f] for f in dimension], dtype=int) == 0
+
+
+def test_an_input_that_is_scanned_has_its_batch_second(bf16):
+    found = estimate(
+        lambda w, xs: lax.scan(lambda h, x: (h @ w + x, None), xs[0], xs)[0], bf16(128, 128), bf16(50, 64, 128)
+    )
+    assert (matmuls(found), collectives(found)) == ([(8, 128, 128)], [])
+
+
+def test_the_gradients_that_train_adds_are_split_like_their_weights():
+    found = estimate(lambda w, x: x @ w, on("model")(1024, 256), on("model")(4096, 1024), train=True)
+    assert found.program.body.outputs[-1].shape == (256, 256)

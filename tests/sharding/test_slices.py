@@ -180,3 +180,37 @@ def test_the_axis_at_fault_is_named():
     (finding,) = report.findings
     assert (finding.code, finding.cost["axes"], report.targets[0].bound) == ("TPU705", ["model"], "network")
     assert alarms(*arguments(65536)) == []
+
+
+def test_contexts_that_the_targets_were_built_under_stay_in_force(project):
+    project.model("""
+    import flax.linen as nn
+    from flax import nnx
+    from jax.sharding import PartitionSpec as P
+
+    class Layer(nnx.Module):
+        def __init__(self):
+            self.w = nnx.Param(jnp.zeros((512, 2048)), out_sharding=("embed", "mlp"), eager_sharding=False)
+
+        def __call__(self, x):
+            return nn.with_logical_constraint(x, ("batch", "embed")) @ self.w[...]
+
+    def tpulint_targets():
+        mesh = jax.make_mesh((2, 4), ("data", "model"), (jax.sharding.AxisType.Auto,) * 2)
+        with jax.set_mesh(mesh), nn.logical_axis_rules([("batch", "data"), ("mlp", "model")]):
+            return {"layer": (Layer(), (jnp.zeros((1024, 512)),))}
+    """)
+    assert project.check("model.py", "--tpu", "v5e-8").targets["layer"]["matmul_flops"] == FULL // 8
+
+
+def test_weights_from_a_jit_have_explicit_types_and_bring_their_mesh(project):
+    project.model("""
+    from jax.sharding import NamedSharding, PartitionSpec as P
+
+    def tpulint_targets():
+        mesh = jax.make_mesh((8,), ("model",))
+        w = jax.jit(lambda: jnp.zeros((512, 2048)), out_shardings=NamedSharding(mesh, P(None, "model")))()
+        columns = {"in_specs": P(None, "model"), "out_specs": P(None, "model")}
+        return {"layer": (jax.shard_map(lambda w: jnp.ones((1024, 512)) @ w, **columns), (w,))}
+    """)
+    assert project.check("model.py", "--tpu", "v5e-8").targets["layer"]["matmul_flops"] == FULL // 8

@@ -180,3 +180,18 @@ def test_large_numpy_weights_are_not_allocated(project):
 def test_a_librarys_function_is_not_taken_for_a_method_that_builds_it_up(project):
     project.model("import os\nos.remove('missing')\ndef f(x):\n    assert os.sep\n    return x @ x")
     assert flops(project.targets(CALL)) == [ONE]
+
+
+def test_a_library_that_answers_a_missing_package_with_its_own_error_is_stood_in_for(
+    project, tmp_path_factory, monkeypatch
+):
+    library = tmp_path_factory.mktemp("environment") / "site-packages" / "saver"
+    library.mkdir(parents=True)
+    (library / "__init__.py").write_text("")
+    (library / "disk.py").write_text(
+        "try:\n  import absent_codec\nexcept ImportError as e:\n  raise ImportError('no') from e"
+    )
+    monkeypatch.setenv("PYTHONPATH", str(library.parent))
+    project.model("from saver import disk\ndef f(x):\n    return x @ x\n")
+    result = project.targets("f(f32[128, 128])")
+    assert (result.status, [remark["text"] for remark in result.report["remarks"]]) == (0, ["absent_codec"])

@@ -25,5 +25,9 @@ def collectives_by_axis(estimate: Estimate) -> list[tuple[str, list[Waste]]]:
 
 def replicated_arrays(estimate: Estimate) -> Iterator[LiveArray]:
     """Those at the peak, largest first. A weight that is gathered for one matmul is sharded, and is not among them."""
-    if sharding := estimate.program.sharding:
-        yield from (array for array in estimate.memory.at_peak if array.tensor.id in sharding.replicated)
+    sharding = estimate.program.sharding
+    arguments = {tensor.id for tensor in estimate.program.body.inputs}
+    for array in estimate.memory.at_peak if sharding else ():
+        is_copy = array.role != "argument" and array.tensor.id in arguments
+        if sharding and array.tensor.id in sharding.replicated and not is_copy:
+            yield array

@@ -28,14 +28,14 @@ def ici_stand_in(chip: Chip) -> str | None:
 
 
 def _route(devices: int, chip: Chip) -> _Route:
-    """A group takes the slice's longest sides first. A side of 2 is not counted on for more bandwidth."""
+    """A group takes the slice's longest sides first. Four chips count as a line, which is how they were measured."""
     chips = max(2, devices // devices_per_chip(chip.name))
     topology = chip.topology if math.prod(chip.topology) >= chips else topology_of(chip.name, chips)
-    links, hops, cut = 0, 0, 0.0
+    links, hops, cut, is_small = 0, 0, 0.0, chips <= 4
     for side in sorted(topology, reverse=True):
         used = min(side, chips)
         ways = 2 if used == side and wraps(chip.name, topology, side) else 1
-        links, hops, cut = links + ways * (used > 2), hops + (used - 1) // ways, max(cut, used / ways)
+        links, hops, cut = links + ways * (used > 1 + is_small), hops + (used - 1) // ways, max(cut, used / ways)
         chips = -(-chips // used)
     return _Route(max(1, links), hops, cut)
 

@@ -4,8 +4,10 @@ from collections import defaultdict
 from typing import NamedTuple
 
 from tpulint.cost.estimate import Estimate
+from tpulint.cost.indexing import is_indexed
+from tpulint.cost.kernels import Kernel
 from tpulint.cost.kinds import kind_of
-from tpulint.graph import Frame, Op
+from tpulint.graph import Frame
 
 _MOST_LINES = 5
 
@@ -26,11 +28,11 @@ class Idle(NamedTuple):
 
 def idle_time(estimate: Estimate) -> Idle:
     """The time of the kernels that hold no matmul."""
-    by_line: dict[tuple[str, int] | None, list[tuple[Op, float]]] = defaultdict(list)
+    by_line: dict[tuple[str, int] | None, list[tuple[Kernel, float]]] = defaultdict(list)
     for kernel, times in estimate.kernels():
         if not kernel.has_matmul and kernel.kind != "collective" and kernel.seconds:
             frames = kernel.root.frames
-            by_line[frames[0][:2] if frames else None].append((kernel.root, kernel.seconds * times))
+            by_line[frames[0][:2] if frames else None].append((kernel, kernel.seconds * times))
     ranked = sorted(by_line.values(), key=lambda costs: -sum(seconds for _, seconds in costs))
     total = sum(seconds for costs in ranked for _, seconds in costs)
     lines: list[IdleLine] = []
@@ -38,9 +40,11 @@ def idle_time(estimate: Estimate) -> Idle:
         if sum(line.share for line in lines) * estimate.seconds >= 0.9 * total:
             break
         kinds: dict[str, float] = defaultdict(float)
-        for op, seconds in costs:
-            kinds[kind_of(op)] += seconds
-        frames = max(costs, key=lambda cost: cost[1])[0].frames
+        for kernel, seconds in costs:
+            kinds["table copy" if kernel.kind == "copy" and is_indexed(kernel.root) else kind_of(kernel.root)] += (
+                seconds
+            )
+        frames = max(costs, key=lambda cost: cost[1])[0].root.frames
         share = sum(kinds.values()) / estimate.seconds
         lines.append(IdleLine(frames[0] if frames else None, share, tuple(sorted(kinds, key=lambda k: -kinds[k]))))
     return Idle(total, total / estimate.seconds if total else 0.0, tuple(lines))

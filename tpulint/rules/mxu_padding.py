@@ -11,6 +11,8 @@ from tpulint.rules.base import Rule, Subject
 from tpulint.units import decimal, percent, plural
 
 _MOST_RELATED = 8
+_LEAST_SHARES = {"shard": 0.0, "batch": 0.01}
+"""Of the MXU work, for a note about the mesh. Almost any batch leaves some small matmul short of rows."""
 _TOY_FLOPS = 1e5
 """A model that was found, not declared, and is smaller than this is a demonstration."""
 
@@ -36,7 +38,7 @@ def check_padding(
     rivals = padding_causes(subject.rival, convolutions=convolutions, skip=skip) if subject.rival else []
     rival_shares = {cause.size: cause.model_share for cause in rivals}
     for cause in padding_causes(subject.estimate, convolutions=convolutions, skip=skip):
-        if cause.origin != origin or (cause.split and not cause.wasted_flops):
+        if cause.origin != origin or (cause.split and cause.model_share <= _LEAST_SHARES[origin]):
             continue
         if subject.trace.guessed and subject.rival and cause.size not in rival_shares and not cause.wasted_flops:
             continue

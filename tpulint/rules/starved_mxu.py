@@ -13,6 +13,7 @@ _ADVICE = {
     "reshape": _RELAYOUT,
     "transpose": _RELAYOUT,
     "concatenate": "feed the pieces to separate matmuls and add the results, in place of joining them",
+    "table copy": "make the rows a multiple of 128 long, and donate an array that is updated, so that it needs no copy",
     "gather": "gather whole rows, and fewer of them",
     "scatter": "update whole rows, and fewer of them",
 }

@@ -1,7 +1,7 @@
 """Rewrites each op for one device's shards, and adds the collectives that the shardings imply."""
 
 import itertools
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from tpulint.cost.kinds import kind_of
@@ -16,8 +16,10 @@ from tpulint.sharding.splits import manual_splits, splits_of
 
 
 class Partitioner:
-    def __init__(self, program: Program, pins: Mapping[int, Spec], first_free_id: int) -> None:
-        self.propagation = Propagation(program.body, pins)
+    def __init__(
+        self, program: Program, pins: Mapping[int, Spec], alike: Sequence[tuple[Tensor, Tensor]], first_free_id: int
+    ) -> None:
+        self.propagation = Propagation(program.body, pins, alike)
         self.unsplit: set[str] = set()
         """The primitives that had split operands, and no rule for them."""
         self._ids = itertools.count(first_free_id)

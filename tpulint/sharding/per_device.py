@@ -1,5 +1,6 @@
 """From a traced Program and the shardings that it states, to one device's Program."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
@@ -17,33 +18,45 @@ class Stated(NamedTuple):
     places: Mapping[int, tuple[Frame, ...]]
     """Where an argument was given its sharding, if that is known."""
     first_free_id: int
+    returns_gradients: bool = False
+    """An optimizer would give them their weights' shardings."""
 
 
 def per_device(program: Program, stated: Stated, devices: int) -> Program:
     pins, mesh = stated.pins, tuple(axis for axis in stated.mesh if axis.size > 1)
-    is_assumed = not mesh
+    is_assumed, batch = not mesh, None
     if is_assumed:
-        pins = data_parallel_pins(program, devices) if devices > 1 else {}
+        pins, batch = data_parallel_pins(program, devices) if devices > 1 else ({}, None)
         if not pins:
             return program
         mesh = (MeshAxis(AXIS, devices),)
-    partitioner = Partitioner(program, pins, stated.first_free_id)
+    alike = list(_gradients(program)) if stated.returns_gradients else []
+    partitioner = Partitioner(program, pins, alike, stated.first_free_id)
     layout = partitioner.propagation.layout
     makers = {tensor.id: op for op in _all_ops(program.body) for tensor in op.outputs}
     arrays = [*program.body.inputs, *(t for op in _all_ops(program.body) for t in op.outputs)]
     data = [t for t in program.body.inputs if t.id in program.arguments and not program.arguments[t.id].is_weight]
-    batch = next((tensor for tensor in data if tensor.shape and layout(tensor)[0]), None)
+    splits = (Split(t.shape[0], axes_of(layout(t)[0])) for t in data if t.shape and layout(t)[0])
     body = partitioner.block(program.body)
     sharding = Sharding(
         mesh,
         is_assumed,
-        Split(batch.shape[0], axes_of(layout(batch)[0])) if batch else None,
+        batch or next(splits, None),
         {tensor.id: tuple(map(axes_of, layout(tensor))) for tensor in program.body.inputs},
         frozenset(tensor.id for tensor in arrays if not any(layout(tensor))),
         tuple(_uneven(program, arrays, makers, stated._replace(pins=pins))),
         tuple(sorted(partitioner.unsplit)),
     )
     return program._replace(body=body, sharding=sharding)
+
+
+def _gradients(program: Program) -> Iterator[tuple[Tensor, Tensor]]:
+    """Each with its weight. They are the last results, in the weights' order."""
+    weights: dict[tuple[int, ...], list[Tensor]] = defaultdict(list)
+    for tensor in program.body.inputs:
+        if tensor.id not in program.arguments or program.arguments[tensor.id].is_weight:
+            weights[tensor.shape].append(tensor)
+    return ((result, weights[result.shape].pop()) for result in reversed(program.body.outputs) if weights[result.shape])
 
 
 def _all_ops(block: Block) -> Iterator[Op]:

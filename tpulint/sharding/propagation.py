@@ -2,7 +2,7 @@
 
 import heapq
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from tpulint.graph import Block, Op, Spec, Tensor
@@ -20,11 +20,11 @@ class _Tie(NamedTuple):
 
 
 class Propagation:
-    def __init__(self, body: Block, pins: Mapping[int, Spec]) -> None:
+    def __init__(self, body: Block, pins: Mapping[int, Spec], alike: Sequence[tuple[Tensor, Tensor]]) -> None:
         self._pins = dict(pins)
         self.factors: dict[int, Factors | None] = {}
         """By the id of an op."""
-        self._ties = list(self._ties_in(body))
+        self._ties = [*(_same(*pair) for pair in alike), *self._ties_in(body)]
         self._layouts = {key: layout_of(spec) for key, spec in self._pins.items()}
         self._touching: dict[int, list[int]] = defaultdict(list)
         for number, tie in enumerate(self._ties):

@@ -40,6 +40,7 @@ class Placement(NamedTuple):
     result_shardings: Sequence[Any] = ()
     bound_axes: Sequence[tuple[str, int]] = ()
     """The call is one device's already, inside these."""
+    returns_gradients: bool = False
 
 
 def to_program(
@@ -85,7 +86,8 @@ def to_program(
         jitted=bool(jitted_at),
     )
     mesh = tuple(MeshAxis(*axis) for axis in shardings.sizes.items())
-    return per_device(program, Stated(shardings.pins, mesh, shardings.places, flattener.free_id()), placement.devices)
+    stated = Stated(shardings.pins, mesh, shardings.places, flattener.free_id(), placement.returns_gradients)
+    return per_device(program, stated, placement.devices)
 
 
 def _closed_over(jaxpr: Any) -> list[Any]:

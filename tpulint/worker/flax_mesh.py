@@ -65,3 +65,31 @@ def put_mesh_in_force(module: ModuleType, scope: Scope) -> tuple[str, ...]:
         spmd.set_logical_axis_rules(rules[1])
         assumed.append(f"`{rules[0]}` are the logical axis rules")
     return tuple(assumed)
+
+
+@contextlib.contextmanager
+def keeping_contexts() -> Iterator[None]:
+    """The logical axis rules and the mesh that `tpulint_targets()` builds under stay in force for its calls."""
+    spmd, set_mesh = sys.modules.get("flax.core.spmd"), jax.set_mesh
+    rules: list[Any] = []
+    meshes: list[Any] = []
+
+    def noting(function: Callable[[Any], Any], seen: list[Any]) -> Callable[[Any], Any]:
+        def noted(value: Any) -> Any:
+            seen.append(value)
+            return function(value)
+
+        return noted
+
+    places = [(library(framework), "logical_axis_rules", rules) for framework in ("linen", "nnx")]
+    places += [(sys.modules.get("flax.linen.partitioning"), "axis_rules", rules), (jax, "set_mesh", meshes)]
+    with contextlib.ExitStack() as stack:
+        for owner, name, seen in places:
+            if hasattr(owner, name):
+                stack.callback(setattr, owner, name, getattr(owner, name))
+                setattr(owner, name, noting(getattr(owner, name), seen))
+        yield
+    if spmd and rules and all(each == rules[0] for each in rules):
+        spmd.set_logical_axis_rules(rules[0])
+        if len(set(meshes)) == 1:
+            set_mesh(meshes[0])

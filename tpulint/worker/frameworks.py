@@ -10,6 +10,8 @@ from typing import Any, Literal, NamedTuple
 import jax
 import numpy as np
 
+from tpulint.worker.nnx_metadata import with_stated_shardings
+
 Framework = Literal["linen", "nnx", "equinox", "haiku"]
 _PACKAGES: dict[Framework, str] = {"linen": "flax.linen", "nnx": "flax.nnx", "equinox": "equinox", "haiku": "haiku"}
 Namer = Callable[[Sequence[Any]], str]
@@ -202,6 +204,8 @@ def _plain(callee: Any, args: tuple[Any, ...], kwargs: dict[str, Any], signed: A
     trees = {index: leaf for index, leaf in enumerate(leaves) if is_module(leaf) and index not in graphs}
     others = {index: leaf for index, leaf in enumerate(leaves) if not is_module(leaf)}
     graph, params, state = nnx.split(graphs, nnx.Param, ...) if graphs else (None, None, None)
+    if graphs:
+        params, state = with_stated_shardings((params, state), nnx)
 
     def run(weights: Any, state: Any, others: Any) -> tuple[Any, Any]:
         params, trees = weights

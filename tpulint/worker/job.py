@@ -15,7 +15,7 @@ from tpulint.worker.compiling import Backlog, libtpu
 from tpulint.worker.declared import HOOK, OneLineTarget, hook_call, hook_entries
 from tpulint.worker.discovery import discover
 from tpulint.worker.failures import describe
-from tpulint.worker.flax_mesh import put_mesh_in_force
+from tpulint.worker.flax_mesh import keeping_contexts, put_mesh_in_force
 from tpulint.worker.frames import definition_of
 from tpulint.worker.guard import install_guard
 from tpulint.worker.host_arrays import limit_host_arrays
@@ -94,7 +94,8 @@ def _trace_hook(module: ModuleType, tracer: Tracer) -> None:
     try:
         hook = _lookup(module, HOOK)
         whole = replace(whole, anchor=definition_of(hook) or whole.anchor)
-        entries = hook_entries(hook, tracer.workshop)
+        with keeping_contexts():
+            entries = hook_entries(hook, tracer.workshop)
     except CAUGHT as error:
         tracer.send(replace(whole, failure=describe(error)))
         return

@@ -119,7 +119,7 @@ def _trace(
         Input(name, is_weight or is_weight_name(name), isinstance(array, np.ndarray))
         for name, is_weight, array in zip(pure.names, pure.weights, pure.arrays)
     ]
-    placement = Placement(devices, pure.arrays, bound_axes=axis_env)
+    placement = Placement(devices, pure.arrays, bound_axes=axis_env, returns_gradients=train)
     program = to_program(closed, arguments=arguments, placement=placement)._replace(
         jitted=_is_jitted(callee) and not train
     )
