@@ -246,7 +246,7 @@ class _Lowering:
         views = self.inputs(op)
         if op.primitive in ("split", "unstack"):
             for tensor in op.outputs:
-                tiles = self._kept(views[0], tensor) if op.primitive == "split" else None
+                tiles = self._kept(views[0], tensor)[:1] if op.primitive == "split" else None
                 self.add(op._replace(outputs=(tensor,)), "slice", views, tiles)
             return
         tiled = set((views[0].tiles or ((),))[0])

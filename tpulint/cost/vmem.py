@@ -8,16 +8,16 @@ from tpulint.cost.lowering import Array
 
 LONGEST_STAY = 8
 """In kernels."""
-_LARGEST_SHARE = 0.6
+_LARGEST_SHARE = 0.9
 _PASSES = 4
 """A copy out to HBM and a copy back, each of which reads and writes."""
 
 
 def staged_bytes(order: Sequence[Group], chip: Chip) -> Iterator[int]:
-    """For each kernel, the traffic of parking its inputs in HBM while they waited. It overlaps other work."""
+    """For each kernel, the traffic of parking its inputs in HBM while they waited for it. It overlaps other work."""
     last_touched: dict[Array, int] = {}
     largest = chip.spare_vmem_bytes * _LARGEST_SHARE
     for index, group in enumerate(order):
-        waited = (a for a in group.reads if a.maker and index - last_touched.get(a, index) > LONGEST_STAY)
+        waited = (a for a in group.reads if index - last_touched.get(a, index) > LONGEST_STAY)
         yield _PASSES * sum(group.reads[array] for array in waited if array.bytes <= largest)
         last_touched.update(dict.fromkeys((*group.reads, *group.writes), index))
