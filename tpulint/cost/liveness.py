@@ -11,7 +11,7 @@ from tpulint.cost.layout import hbm_bytes
 from tpulint.cost.lowering import Array
 from tpulint.cost.pallas_kernel import kernel_of
 from tpulint.cost.plan import Plan, Step, loop_shape
-from tpulint.cost.vmem import LONGEST_STAY
+from tpulint.cost.vmem import LONGEST_LIFE, free_vmem
 from tpulint.graph import Op, Program, Tensor
 
 _BORROWING_ROUNDS = 4
@@ -182,11 +182,13 @@ def _maker(step: Step, array: Array) -> Op | None:
 
 
 def _left_in_hbm(buffers: list[_Buffer], plan: Plan, chip: Chip) -> list[_Buffer]:
-    """The compiler keeps short-lived arrays in VMEM, as far as they fit."""
-    room, kept = [chip.spare_vmem_bytes] * len(plan.steps), []
-    for buffer in sorted(buffers, key=lambda buffer: (buffer.last - buffer.first, -buffer.array.bytes)):
+    """The compiler keeps short-lived arrays in VMEM, as far as they fit. Those at the peak are given it first."""
+    room, kept = free_vmem([step.group for step in plan.steps], chip), []
+    totals = _totals(buffers, len(plan.steps))
+    peak = totals.index(max(totals))
+    for buffer in sorted(buffers, key=lambda b: (not b.first <= peak <= b.last, b.last - b.first, -b.array.bytes)):
         span, size = range(buffer.first, buffer.last + 1), buffer.array.bytes
-        if len(span) <= LONGEST_STAY and all(room[i] >= size and not plan.steps[i].bodies for i in span):
+        if len(span) <= LONGEST_LIFE and all(room[i] >= size and not plan.steps[i].bodies for i in span):
             for index in span:
                 room[index] -= size
         else:

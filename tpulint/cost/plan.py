@@ -83,7 +83,7 @@ def plan_call(program: Program, chip: Chip) -> Plan:
 
 
 def _plan(block: Block, chip: Chip, writable: frozenset[int], shape: LoopShape | None) -> Plan:
-    lowered = lower(block, chip, writable, is_call=shape is None)
+    lowered = lower(_with_broadcasts_sunk(block), chip, writable, is_call=shape is None)
     narrow_operands(lowered)
     constants = lowered.inputs[: shape.constants] if shape else []
     resident = set(constants) if sum(array.bytes for array in constants) <= chip.spare_vmem_bytes else set()
@@ -93,6 +93,25 @@ def _plan(block: Block, chip: Chip, writable: frozenset[int], shape: LoopShape |
         bodies = tuple(_plan_body(op, body, chip) for body in op.bodies) if kind_of(op) == "control" else ()
         steps.append(Step(group, price(group, chip, resident, staged), bodies))
     return Plan(block, lowered, steps)
+
+
+def _with_broadcasts_sunk(block: Block) -> Block:
+    """jax hoists a mask out of a scan at its full size. The compiler moves the broadcast back in."""
+    broadcasts = {
+        op.outputs[0].id: op for op in block.ops if op.primitive == "broadcast_in_dim" and len(op.inputs) == 1
+    }
+
+    def sunk(scan: Op) -> Op:
+        (body,) = scan.bodies
+        outer, inner, first = list(scan.inputs), list(body.inputs), []
+        for place in range(loop_shape(scan, body).constants):
+            if broadcast := broadcasts.get(outer[place].id):
+                small = broadcast.inputs[0]._replace(id=-1 - inner[place].id)
+                first.append(broadcast._replace(inputs=(small,), outputs=(inner[place],)))
+                outer[place], inner[place] = broadcast.inputs[0], small
+        return scan._replace(inputs=tuple(outer), bodies=(Block(tuple(inner), (*first, *body.ops), body.outputs),))
+
+    return block._replace(ops=tuple(sunk(op) if op.primitive == "scan" else op for op in block.ops))
 
 
 def _plan_body(op: Op, body: Block, chip: Chip) -> Plan:

@@ -6,8 +6,8 @@ from tpulint.cost.chips import Chip
 from tpulint.cost.fusion import Group
 from tpulint.cost.lowering import Array
 
-LONGEST_STAY = 8
-"""In kernels."""
+LONGEST_LIFE, _LONGEST_WAIT = 16, 8
+"""In kernels: of an array that never leaves VMEM, and between two uses of one that is not parked in HBM."""
 _LARGEST_SHARE = 0.9
 _PASSES = 4
 """A copy out to HBM and a copy back, each of which reads and writes."""
@@ -18,6 +18,18 @@ def staged_bytes(order: Sequence[Group], chip: Chip) -> Iterator[int]:
     last_touched: dict[Array, int] = {}
     largest = chip.spare_vmem_bytes * _LARGEST_SHARE
     for index, group in enumerate(order):
-        waited = (a for a in group.reads if index - last_touched.get(a, index) > LONGEST_STAY)
+        waited = (a for a in group.reads if index - last_touched.get(a, index) > _LONGEST_WAIT)
         yield _PASSES * sum(group.reads[array] for array in waited if array.bytes <= largest)
         last_touched.update(dict.fromkeys((*group.reads, *group.writes), index))
+
+
+def free_vmem(order: Sequence[Group], chip: Chip) -> list[int]:
+    """At each kernel. The largest argument that fits is fetched a kernel ahead."""
+    largest = chip.spare_vmem_bytes * _LARGEST_SHARE
+    fetched = [
+        max(
+            (a.bytes for a in group.reads if not a.maker and a.bytes <= largest and not group.lead.op.bodies), default=0
+        )
+        for group in order
+    ]
+    return [chip.spare_vmem_bytes - max(fetched[index : index + 2]) for index in range(len(order))]
