@@ -1,6 +1,7 @@
 """Pallas kernels on both sides of each limit. A case is a name, a chip, a function and its arguments."""
 
 import functools
+import random
 
 import jax
 import jax.numpy as jnp
@@ -237,4 +238,22 @@ def values():
         yield f"flash {sizes}", "v5e", *flash_attention(*sizes)
 
 
-GROUPS = {group.__name__: group for group in (block_shapes, buffers, layouts, values)}
+def held_out():
+    """Random sizes near the limit. Nothing in the model was fitted to these."""
+    draw = random.Random(0)
+    functions = {"softmax": jax.nn.softmax, "norm": jax.nn.standardize, "gelu": jax.nn.gelu}
+    for number in range(10):
+        chip, dtype = draw.choice(("v4", "v5e", "v5p", "v6e")), draw.choice((F32, BF16))
+        sizes = draw.choice((512, 1024)), draw.choice((256, 512, 1024, 2048)), draw.choice((1024, 2048))
+        yield f"{number}: matmul {sizes} of {dtype.__name__}", chip, *matmul(*sizes, dtype)
+        name, count = draw.choice(list(functions)), draw.randrange(160, 400, 8) * (1 + (chip == "v6e"))
+        yield (
+            f"{number}: {name} of {count} rows of {dtype.__name__}",
+            chip,
+            *rowwise(functions[name], count, 4096, dtype),
+        )
+        sizes = draw.randrange(1024, 2304, 256), draw.randrange(1024, 2816, 256)
+        yield f"{number}: attention {sizes}", chip, *attention(*sizes)
+
+
+GROUPS = {group.__name__: group for group in (block_shapes, buffers, layouts, values, held_out)}

@@ -26,7 +26,7 @@ def replayed(checkout, cases):
     records = {(record["case"], record["chip"]): record for record in map(json.loads, lines)}
     return [
         (records[name, chip], lint(function, *arguments, tpu=chip, select=["TPU8"]))
-        for group in cases.GROUPS.values()
+        for group in (cases.block_shapes, cases.buffers, cases.layouts, cases.values)
         for name, chip, function, arguments in group()
         if chip == "v5e" or name.startswith(("1024 rows", "1032 rows", "2056 rows", "7680 rows", "8192 words"))
     ]
@@ -95,6 +95,12 @@ def test_one_line_is_one_finding_even_in_a_branch_that_is_not_taken(cases):
     assert all("input 0" in finding.related[0].message for finding in found)
 
 
+def test_libtpus_flag_sets_the_default_limit(cases, monkeypatch):
+    monkeypatch.setenv("LIBTPU_INIT_ARGS", "--xla_enable_async_all_gather=true --xla_tpu_scoped_vmem_limit_kib=32768")
+    fits, too_large = (lint(function, x, select=["TPU8"]) for function, (x,) in map(cases.rows, (2048, 2056)))
+    assert (verdicts(fits), verdicts(too_large)) == ([], [("TPU802", "error")])
+
+
 def test_a_kernel_for_a_gpu_is_neither_judged_nor_priced():
     from jax.experimental.pallas import triton
 
@@ -117,3 +123,14 @@ def test_padding_is_a_warning_by_its_size_and_its_share(cases, bf16):
     assert severities(function, x, **{"kernel-padding-mib": 128}) == ["note"]
     assert severities(function, x, **{"kernel-padding-mib": 1024}) == []
     assert severities(lambda x, w: (function(x), w @ w), x, bf16(16384, 16384)) == ["note"]
+
+
+@pytest.mark.parametrize(("queries", "expected"), [(8, ["warning"]), (512, [])])
+def test_heads_of_64_are_reported_when_decoding_only(bf16, queries, expected):
+    def kernel(q, k, v, out):
+        out[...] = jax.nn.softmax(q[...] @ k[...].T) @ v[...]
+
+    operands = bf16(1024, queries, 64), bf16(1024, 512, 64), bf16(1024, 512, 64)
+    specs = [pl.BlockSpec((None, *x.shape[1:]), lambda i: (i, 0, 0)) for x in operands]
+    call = pl.pallas_call(kernel, operands[0], grid=(1024,), in_specs=specs, out_specs=specs[0])
+    assert [finding.severity for finding in lint(call, *operands, select=["TPU8"]).findings] == expected

@@ -136,9 +136,24 @@ def test_an_aliased_operand_is_updated_in_place_unless_it_is_still_needed():
     assert (peak({0: 0}), peak({}), peak({0: 0}, jnp.add)) == (1, 2, 2)
 
 
+def test_a_device_that_holds_shards_runs_its_share_of_the_grid():
+    block = pl.BlockSpec((12, 128), lambda i: (0, i))
+
+    def kernel(x, out):
+        out[...] = x[...].T @ x[...]
+
+    x, out = jax.ShapeDtypeStruct((12, 1024), jnp.float32), jax.ShapeDtypeStruct((128, 1024), jnp.float32)
+    call = pl.pallas_call(
+        kernel, out, grid=(8,), in_specs=[block], out_specs=pl.BlockSpec((128, 128), lambda i: (0, i))
+    )
+    batch = jax.ShapeDtypeStruct((16, *x.shape), x.dtype)
+    one, four = (lint(jax.vmap(call), batch, tpu=tpu, select=["TPU8"]) for tpu in ("v5e", "v5e-4"))
+    assert (one.targets[0].matmul_flops, four.findings) == (4 * four.targets[0].matmul_flops, ())
+
+
 def test_an_unknown_op_in_a_kernel_is_listed():
     def kernel(x, out):
-        out[...] = jnp.linalg.cholesky(x[...])
+        out[...] = jnp.linalg.cholesky(pltpu.roll(x[...], 1, 1)) + pltpu.prng_random_bits(x.shape)
 
     assert priced(pl.pallas_call(kernel, X), X).unpriced == ("cholesky",)
 

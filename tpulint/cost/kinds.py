@@ -1,6 +1,6 @@
 """Sorts JAX's primitives into the kinds of work that the cost model tells apart."""
 
-from tpulint.cost.pallas_kernel import kernel_of
+from tpulint.cost.pallas_kernel import PARAMETER as KERNEL
 from tpulint.graph import Op
 
 COUNTED = ("matmul", "reshape", "transpose", "concatenate", "elementwise", "reduction", "gather")
@@ -19,7 +19,7 @@ _PRIMITIVES = {
         one_minus_square or polygamma polynomial population_count pow real reduce_precision
         regularized_incomplete_beta rem round rsqrt select_n shift_left shift_right_arithmetic shift_right_logical
         sign sin sinh sinpi sqrt square sub tan tanh tanpi xor zeta
-        pack_elementwise prng_random_bits reciprocal stochastic_round unpack_elementwise""",
+        pack_elementwise reciprocal stochastic_round unpack_elementwise""",
     "reduction": """
         argmax argmin cumlogsumexp cummax cummin cumprod cumsum reduce reduce_and reduce_max reduce_min reduce_or
         reduce_prod reduce_sum reduce_window reduce_window_max reduce_window_min reduce_window_sum reduce_xor
@@ -31,7 +31,7 @@ _PRIMITIVES = {
     "broadcast": "broadcast_in_dim iota tile repeat empty empty2 axis_index",
     "random": """
         random_bits random_clone random_fold_in random_seed random_split random_unwrap random_wrap rng_bit_generator
-        rng_uniform threefry2x32""",
+        rng_uniform threefry2x32 prng_random_bits""",
     "collective": """
         all_gather all_gather_invariant all_gather_reduced all_to_all pmax pmin ppermute psum psum_invariant
         ragged_all_to_all reduce_scatter unreduced_psum unreduced_reduce_scatter""",
@@ -45,7 +45,7 @@ _KINDS = {primitive: kind for kind, primitives in _PRIMITIVES.items() for primit
 
 def kind_of(op: Op) -> str:
     """One of the kinds above, `control` for an op that only runs its bodies, `pallas` for a kernel, or `unpriced`."""
-    return _KINDS.get(op.primitive) or ("control" if op.bodies else "pallas" if kernel_of(op) else "unpriced")
+    return _KINDS.get(op.primitive) or ("control" if op.bodies else "pallas" if KERNEL in op.params else "unpriced")
 
 
 def is_collective(primitive: str) -> bool:

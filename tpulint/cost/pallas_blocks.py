@@ -26,7 +26,7 @@ def refused_blocks(call: Op, kernel: PallasKernel, chip: Chip) -> Iterator[Refus
 
 
 def _refusal(window: Window, call: Op, kernel: PallasKernel, chip: Chip) -> RefusedBlock | None:
-    array = window.array(call)
+    array = window.array(call)._replace(shape=window.whole)
     if array.dtype == "key":
         return None
     if not array.shape:

@@ -1,5 +1,6 @@
-"""A Pallas kernel as plain data. The worker puts one in the parameters of each `pallas_call` that it can read."""
+"""A Pallas kernel as plain data. The worker puts one in the parameters of each kernel call that it can read."""
 
+import math
 from typing import Literal, NamedTuple
 
 from tpulint.graph import Frame, Op, Tensor
@@ -17,6 +18,8 @@ class Window(NamedTuple):
     """Such as `input 0`."""
     operand: int
     """Its place among the op's inputs, followed by its outputs."""
+    whole: tuple[int, ...]
+    """The operand's shape as it was traced. On a slice, the op may hold a shard of it."""
     block: tuple[int | None, ...]
     """None for an axis that is squeezed out."""
     space: Space
@@ -30,6 +33,8 @@ class Window(NamedTuple):
     """As `pipeline_mode` asks."""
     written_at: Frame | None = None
     """The line of its index map."""
+    grid_axes: tuple[int | None, ...] = ()
+    """For each axis of the operand, the axis of the grid that its index map returns unchanged, if any."""
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -55,6 +60,9 @@ class PallasKernel(NamedTuple):
     aliases: tuple[tuple[int, int], ...]
     """Each input that is updated in place, with its output."""
     vmem_limit: int | None
+    """As `vmem_limit_bytes` asks."""
+    flag_limit: int | None
+    """The default that `LIBTPU_INIT_ARGS` sets for every kernel."""
     work: tuple[tuple[Op, int], ...]
     """Its ops on arrays, in order, each with how often one call runs it."""
     copied_bytes: int
@@ -69,5 +77,16 @@ class PallasKernel(NamedTuple):
 
 
 def kernel_of(op: Op) -> PallasKernel | None:
+    """As one device runs it: given shards of its operands, it runs that share of its grid."""
     kernel: PallasKernel | None = op.params.get(PARAMETER)
-    return kernel
+    if not kernel:
+        return None
+    share = min((w.array(op).size / math.prod(w.whole) for w in kernel.windows if all(w.whole)), default=1)
+    if share == 1:
+        return kernel
+    return kernel._replace(
+        windows=tuple(window._replace(moves=math.ceil(window.moves * share)) for window in kernel.windows),
+        work=tuple((inner, math.ceil(times * share)) for inner, times in kernel.work),
+        copied_bytes=math.ceil(kernel.copied_bytes * share),
+        assumed=(*kernel.assumed, "is split with its operands, which on a TPU takes a shard_map around it"),
+    )

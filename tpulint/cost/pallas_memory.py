@@ -92,7 +92,8 @@ def _every_plan(plan: Plan) -> Iterator[Plan]:
 
 
 def _vmem_need(call: Op, kernel: PallasKernel, movable: Sequence[Array | None], chip: Chip) -> Need:
-    limit = min(kernel.vmem_limit or _DEFAULT_LIMITS.get(chip.name, chip.vmem_bytes), chip.vmem_bytes)
+    default = kernel.flag_limit or _DEFAULT_LIMITS.get(chip.name, chip.vmem_bytes)
+    limit = min(kernel.vmem_limit or default, chip.vmem_bytes)
     savings: dict[Array, int] = {}
     for window in kernel.windows:
         if window.space == "vmem" and (array := movable[window.operand]):

@@ -48,6 +48,10 @@ class PaddedKernel(NamedTuple):
     """The kernel's FLOPs for each byte of its operands."""
 
     @property
+    def has_softmax(self) -> bool:
+        return any(op.primitive in ("exp", "exp2") for op, _ in self.kernel.work)
+
+    @property
     def wasted_bytes(self) -> int:
         return sum(operand.wasted_bytes for operand in self.operands)
 

@@ -62,7 +62,8 @@ def check(subject: Subject) -> Iterator[Finding]:
 
 
 def _pays_for_itself(padded: PaddedKernel) -> bool:
-    return padded.reuse >= _REUSE_THAT_PAYS and all(operand.growth <= 2 for operand in padded.operands)
+    is_attention = padded.has_softmax and padded.reuse >= _REUSE_THAT_PAYS
+    return is_attention and all(operand.growth <= 2 for operand in padded.operands)
 
 
 def _advice(operand: PaddedOperand) -> str:

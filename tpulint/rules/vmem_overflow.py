@@ -45,6 +45,8 @@ def _judged(need: Need, chip: str) -> tuple[Severity, str, str]:
         limit = f"a {chip} core has {memory(need.limit)}"
     elif need.kernel.vmem_limit:
         limit = f"its `vmem_limit_bytes` is {memory(need.limit)}"
+    elif need.kernel.flag_limit:
+        limit = f"`LIBTPU_INIT_ARGS` allows a kernel {memory(need.limit)}"
     message = f"the kernel's buffers take {memory(need.buffer_bytes)} of {need.space.upper()}, and {limit}"
     if need.certain_bytes > need.limit:
         return "error", message, "the call will not compile"

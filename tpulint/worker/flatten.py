@@ -13,6 +13,7 @@ from tpulint.graph import Block, Frame, Input, MeshAxis, Op, Program, Tensor
 from tpulint.sharding.per_device import Stated, per_device
 from tpulint.worker.frames import frames_of_equation
 from tpulint.worker.pallas_call import kernel_params
+from tpulint.worker.pallas_forms import KERNEL_CALLS
 from tpulint.worker.params import plain_params
 from tpulint.worker.refusals import lowering_refusal, runs_on_host
 from tpulint.worker.shardings import ShardingReader
@@ -252,5 +253,5 @@ _CHOSEN_BODIES: dict[str, Callable[[dict[str, Any], list[Any]], list[Any]]] = {
     # Its other bodies exist for differentiation only.
     "custom_linear_solve": lambda params, _: list(jaxprs_in_params({"solve": params["jaxprs"].solve})),
     # XLA never sees a kernel's ops, so they are kept apart, in its parameters.
-    **dict.fromkeys(("pallas_call", "core_map", "mpmd_map"), lambda params, _: []),
+    **dict.fromkeys(KERNEL_CALLS, lambda params, _: []),
 }

@@ -1,6 +1,8 @@
-"""Reads a `pallas_call` equation into a PallasKernel."""
+"""Reads the equation of a `pl.pallas_call` or a `pl.kernel` into a PallasKernel."""
 
 import math
+import os
+import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -11,6 +13,7 @@ from tpulint.cost.pallas_kernel import MATMUL, PARAMETER, PallasKernel, Scratch,
 from tpulint.graph import Frame, Op, Tensor
 from tpulint.worker.frames import frames_of_equation, is_user_file
 from tpulint.worker.pallas_body import Run, Tally, Walker, space_of
+from tpulint.worker.pallas_forms import KERNEL_CALLS, Form, form_of
 from tpulint.worker.pallas_scalars import MOST_POINTS, changes
 from tpulint.worker.params import plain_params
 
@@ -20,8 +23,8 @@ TensorOf = Callable[[Any], Tensor]
 def kernel_params(
     equation: Any, tensor: TensorOf, frames: tuple[Frame, ...], callers: tuple[Frame, ...], module: str
 ) -> dict[str, PallasKernel]:
-    """Empty for any other op, and for a kernel that a TensorCore does not run, which stays unpriced."""
-    if equation.primitive.name != "pallas_call" or not _is_for_tensor_core(equation.params["compiler_params"]):
+    """Empty for any other op, and for a kernel of a form that stays unpriced."""
+    if equation.primitive.name not in KERNEL_CALLS:
         return {}
 
     def as_op(run: Run) -> Op:
@@ -32,24 +35,19 @@ def kernel_params(
         return Op(MATMUL, run.inputs, run.outputs, params, own_frames, module)
 
     try:
-        return {PARAMETER: _Reader(equation, tensor).kernel(as_op)}
+        form = form_of(equation)
+        return {PARAMETER: _Reader(equation, form, tensor).kernel(as_op)} if form else {}
     except (AttributeError, KeyError, TypeError):
         # Pallas is experimental. A kernel in a form that is not known here is reported as not priced.
         return {}
 
 
-def _is_for_tensor_core(compiler_params: Any) -> bool:
-    is_for_gpu = any(backend in type(compiler_params).__module__ for backend in ("triton", "gpu"))
-    return not is_for_gpu and "SC_" not in str(getattr(compiler_params, "kernel_type", ""))
-
-
 class _Reader:
-    def __init__(self, equation: Any, tensor: TensorOf) -> None:
-        self._equation, self._tensor = equation, tensor
-        self._params, self._mapping = equation.params, equation.params["grid_mapping"]
-        self._body = equation.params["jaxpr"]
-        self._open_axes = [axis for axis, size in enumerate(self._mapping.grid) if not isinstance(size, int)]
-        self._first_input = len(equation.invars) - self._mapping.num_inputs
+    def __init__(self, equation: Any, form: Form, tensor: TensorOf) -> None:
+        self._equation, self._params, self._form, self._tensor = equation, equation.params, form, tensor
+        self._open_axes = [axis for axis, size in enumerate(form.grid) if not isinstance(size, int)]
+        self._first_input = len(equation.invars) - form.inputs
+        self._operands = form.inputs + len(equation.outvars)
         self._declared_flops: int = getattr(equation.params["cost_estimate"], "flops", 0)
 
     def kernel(self, as_op: Callable[[Run], Op]) -> PallasKernel:
@@ -59,15 +57,18 @@ class _Reader:
         if self._params["interpret"]:
             assumed.append("is in interpret mode, and is judged as if it were compiled")
         # Aliases count from the prefetched scalars, which follow the sizes of a dynamic grid.
-        skipped = self._first_input - self._mapping.num_index_operands
+        skipped = self._first_input - self._form.prefetched
         return PallasKernel(
-            name=self._params["name"] or self._body.debug_info.func_name,
+            name=self._params["name"] or self._form.body.debug_info.func_name,
             grid=grid,
-            vmapped_axes=len(self._mapping.vmapped_dims),
-            windows=tuple(self._window(place, grid, walker) for place in range(len(self._mapping.block_mappings))),
+            vmapped_axes=len(self._form.vmapped),
+            windows=tuple(self._window(place, grid, walker) for place in range(self._operands)),
             scratch=tuple(self._scratch()),
-            aliases=tuple((skipped + source, result) for source, result in self._params["input_output_aliases"]),
+            aliases=tuple(
+                (skipped + source, result) for source, result in dict(self._params["input_output_aliases"]).items()
+            ),
             vmem_limit=getattr(self._params["compiler_params"], "vmem_limit_bytes", None),
+            flag_limit=_flag_limit(),
             work=tuple((as_op(run), run.times) for run in tally.runs),
             copied_bytes=tally.copied_bytes,
             assumed=tuple(assumed),
@@ -96,22 +97,27 @@ class _Reader:
         sizes = {axis: self._blocks_along(axis) for axis in self._open_axes}
         if sizes and self._declared_flops:
             sizes[self._open_axes[0]] = count
-        grid = tuple(sizes.get(axis, size) for axis, size in enumerate(self._mapping.grid))
-        walker = Walker(grid, self._mapping.vmapped_dims, self._tensor, 1 if sizes else count)
-        return grid, walker, walker.tally(self._body)
+        grid = tuple(sizes.get(axis, size) for axis, size in enumerate(self._form.grid))
+        walker = Walker(grid, self._form.vmapped, self._tensor, 1 if sizes else count)
+        return grid, walker, walker.tally(self._form.body)
 
     def _blocks_along(self, axis: int) -> int:
         """As many as cover an array that this axis of the grid steps through."""
         counts = (
             -(-size // getattr(block, "block_size", 1))
-            for spec in self._mapping.block_mappings
+            for spec in self._form.specs
             for index, block, size in zip(spec.index_map_jaxpr.jaxpr.outvars, spec.block_shape, spec.array_aval.shape)
             if index is spec.index_map_jaxpr.jaxpr.invars[axis]
         )
         return min(counts, default=1)
 
     def _window(self, place: int, grid: tuple[int, ...], walker: Walker) -> Window:
-        spec, inputs = self._mapping.block_mappings[place], self._mapping.num_inputs
+        inputs, operand = self._form.inputs, self._first_input + place
+        name = f"input {place}" if place < inputs else f"output {place - inputs}"
+        if not self._form.specs:
+            ref = self._form.body.invars[place].aval
+            return Window(name, operand, ref.shape, ref.shape, space_of(ref), is_whole=True, moves=1, stays=True)
+        spec = self._form.specs[place]
         index_map = spec.index_map_jaxpr.jaxpr
         block = tuple(int(size.block_size) if hasattr(size, "block_size") else None for size in spec.block_shape)
         _, used = partial_eval.dce_jaxpr(index_map, True)
@@ -119,8 +125,9 @@ class _Reader:
         at_zero = all(isinstance(index, Literal) and index.val == 0 for index in index_map.outvars)
         buffers = getattr(spec.pipeline_mode, "buffer_count", None)
         return Window(
-            name=f"input {place}" if place < inputs else f"output {place - inputs}",
-            operand=self._first_input + place,
+            name=name,
+            operand=operand,
+            whole=tuple(spec.array_aval.shape),
             block=block,
             space=space_of(spec.block_aval),
             is_whole=at_zero and tuple(size or 1 for size in block) == spec.array_aval.shape,
@@ -128,15 +135,18 @@ class _Reader:
             stays=all(grid[axis] == 1 and axis not in self._open_axes for axis in axes),
             buffers=buffers if isinstance(buffers, int) else None,
             written_at=_definition(index_map.debug_info),
+            grid_axes=tuple(
+                next((axis for axis in axes if index is index_map.invars[axis]), None) for index in index_map.outvars
+            ),
         )
 
     def _scratch(self) -> Iterator[Scratch]:
-        prefetched = self._mapping.num_index_operands
-        refs = [var.aval for var in self._body.invars]
+        prefetched = self._form.prefetched
+        refs = [var.aval for var in self._form.body.invars]
         for name, group in (
             ("prefetched operand", refs[:prefetched]),
-            ("scratch", refs[prefetched + len(self._mapping.block_mappings) :]),
-            ("scoped buffer", self._scoped(self._body)),
+            ("scratch", refs[prefetched + self._operands :]),
+            ("scoped buffer", self._scoped(self._form.body)),
         ):
             yield from (Scratch(f"{name} {n}", self._tensor(ref), space_of(ref)) for n, ref in enumerate(group))
 
@@ -156,6 +166,11 @@ def _moves(indices: Sequence[Any], grid: tuple[int, ...], axes: Sequence[int]) -
     if any(index is None for index in indices) or not 0 < math.prod(outer) <= MOST_POINTS:
         return math.prod(outer)
     return changes(indices, outer + (1,) * (len(grid) - len(outer)))
+
+
+def _flag_limit() -> int | None:
+    sizes = re.findall(r"--xla_tpu_scoped_vmem_limit_kib[= ](\d+)", os.environ.get("LIBTPU_INIT_ARGS", ""))
+    return int(sizes[-1]) * 2**10 if sizes else None
 
 
 def _definition(debug_info: Any) -> Frame | None:
