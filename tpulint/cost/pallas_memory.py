@@ -138,9 +138,9 @@ def _held_value(kernel: PallasKernel, chip: Chip) -> Buffer | None:
     for position, (op, _) in enumerate(kernel.work):
         for tensor in op.inputs:
             if computed.get(tensor.id, position) < reduced.get(tensor.shape, -1):
-                hold("a value that is read again after a reduction", tensor)
+                hold("which is read again after a reduction", tensor)
         if op.primitive == MATMUL and matmul_of(op).k > _LONGEST_STREAMED:
-            hold("a matmul's left side", op.inputs[0])
+            hold("the left side of a matmul", op.inputs[0])
         if kind_of(op) == "reduction":
             reduced[op.inputs[0].shape] = position
         elif kind_of(op) in ("elementwise", "matmul"):

@@ -66,8 +66,10 @@ def _explained(refused: RefusedBlock, call: Op, kernel: PallasKernel, chip: Chip
     rule = f"its last two sizes must be multiples of {SUBLANES} and {LANES}, or equal the array's"
     advice = f"use {refused.nearest}, and change the grid to match"
     if window.shape[-2] == 1 != array.shape[-2]:
-        advice += "; to take one row at a time, give the array an axis of 1 before its last"
-        advice += ", since `vmap` has added an axis to the block" * (kernel.vmapped_axes > 0)
+        spare_axis = "give the array an axis of 1 before its last"
+        advice = f"{advice}; to take one row at a time, {spare_axis}"
+        if kernel.vmapped_axes and window.block[-2] is None:
+            advice = f"`vmap` adds its axis to the block, so {spare_axis}"
     return f"a TPU refuses the block shape {window.block}: {rule}", advice
 
 

@@ -27,7 +27,7 @@ def check(subject: Subject) -> Iterator[Finding]:
             _advice(need),
             occurrences=len(needs),
             label=f"{need.kernel.name} needs {memory(need.buffer_bytes)} for its buffers",
-            detail=f"{detail}: {'; '.join(map(_in_words, named))}" + f"; and {others} more" * (others > 0),
+            detail=f"{detail}. Its buffers: {'; '.join(map(_in_words, named))}" + f"; and {others} more" * (others > 0),
             cost={
                 "reason": need.space,
                 "buffer_bytes": need.buffer_bytes,
@@ -49,11 +49,11 @@ def _judged(need: Need, chip: str) -> tuple[Severity, str, str]:
         limit = f"`LIBTPU_INIT_ARGS` allows a kernel {memory(need.limit)}"
     message = f"the kernel's buffers take {memory(need.buffer_bytes)} of {need.space.upper()}, and {limit}"
     if need.certain_bytes > need.limit:
-        return "error", message, "the call will not compile"
+        return "error", message, f"the call will not compile, being {memory(need.buffer_bytes - need.limit)} over"
     if need.buffer_bytes > need.limit or not need.held:
         return "warning", message, "the call compiles only while XLA finds room to keep whole operands in VMEM"
     message = f"the kernel needs about {memory(need.likely_bytes)} of VMEM, and {limit}"
-    return "warning", message, f"the call is unlikely to compile. It holds {need.held.name}, {need.held.tensor}, beside"
+    return "warning", message, f"the call is unlikely to compile: it must hold {need.held.tensor}, {need.held.name}"
 
 
 def _in_words(buffer: Buffer) -> str:
@@ -67,7 +67,9 @@ def _advice(need: Need) -> str:
     if need.space == "smem":
         return "flatten tables, whose last axis pads to 128, and move large operands to VMEM"
     advice = "use smaller blocks"
-    if not need.kernel.grid:
+    if need.buffers and any(need.buffers[0].name == scratch.name for scratch in need.kernel.scratch):
+        advice = f"make {need.buffers[0].name} smaller"
+    elif not need.kernel.grid:
         advice = "cut the operands into blocks with a grid and `BlockSpec`s"
     if need.likely_bytes < need.capacity:
         advice += f", or raise `vmem_limit_bytes` in `pltpu.CompilerParams`, up to the core's {memory(need.capacity)}"
