@@ -12,10 +12,11 @@ from tpulint.compiler.outcomes import Abandoned, Executable, Outcome, Rejection
 from tpulint.compiler.padding import padded_arrays
 from tpulint.compiler.per_device import Collective, DeviceMatmul
 from tpulint.compiler.refusals import Refusal, gist, refusal_in
-from tpulint.cost.copies import copying_joins, layout_copies
+from tpulint.cost.copies import Copies, foreseen_copies
 from tpulint.cost.estimate import Estimate
 from tpulint.cost.memory import StoredArray
-from tpulint.cost.waste import Waste
+
+_NO_COPIES = Copies((), 0.0)
 
 
 @dataclass
@@ -27,7 +28,8 @@ class Compilation:
     executable: Executable | None = None
     refusal: Refusal | None = None
     failure: Abandoned | None = None
-    copies: list[Waste] = field(default_factory=list)
+    copies: Copies = _NO_COPIES
+    estimated_copies: Copies = _NO_COPIES
     padded: list[StoredArray] = field(default_factory=list)
     collectives: Counter[Collective] = field(default_factory=Counter)
     matmuls: Counter[DeviceMatmul] = field(default_factory=Counter)
@@ -42,16 +44,6 @@ class Compilation:
         if self.refusal and self.refusal.kind == "hbm":
             return self.refusal.needed_bytes
         return self.executable.peak_bytes if self.executable else None
-
-    @property
-    def estimated_copies(self) -> list[Waste]:
-        return [*layout_copies(self.estimate), *copying_joins(self.estimate)]
-
-    @property
-    def seconds(self) -> float:
-        """The estimated step, with the compiler's copies in place of those that were foreseen."""
-        rest = self.estimate.seconds - sum(waste.seconds for waste in self.estimated_copies)
-        return max(rest, 0.0) + sum(waste.seconds for waste in self.copies)
 
 
 def read_outcome(outcome: Outcome, estimate: Estimate) -> Compilation:
@@ -68,13 +60,14 @@ def read_outcome(outcome: Outcome, estimate: Estimate) -> Compilation:
     except UnknownForm as error:
         reason = f"the output of libtpu {outcome.libtpu} is in a form that tpulint does not know: {error}"
         return Compilation(outcome, estimate, failure=Abandoned(reason, "upgrade tpulint, or use an older jax[tpu]"))
-    origins = Origins(estimate.program)
+    origins, foreseen = Origins(estimate.program), foreseen_copies(estimate)
     is_straight = not any(kernel.opcode in ("while", "conditional") for kernel, _ in module.kernels)
     return Compilation(
         outcome,
         estimate,
         result,
-        copies=list(kept_copies(module, origins, estimate)),
+        copies=Copies(list(kept_copies(module, origins, foreseen.wastes, estimate.chip)), foreseen.other_seconds),
+        estimated_copies=foreseen,
         padded=list(padded_arrays(module, origins)),
         collectives=per_device.collectives(module, origins),
         matmuls=per_device.matmuls(module, origins),

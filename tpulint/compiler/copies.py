@@ -1,13 +1,14 @@
 """Finds the compiled kernels that only move data, and the op that is to blame for each."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from tpulint.compiler.hlo import Instruction, Module
-from tpulint.compiler.origins import Origins, rearranges
-from tpulint.cost.copies import copying_joins, how_copied, layout_copies
-from tpulint.cost.estimate import Estimate
+from tpulint.compiler.origins import Origins
+from tpulint.cost.chips import Chip
+from tpulint.cost.copies import how_copied
 from tpulint.cost.kernels import START_UP_SECONDS
 from tpulint.cost.kinds import kind_of
+from tpulint.cost.rearrangements import rearranges
 from tpulint.cost.waste import Waste
 from tpulint.graph import Op
 
@@ -18,21 +19,19 @@ _MERGING = {"maximum", "add", "or"}
 _ARITHMETIC = ("add", "max", "or")
 
 
-def kept_copies(module: Module, origins: Origins, estimate: Estimate) -> Iterator[Waste]:
+def kept_copies(module: Module, origins: Origins, estimated: Iterable[Waste], chip: Chip) -> Iterator[Waste]:
     """`how` is as in `cost/copies.py`, or `slice`, `pad`, `relayout` or `duplicate`.
 
     Their time is that of their bytes through HBM. The compiler rates a copy within VMEM as all but free.
     """
-    foreseen: dict[object, Waste] = {}
-    for waste in sorted((*layout_copies(estimate), *copying_joins(estimate)), key=lambda waste: waste.seconds):
-        foreseen[waste.op.frames] = waste
+    foreseen = {waste.op.frames: waste for waste in sorted(estimated, key=lambda waste: waste.seconds)}
     for kernel, times in module.kernels:
         if not _only_moves(kernel) or not (size := _hbm_bytes(kernel)):
             continue
         op = origins.op_of(kernel)
         if _updates_in_place(kernel) and not (op and kind_of(op) == "concatenate"):
             continue
-        seconds = size / estimate.chip.hbm_rate + START_UP_SECONDS
+        seconds = size / chip.hbm_rate + START_UP_SECONDS
         run = origins.rearrangement(kernel, op) if op else []
         # One rearrangement often takes several copies, which the compiler names after whatever is next to them.
         known = [foreseen[other.frames] for other in run if other.frames in foreseen]
@@ -48,6 +47,9 @@ def kept_copies(module: Module, origins: Origins, estimate: Estimate) -> Iterato
 def _only_moves(kernel: Instruction) -> bool:
     ops = [] if kernel.opcode.endswith("-start") else list(kernel.fused())
     opcodes = {op.opcode for op in ops}
+    if kernel.primitive in ("slice", "rev") and {"convolution", "iota"} <= opcodes:
+        # It picks lanes by multiplying with a matrix of zeros and ones.
+        return True
     merges = _MERGING if sum(op.opcode == "pad" for op in ops) > 1 and kernel.primitive not in _ARITHMETIC else set()
     return bool(opcodes & _MOVING) and opcodes <= _MOVING | _INCIDENTAL | merges
 

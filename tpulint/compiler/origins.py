@@ -4,17 +4,12 @@ from collections import defaultdict, deque
 from collections.abc import Iterator
 
 from tpulint.compiler.hlo import Instruction
-from tpulint.cost.kinds import kind_of
+from tpulint.cost.rearrangements import Rearrangements
 from tpulint.cost.what_if import every_op
 from tpulint.graph import Frame, Op, Program, Tensor
 
 Site = tuple[object, ...]
-_REARRANGING = ("reshape", "transpose", "slice", "concatenate")
 _MOST_NEIGHBOURS = 64
-
-
-def rearranges(op: Op) -> bool:
-    return kind_of(op) in _REARRANGING and op.primitive != "dynamic_slice"
 
 
 def _site(frame: Frame) -> Site:
@@ -26,22 +21,18 @@ class Origins:
     def __init__(self, program: Program) -> None:
         self._arguments = program.body.inputs
         self._at: dict[Site, list[Op]] = defaultdict(list)
-        self._readers: dict[int, list[Op]] = defaultdict(list)
-        self._makers: dict[int, Op] = {}
+        self._runs = Rearrangements(program.body)
         self._found: dict[object, Op | None] = {}
         for op in every_op(program.body):
             if op.frames:
                 self._at[_site(op.frames[0])].append(op)
-            for tensor in op.inputs:
-                self._readers[tensor.id].append(op)
-            self._makers.update((tensor.id, op) for tensor in op.outputs)
 
     def op_of(self, instruction: Instruction) -> Op | None:
         """Its own, or else that of the nearest instruction that has one. For an argument, its first reader."""
         for each in self._nearby(instruction):
             if op := self.own_op(each):
                 return op
-            if (argument := self.argument_of(each)) and (readers := self._readers[argument.id]):
+            if (argument := self.argument_of(each)) and (readers := self._runs.readers[argument.id]):
                 return readers[0]
         return None
 
@@ -78,21 +69,6 @@ class Origins:
         yield from (operand for operand in start.operands)
 
     def rearrangement(self, instruction: Instruction, op: Op) -> list[Op]:
-        """The unbroken run of reshapes, transposes, slices and joins that a copy belongs to, the nearest first."""
+        """The run of rearranging ops that a copy belongs to, the nearest first."""
         argument = self.argument_of(instruction)
-        waiting = deque([argument] if argument else [*op.outputs, *(op.inputs if _passes_on(op) else ())])
-        found = {id(op): op} if _passes_on(op) and not argument else {}
-        while waiting:
-            tensor = waiting.popleft()
-            for other in (self._makers.get(tensor.id), *self._readers[tensor.id]):
-                if other and id(other) not in found and _passes_on(other) and tensor.size > 1:
-                    found[id(other)] = other
-                    waiting.extend((*other.outputs, *other.inputs))
-        return [other for other in found.values() if rearranges(other)]
-
-
-def _passes_on(op: Op) -> bool:
-    """Whether its result holds what its operands do."""
-    if op.primitive == "broadcast_in_dim":
-        return bool(op.inputs) and op.inputs[0].size > 1
-    return rearranges(op) or op.primitive in ("convert_element_type", "dynamic_update_slice", "sharding_constraint")
+        return self._runs.around([argument] if argument else op.outputs)

@@ -1,27 +1,68 @@
 """Finds the kernels that only move data, and the passes over HBM that no matmul hides."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
 from tpulint.cost.estimate import Estimate
 from tpulint.cost.indexing import is_indexed
-from tpulint.cost.kernels import Kernel
+from tpulint.cost.kernels import START_UP_SECONDS, Kernel
 from tpulint.cost.kinds import kind_of
 from tpulint.cost.lowering import Array
-from tpulint.cost.plan import Step
+from tpulint.cost.plan import Plan, Step
+from tpulint.cost.rearrangements import Rearrangements
+from tpulint.cost.vmem import unstaged_bytes
 from tpulint.cost.waste import Waste
 from tpulint.graph import Op
 
 _SAME_DATA = ("slice", "copy", "update")
+_TURNING = ("slice", "transpose", "reshape", "broadcast")
 _SMALL_PIECE = 1 / 8
 
 
-def layout_copies(estimate: Estimate) -> Iterator[Waste]:
-    """`how` is `strided`, `reversed`, `transpose` or `reshape`."""
-    for kernel, times in estimate.kernels():
-        op, kind = kernel.root, kind_of(kernel.root)
-        if kernel.kind == "copy" and kind in ("slice", "transpose", "reshape", "broadcast"):
-            how = {"slice": "strided", "pad": "strided"}.get(how := how_copied(op), how)
-            yield Waste(op, kernel.seconds * times, kernel.hbm_bytes * times, times, how)
+@dataclass(frozen=True)
+class Copies:
+    wastes: Sequence[Waste]
+    other_seconds: float
+    """The rest of the step."""
+
+    @property
+    def seconds(self) -> float:
+        """The whole step."""
+        return self.other_seconds + sum(waste.seconds for waste in self.wastes)
+
+
+def foreseen_copies(estimate: Estimate) -> Copies:
+    """At the least that they cost, which is their bytes that cannot stay in VMEM.
+
+    `how` is `strided`, `reversed`, `transpose` or `reshape`. For a join it is `restack` for an argument cut up and
+    joined again, `append` for a little added to one, or `join`.
+    """
+    wastes, other_seconds = [], estimate.seconds
+    for plan, times in estimate.runs:
+        for op, how, steps in (*_layout_copies(plan), *_copying_joins(plan)):
+            size = sum(unstaged_bytes(step.group, estimate.chip) for step in steps)
+            seconds = size / estimate.chip.hbm_rate + START_UP_SECONDS * len(steps) * bool(size)
+            other_seconds -= times * sum(step.seconds for step in steps)
+            wastes.append(Waste(op, seconds * times, size * times, times, how))
+    return Copies(list(_by_cause(wastes, estimate)), max(other_seconds, 0.0))
+
+
+def _by_cause(wastes: list[Waste], estimate: Estimate) -> Iterator[Waste]:
+    """The compiler places a run's copies as it likes, so all are charged to the run's costliest op."""
+    runs = Rearrangements(estimate.program.body) if wastes else None
+    causes: dict[int, Waste] = {}
+    for waste in sorted(wastes, key=lambda waste: -waste.seconds):
+        cause = causes.get(waste.op.outputs[0].id)
+        if runs and not cause:
+            causes.update((tensor.id, waste) for op in runs.around(waste.op.outputs) for tensor in op.outputs)
+        yield waste._replace(op=cause.op, how=cause.how) if cause else waste
+
+
+def _layout_copies(plan: Plan) -> Iterator[tuple[Op, str, list[Step]]]:
+    for step in plan.steps:
+        if step.kernel and step.kernel.kind == "copy" and kind_of(op := step.kernel.root) in _TURNING:
+            how = how_copied(op)
+            yield op, "strided" if how in ("slice", "pad") else how, [step]
 
 
 def how_copied(op: Op) -> str:
@@ -34,19 +75,16 @@ def how_copied(op: Op) -> str:
     return {"rev": "reversed", "pad": "pad"}.get(op.primitive, "slice")
 
 
-def copying_joins(estimate: Estimate) -> Iterator[Waste]:
-    """`how` is `restack` for an argument cut up and joined again, `append` for a little added to one, or `join`."""
-    for plan, times in estimate.runs:
-        counted: set[Kernel] = set()
-        writers = {array: step for step in plan.steps for array in step.group.writes}
-        for step in plan.steps:
-            if step.kernel and kind_of(step.op) == "concatenate":
-                how = _kind_of_join(step)
-                cuts = [cut for piece in step.group.lead.inputs for cut in _cuts(piece, writers) if how == "restack"]
-                kernels = {each.kernel for each in (step, *cuts) if each.kernel} - counted
-                counted |= kernels
-                seconds, size = sum(k.seconds for k in kernels), sum(k.hbm_bytes for k in kernels)
-                yield Waste(step.op, seconds * times, size * times, times, how)
+def _copying_joins(plan: Plan) -> Iterator[tuple[Op, str, list[Step]]]:
+    counted: set[Kernel] = set()
+    writers = {array: step for step in plan.steps for array in step.group.writes}
+    for step in plan.steps:
+        if step.kernel and kind_of(step.op) == "concatenate":
+            how = _kind_of_join(step)
+            cuts = [cut for piece in step.group.lead.inputs for cut in _cuts(piece, writers) if how == "restack"]
+            steps = {each.kernel: each for each in (step, *cuts) if each.kernel and each.kernel not in counted}
+            counted.update(steps)
+            yield step.op, how, list(steps.values())
 
 
 def _source(array: Array) -> Array:

@@ -33,3 +33,15 @@ def free_vmem(order: Sequence[Group], chip: Chip) -> list[int]:
         for group in order
     ]
     return [chip.spare_vmem_bytes - max(fetched[index : index + 2]) for index in range(len(order))]
+
+
+def unstaged_bytes(group: Group, chip: Chip) -> int:
+    """What a kernel reads and writes in HBM even if the compiler holds all that it can in VMEM."""
+    sizes = {**group.reads, **{array: array.bytes for array in group.writes}}
+    room, size = chip.spare_vmem_bytes, 0
+    for array, moved in sorted(sizes.items(), key=lambda item: -item[1]):
+        if array.maker and not array.is_result and array.bytes <= room:
+            room -= array.bytes
+        else:
+            size += moved
+    return size

@@ -50,13 +50,13 @@ def _copies(compiled: Compilation) -> list[tuple[Frame | None, Row]]:
     """By line, with those that were foreseen and did not survive."""
     empty = {"runs": 0, "bytes": 0, "seconds": 0.0, "estimated_bytes": 0}
     lines: dict[Frame | None, Row] = defaultdict(lambda: dict(empty))
-    for wastes, is_kept in ((compiled.copies, True), (compiled.estimated_copies, False)):
+    for wastes, is_kept in ((compiled.copies.wastes, True), (compiled.estimated_copies.wastes, False)):
         for waste in wastes:
             row = lines[Frame(*waste.op.frames[0][:2]) if waste.op.frames else None]
             row["bytes" if is_kept else "estimated_bytes"] += waste.bytes
             row["runs"] += waste.times * is_kept
             row["seconds"] += waste.seconds * is_kept
-    least = _LEAST_COPY_SHARE * compiled.seconds * compiled.estimate.chip.hbm_rate
+    least = _LEAST_COPY_SHARE * compiled.copies.seconds * compiled.estimate.chip.hbm_rate
     large = [(frame, row) for frame, row in lines.items() if max(row["bytes"], row["estimated_bytes"]) >= least]
     return sorted(large, key=lambda item: (-item[1]["bytes"], -item[1]["estimated_bytes"]))
 

@@ -1,6 +1,5 @@
 from collections.abc import Iterator
 
-from tpulint.cost.copies import copying_joins
 from tpulint.cost.waste import LineWaste
 from tpulint.findings import Finding
 from tpulint.rules.base import Rule, Subject
@@ -34,7 +33,7 @@ def check(subject: Subject) -> Iterator[Finding]:
             "there is no matmul to do it for free" if is_the_work else "",
         )
 
-    return check_copies(RULE, subject, copying_joins, _WORDS, word)
+    return check_copies(RULE, subject, _WORDS, word)
 
 
 RULE = Rule("TPU303", "copying-join", "A concatenate or stack copies a large array", check)

@@ -1,7 +1,6 @@
 from collections.abc import Iterator
 
 from tpulint.cost.chips import LANES
-from tpulint.cost.copies import layout_copies
 from tpulint.cost.waste import LineWaste
 from tpulint.findings import Finding
 from tpulint.rules.base import Rule, Subject
@@ -48,7 +47,7 @@ def check(subject: Subject) -> Iterator[Finding]:
             "there is no matmul to do it for free" if is_the_work else "",
         )
 
-    return check_copies(RULE, subject, layout_copies, _WORDS, word)
+    return check_copies(RULE, subject, _WORDS, word)
 
 
 RULE = Rule("TPU302", "layout-copy", "A reshape, transpose or strided slice copies a large array", check)

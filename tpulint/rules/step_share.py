@@ -4,6 +4,7 @@ from collections.abc import Callable, Container, Iterable, Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+from tpulint.cost.copies import foreseen_copies
 from tpulint.cost.estimate import Estimate
 from tpulint.cost.waste import LineWaste, Waste, by_line
 from tpulint.findings import Finding, Severity
@@ -38,21 +39,18 @@ def check_lines(
 
 
 def check_copies(
-    rule: Rule,
-    subject: Subject,
-    find: Callable[[Estimate], Iterable[Waste]],
-    cases: Container[str],
-    word: Callable[[LineWaste], Wording],
+    rule: Rule, subject: Subject, cases: Container[str], word: Callable[[LineWaste], Wording]
 ) -> Iterator[Finding]:
-    """Where the compiler has answered, its copies of these `cases` take the place of those that `find` foresees."""
-    compiled, share = subject.compiled, subject.thresholds.step_share
-    if not (compiled and compiled.executable):
-        yield from check_lines(rule, subject, find, word)
+    """Where the compiler has answered, its copies take the place of those that were foreseen."""
+    if not subject.estimate:
         return
-    copies = (waste for waste in compiled.copies if waste.how in cases)
-    for line in by_line(copies, compiled, subject.silenced(rule.code))[:_MOST_LINES]:
+    compiled = subject.compiled if subject.compiled and subject.compiled.executable else None
+    copies, share = compiled.copies if compiled else foreseen_copies(subject.estimate), subject.thresholds.step_share
+    wastes = (waste for waste in copies.wastes if waste.how in cases)
+    for line in by_line(wastes, copies, subject.silenced(rule.code))[:_MOST_LINES]:
         if is_notable(line, subject, share):
-            yield replace(line_finding(rule, subject, line, word(line), share), basis="compiler")
+            finding = line_finding(rule, subject, line, word(line), share)
+            yield replace(finding, basis="compiler") if compiled else finding
 
 
 def is_notable(line: LineWaste, subject: Subject, least_share: float) -> bool:

@@ -31,8 +31,8 @@ def comparisons(step: Step, profile: Profile, most: int | None) -> Iterator[Tabl
             "Arguments": (estimate.argument_bytes, executable.argument_bytes),
             "Bytes moved": (estimate.traffic_bytes, compiled.traffic_bytes),
             "Copies through HBM": (
-                sum(waste.bytes for waste in compiled.estimated_copies),
-                sum(waste.bytes for waste in compiled.copies),
+                sum(waste.bytes for waste in compiled.estimated_copies.wastes),
+                sum(waste.bytes for waste in compiled.copies.wastes),
             ),
         }
     rows = [Row(name, (memory(ours), _size(theirs), _error(ours, theirs))) for name, (ours, theirs) in figures.items()]
