@@ -106,3 +106,12 @@ def test_the_cache_never_raises(tmp_path):
         os.utime(path, (0, 0))
     cache.tidy(str(tmp_path))
     assert list(tmp_path.iterdir()) == [other]
+
+
+def test_a_script_has_its_calls_compiled_when_it_ends(project, libtpu):
+    project.script("for _ in range(3):\n    step(x)\njax.jit(lambda x: x + 1, donate_argnums=0)(jnp.ones((8, 300)))\n")
+    result = project.observe("--compile", "train.py")
+    square, add = result.report["targets"]
+    assert [(row["line"], row["runs"]) for row in square["compiler"]["matmuls"]] == [(4, 1)]
+    assert add["compiler"]["donated_bytes"] == add["peak_bytes"] == 4 * 8 * 384
+    assert len(entries()) == 2

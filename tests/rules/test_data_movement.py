@@ -23,6 +23,7 @@ def severities(*arguments, **options):
 
 
 X, W = array(32768, 1024), array(1024, 1024)
+BEYOND_VMEM = array(131072, 1024)
 
 
 @pytest.mark.parametrize(
@@ -34,24 +35,40 @@ X, W = array(32768, 1024), array(1024, 1024)
     ],
 )
 def test_a_copy_between_matmuls_is_named(between, words):
-    finding, *_ = found("TPU302", lambda x, w: between(x @ w) @ w, X, W)
+    finding, *_ = found("TPU302", lambda x, w: between(x @ w) @ w, BEYOND_VMEM, W)
     assert (finding.severity, finding.message.startswith(words)) == ("warning", True)
-    assert finding.cost["bytes"] >= 64 * 2**20
+    assert finding.cost["bytes"] >= 256 * 2**20
 
 
 @pytest.mark.parametrize(
     "between",
     [
-        lambda h: h.reshape(32, 1024, 1024),
+        lambda h: h.reshape(-1, 1024, 1024),
         lambda h: h.T.T,
-        lambda h: h.reshape(32, 1024, 1024).swapaxes(1, 2),
+        lambda h: h.reshape(-1, 1024, 1024).swapaxes(1, 2),
         lambda h: h.reshape(-1, 1024, 1024)[::2],
         lambda h: h.reshape(-1, 32).reshape(h.shape),
         lambda h: h * jnp.vdot(h, h),
     ],
 )
 def test_what_leaves_the_tiles_whole_is_no_copy(between):
-    assert not found("TPU302", lambda x, w: between(x @ w) @ w, X, W)
+    assert not found("TPU302", lambda x, w: between(x @ w) @ w, BEYOND_VMEM, W)
+
+
+def test_a_copy_that_stays_in_vmem_is_free_only_on_a_chip_that_has_the_room():
+    arguments = lambda x, w: (x @ w)[:, ::-1] @ w, array(16384, 1024), W
+    assert not found("TPU302", *arguments)
+    assert severities("TPU302", *arguments, tpu="v4") == ["warning"]
+
+
+def test_one_run_of_rearranging_ops_is_one_finding():
+    def windows(x, w):
+        y = x.reshape(64, 8, 7, 8, 7, 96)
+        y = y.transpose(0, 1, 3, 2, 4, 5)
+        return y.reshape(-1, 49, 96) @ w
+
+    (finding,) = found("TPU302", windows, array(64, 56, 56, 96), array(96, 288), tpu="v4")
+    assert finding.occurrences == 2
 
 
 def test_a_weight_gradient_is_not_transposed_on_its_way_into_adam():
@@ -74,8 +91,8 @@ def test_thresholds_and_comments_quiet_a_copy():
     def excused(x, w):
         return (x @ w)[:, ::-1] @ w  # tpulint: ignore[TPU302]
 
-    assert severities("TPU302", flipped, X, W, thresholds={"step-share": 0.4}) == ["note"]
-    assert not found("TPU302", excused, X, W)
+    assert severities("TPU302", flipped, BEYOND_VMEM, W, thresholds={"step-share": 0.4}) == ["note"]
+    assert not found("TPU302", excused, BEYOND_VMEM, W)
 
 
 def test_a_restacked_cache_costs_its_cuts_once():

@@ -31,17 +31,17 @@ def add_worker_arguments(parser: argparse.ArgumentParser, timeout: str, *, sever
         add("--tpu", metavar="CHIP", help="the chip to lint for, or a chip file (default: v5e)")
     add("--python", help="the project's interpreter or environment (default: the active or local one)")
     add("--timeout", type=float, metavar="SECONDS", help=f"{timeout} (default: 120)")
+    add(
+        "--compile",
+        action=argparse.BooleanOptionalAction,
+        help="also run the TPU compiler, which needs tpulint[compile] but no TPU",
+    )
 
 
 def add_tracing_arguments(parser: argparse.ArgumentParser, *, several_chips: bool = False) -> None:
     add = parser.add_argument
     add("paths", nargs="*", metavar="PATH", help="files, folders and notebooks (default: .)")
     add_worker_arguments(parser, "for loading a file, and for each trace or compile", several_chips=several_chips)
-    add(
-        "--compile",
-        action=argparse.BooleanOptionalAction,
-        help="also run the TPU compiler, which needs tpulint[compile] but no TPU",
-    )
     add("--exclude", action="extend", type=_commas, metavar="PATTERNS", help="files and folders to leave out")
 
 

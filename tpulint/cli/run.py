@@ -35,7 +35,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--execute", action="store_true", help="compute real values, for a script whose course depends on them")
     add("--allow-network", action="store_true", help="let the script use the network")
     add("--allow-processes", action="store_true", help="let the script start programs, which are not guarded")
-    add_worker_arguments(parser, "for the whole run")
+    add_worker_arguments(parser, "for the whole run, and then for each compile")
     add_report_arguments(parser)
     add("-v", "--verbose", action="store_true", help="show the end of the script's output, and every remark")
 
@@ -61,7 +61,7 @@ def run(options: argparse.Namespace) -> int:
     settings = config.settings_for(Path.cwd() if script.is_module else Path(os.path.abspath(script.command[0])))
     with progress_display(enabled=sys.stderr.isatty()) as progress:
         progress(script.command[0], 0)
-        report, seen = ScriptCheck(config, settings).run(script)
+        report, seen = ScriptCheck(config, settings, progress.compiling).run(script)
     if options.verbose and seen.printed:
         print("\n".join(map(printable, seen.printed.splitlines())) + "\n", file=sys.stderr)
     write_report(report, settings, verbose=options.verbose)

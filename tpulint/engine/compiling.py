@@ -49,7 +49,17 @@ def outcomes_of(attempt: Attempt, job: Job) -> dict[str, Outcome]:
     return outcomes
 
 
+def unreached(*, script_ended: bool) -> Outcome:
+    """A script is not run twice, so its calls are compiled only if its process lasts."""
+    if script_ended:
+        return Outcome(Abandoned("the compiler did not get past an earlier call", "see what is said of that one"))
+    advice = "calls are compiled once the script ends, so end it sooner with --steps, or raise --timeout"
+    return Outcome(Abandoned("the script was cut short", advice))
+
+
 def _death(attempt: Attempt, job: Job) -> Abandoned:
+    if attempt.cut_short == "interrupt":
+        return Abandoned("the compiler was stopped at Ctrl-C", "run it again: what it had finished is cached")
     if attempt.cut_short:
         return Abandoned(
             f"the compiler was still running after {job.timeout:g} s",

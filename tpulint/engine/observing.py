@@ -1,10 +1,12 @@
 """Has a worker run a script, and puts together what it reported."""
 
+import itertools
 import os
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 
+from tpulint.engine.compiling import outcomes_of, unreached
 from tpulint.engine.interpreter import candidate_interpreters
 from tpulint.engine.server import Attempt, Server
 from tpulint.engine.settings import Settings
@@ -52,11 +54,11 @@ class Observation:
         return site.test.rpartition("::")[2] or f"{os.path.basename(site.frames[0].path)}:{site.frames[0].line}"
 
 
-def observe(job: Job, settings: Settings) -> Observation:
+def observe(job: Job, settings: Settings, on_compile: Callable[[str], None] = lambda what: None) -> Observation:
     server = Server(candidate_interpreters(settings.python, settings.root), ())
     try:
         while True:
-            seen = _gather(job, server.run(job))
+            seen = _gather(job, server.run(job, on_compile))
             wanted = seen.failed.failure.devices if seen.failed and seen.failed.failure else None
             if not wanted or job.on_slice or wanted <= (job.devices or 0):
                 seen.passed_over = tuple(f"{why}, so {server.python} was used" for why in server.passed_over)
@@ -69,6 +71,9 @@ def observe(job: Job, settings: Settings) -> Observation:
 
 def _gather(job: Job, attempt: Attempt) -> Observation:
     seen = Observation(printed=attempt.printed, interrupted=attempt.cut_short == "interrupt")
+    if outcomes := outcomes_of(attempt, job):
+        # The script had ended by then, and the outcomes tell what became of the compiler.
+        attempt = attempt._replace(death=None, cut_short=None)
     failure = None if attempt.cut_short else attempt.death
     for event in attempt.events:
         match event:
@@ -80,6 +85,9 @@ def _gather(job: Job, attempt: Attempt) -> Observation:
                 seen.traces[event.site, event.choices] = event.trace
             case Trace():
                 failure = event.failure
+    if job.compile:
+        answers = itertools.chain(outcomes.values(), itertools.repeat(unreached(script_ended=bool(outcomes))))
+        seen.traces = {key: replace(trace, compiled=next(answers)) for key, trace in seen.traces.items()}
     where = attempt.death.frames[:1] if attempt.death else ()
     if attempt.cut_short:
         ending = "at Ctrl-C" if seen.interrupted else f"after {job.timeout:g} s (--timeout)"

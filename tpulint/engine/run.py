@@ -2,12 +2,13 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from tpulint.cost.recompiles import find_recompiles
 from tpulint.engine.analysis import analyse, cause_of, is_silenced, once_each, ranked
+from tpulint.engine.compiling import with_request
 from tpulint.engine.config import Config
 from tpulint.engine.observing import Observation, observe
 from tpulint.engine.settings import Settings
@@ -31,13 +32,14 @@ _RECOMPILES = ("TPU202", "TPU203", "TPU204")
 class ScriptCheck:
     config: Config
     settings: Settings
+    on_compile: Callable[[str], None] = lambda what: None
     _sources: Sources = field(default_factory=Sources)
 
     def run(self, script: Script) -> tuple[Report, Observation]:
         settings = self.settings
         path = script.command[0] if script.is_module else os.path.abspath(script.command[0])
         job = Job(path, str(settings.root), timeout=settings.timeout, script=script).on(settings.tpu)
-        seen = observe(job, settings)
+        seen = observe(with_request(job, settings), settings, self.on_compile)
         targets, findings = self._targets(seen)
         run = Run(seen.tally, find_recompiles(seen.tally.calls, seen.compiles), settings.thresholds, self._sources)
         findings += [each for rule in RULES for each in rule.check_run(run) if settings.enables(each.code)]

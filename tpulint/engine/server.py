@@ -160,7 +160,9 @@ def _wait_for(
             if not job.script and events.exists() and events.stat().st_size != size:
                 size, deadline = events.stat().st_size, time.monotonic() + job.timeout
             if job.compile and (status := _tail(scratch / STATUS_FILE)).endswith("\n") and status != announced:
-                on_compile((announced := status).rstrip())
+                announced = status
+                on_compile(f"{status.rstrip()} for {job.compile.chip}")
+                deadline = time.monotonic() + job.timeout
             if time.monotonic() > deadline:
                 return "timeout"
     except KeyboardInterrupt:

@@ -68,15 +68,11 @@ def _trace_file(server: Server, job: Job, on_compile: Callable[[str], None]) -> 
     traces: dict[str, Trace] = {}
     remarks: dict[Remark, None] = {}
     outcomes: dict[str, Outcome] = {}
-
-    def announce(target: str) -> None:
-        on_compile(f"{target} for {job.compile.chip if job.compile else job.chip}")
-
     while True:
         request = job.compile._replace(settled=frozenset(outcomes)) if job.compile else None
         # A jaxpr dies with its process, so a target that has yet to be compiled is traced again.
         skip = frozenset(name for name, trace in traces.items() if not (request and trace.program))
-        attempt = server.run(replace(job, skip=skip, compile=request), announce)
+        attempt = server.run(replace(job, skip=skip, compile=request), on_compile)
         events, death = attempt.events, attempt.death
         outcomes |= outcomes_of(attempt, job)
         if any(isinstance(event, Compiling) for event in events):

@@ -10,6 +10,7 @@ from tpulint.rules.base import Subject, unless_guessed
 from tpulint.units import memory
 
 _UNSUPPORTED, _OUT_OF_MEMORY, _REFUSED_KERNEL, _KERNEL_VMEM = "TPU401", "TPU501", "TPU801", "TPU802"
+_PADDED_OPERAND = "TPU803"
 _REFUSALS = (_UNSUPPORTED, _REFUSED_KERNEL, _KERNEL_VMEM)
 _ADVICE = {
     "unsupported": "use another dtype or op here, or compute it on the host with `jax.pure_callback`",
@@ -21,7 +22,13 @@ _MORE_VMEM = "make this op smaller, or raise `--xla_tpu_scoped_vmem_limit_kib` i
 
 def overruled(findings: list[Finding], subject: Subject, compiled: Compilation) -> list[Finding]:
     if compiled.executable:
-        return [finding for finding in findings if finding.code not in _REFUSALS]
+        pinned = (array.op for array in compiled.padded if array.pinned)
+        lines = {subject.sources.span(op.frames[0])[:2] for op in pinned if op and op.frames}
+        return [
+            replace(finding, basis="compiler") if finding.code == _PADDED_OPERAND else finding
+            for finding in findings
+            if finding.code not in _REFUSALS and (finding.code != _PADDED_OPERAND or finding.span[:2] in lines)
+        ]
     if compiled.refusal and compiled.refusal.kind != "hbm":
         return _with_refusal(findings, subject, compiled.refusal)
     return findings

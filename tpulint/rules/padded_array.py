@@ -20,7 +20,9 @@ def check(subject: Subject) -> Iterator[Finding]:
     compiled = subject.compiled if subject.compiled and subject.compiled.executable else None
     for array in compiled.padded if compiled else stored_arrays(subject.estimate):
         wasteful = array.growth >= _LEAST_GROWTH and array.wasted_bytes >= threshold * _NOTE_FROM
-        if wasteful and not (array.op and skip(array.op)):
+        # TPU803 tells of what a Pallas kernel pins.
+        in_kernel = array.pinned and array.op and array.op.primitive == "pallas_call"
+        if wasteful and not in_kernel and not (array.op and skip(array.op)):
             # Under convolutions, one small batch is the cause for all the layers.
             causes[array.pinned, array.tile[0] if array.pinned else array.tile].append(array)
     for arrays in causes.values():

@@ -14,6 +14,7 @@ from tpulint.compiler import cache
 from tpulint.compiler.outcomes import STATUS_FILE, Abandoned, Executable, Outcome, Rejection, Request
 from tpulint.compiler.topologies import FAMILIES
 from tpulint.messages import Compiled, Compiling, Event, Trace
+from tpulint.worker.abstract import concretely
 from tpulint.worker.compiling import libtpu
 from tpulint.worker.compiling.lowering import lower
 from tpulint.worker.compiling.meshes import type_meshes_as
@@ -50,6 +51,10 @@ class Backlog:
                 self._waiting[event.name] = next(t for t in self._tried if t.program.body is event.program.body)
             self._tried.clear()
 
+    def add(self, name: str, traced: Traced) -> None:
+        """For a call that a script made. Several can have one name."""
+        self._waiting[f"{name} #{len(self._waiting) + 1}" if name in self._waiting else name] = traced
+
     def compile_all(self) -> None:
         for option, value in _OPTIONS.items():
             jax.config.update(option, value)
@@ -57,7 +62,7 @@ class Backlog:
         os.dup2(os.open(self._scratch / "printed", os.O_WRONLY | os.O_CREAT | os.O_APPEND), 2)
         for name, traced in self._waiting.items():
             self._send(Compiling(name))
-            with warnings.catch_warnings(action="ignore"):
+            with warnings.catch_warnings(action="ignore"), concretely():
                 self._send(Compiled(name, self._outcome(name, traced)))
 
     def _outcome(self, name: str, traced: Traced) -> Outcome:

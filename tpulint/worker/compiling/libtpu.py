@@ -1,5 +1,6 @@
 """Loads libtpu as a compiler only: off the network, and with no TPU backend."""
 
+import ctypes
 import functools
 import importlib.metadata
 import importlib.util
@@ -71,4 +72,5 @@ def _crash_quietly() -> None:
 
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     for name in _CRASHES:
-        signal.signal(getattr(signal, name), signal.SIG_DFL)
+        # Python's own function works only on the main thread, and a script can end on any.
+        ctypes.CDLL(None).signal(getattr(signal, name), None)

@@ -22,13 +22,9 @@ def lower(traced: Traced, devices_for: Callable[[int], Sequence[Any]]) -> Any:
     stated = [sharding or _in_type(aval) for sharding, aval in zip(stated, avals)]
     names, sizes = zip(*traced.axes) if traced.axes else ((), ())
     survey = Mover(None)
-    survey.move([closed, traced.result_shardings])
-    list(map(survey.argument, stated, avals))
+    _moved(survey, traced, stated, avals)
     mover = Mover(survey.placed_on(devices_for, math.prod(sizes)))
-    jaxpr = mover.move(closed).jaxpr
-    # Concrete meshes come first, so that an abstract one can take their devices.
-    mover.move(stated)
-    shardings = list(map(mover.argument, stated, avals))
+    jaxpr, shardings, result_shardings = _moved(mover, traced, stated, avals)
 
     def step(*arrays: Any) -> Any:
         inputs, given = arrays[: len(closed.in_avals)], iter(arrays[len(closed.in_avals) :])
@@ -38,14 +34,22 @@ def lower(traced: Traced, devices_for: Callable[[int], Sequence[Any]]) -> Any:
 
     options: dict[str, Any] = {"keep_unused": True}
     options["donate_argnums"] = [place for place, each in enumerate(program.body.inputs) if each.id in program.donated]
-    if any(traced.result_shardings):
-        options["out_shardings"] = mover.move(list(traced.result_shardings))
+    if any(result_shardings):
+        options["out_shardings"] = result_shardings
     if names:
         return _lower_mapped(step, avals, closed.out_avals, mover.concrete(sizes, names), options)
     # On a mesh, the compiler chooses for an argument that states no sharding, as it would on a real slice.
     alone = None if mover.widest else SingleDeviceSharding(devices_for(1)[0])
     with jax.set_mesh(mover.widest):
         return jax.jit(step, **options).lower(*(_like(a, a.shape, s or alone) for a, s in zip(avals, shardings)))
+
+
+def _moved(mover: Mover, traced: Traced, stated: list[Any], avals: list[Any]) -> tuple[Any, list[Any], list[Any]]:
+    # Concrete meshes come first, so that an abstract one can take their devices.
+    closed, results, _ = mover.move([traced.closed, list(traced.result_shardings), stated])
+    arguments = list(map(mover.argument, stated, avals))
+    mover.settle()
+    return closed.jaxpr, arguments, results
 
 
 def _is_weight(constant: Any) -> bool:

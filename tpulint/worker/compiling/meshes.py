@@ -39,6 +39,7 @@ class Mover:
         self._seen: set[Any] = set()
         self._jaxprs: dict[int, Any] = {}
         self._most_devices = 1
+        self._in_force: Mesh | AbstractMesh | None = None
         self.widest: Mesh | None = None
 
     def placed_on(self, devices_for: Callable[[int], Sequence[Any]], least: int) -> Places:
@@ -63,6 +64,11 @@ class Mover:
         placed = self.concrete(mesh.axis_sizes, mesh.axis_names, () if typed.empty else typed.axis_types)
         return placed and NamedSharding(placed, sharding.spec)
 
+    def settle(self) -> None:
+        """A constraint that is a bare PartitionSpec knows only the shape of the mesh that was in force."""
+        if (mesh := self._in_force) and not self.widest:
+            self.concrete(mesh.axis_sizes, mesh.axis_names, mesh.axis_types)
+
     def _noted(self, mesh: Mesh) -> Mesh:
         self.widest = mesh if not self.widest or mesh.size > self.widest.size else self.widest
         return mesh
@@ -78,6 +84,8 @@ class Mover:
             # On the CPU, every array is in host memory.
             kind = value.memory_kind if value.memory_kind == "pinned_host" else None
             return NamedSharding(self.move(value.mesh), value.spec, memory_kind=kind)
+        if isinstance(value, NamedSharding) and value.mesh.size > 1 and not value.mesh.manual_axes:
+            self._in_force = value.mesh
         if isinstance(value, SingleDeviceSharding):
             return SingleDeviceSharding(self._device(*value.device_set))
         if isinstance(value, jax.Device):

@@ -13,9 +13,10 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from tpulint.graph import Frame
-from tpulint.messages import Event, Failure, Job, Trace
+from tpulint.messages import Event, Failure, Job, NoCompiler, Trace
 from tpulint.observations import SNAPSHOT_REQUEST, Script, Tally
 from tpulint.worker import surroundings
+from tpulint.worker.compiling import Backlog, libtpu
 from tpulint.worker.failures import describe
 from tpulint.worker.frames import OBSERVER, claim, is_user_file
 from tpulint.worker.guard import install_guard
@@ -35,7 +36,11 @@ class _Run:
     def __init__(self, job: Job, script: Script, scratch: Path, send: Callable[[Event | None], None]) -> None:
         self._job, self._script, self._send = job, script, send
         self._lock, self._process = threading.RLock(), os.getpid()
-        self._overlay, self._request = Overlay(scratch), scratch / SNAPSHOT_REQUEST
+        self._backlog = Backlog(job.compile, scratch, self.send) if job.compile else None
+        self._overlay, self._request = (
+            Overlay(scratch, job.compile.cache if job.compile else None),
+            scratch / SNAPSHOT_REQUEST,
+        )
         self._recorder = Recorder(job, script, self.send, self.finish)
 
     def send(self, event: Event | None) -> None:
@@ -87,6 +92,10 @@ class _Run:
         if os.getpid() == self._process:
             self._lock.acquire()
             self.send(replace(self._tally(), ending=ending, **more))
+            if self._backlog:
+                for (site, _), traced in list(self._recorder.compiles.jaxprs.items()):
+                    self._backlog.add(site.function, traced)
+                self._backlog.compile_all()
             self.send(None)
         os._exit(0)
 
@@ -117,6 +126,9 @@ class _Run:
 
 
 def run_script(job: Job, script: Script, scratch: Path, send: Callable[[Event | None], None]) -> NoReturn:
+    if job.compile and (reason := libtpu.why_missing()):
+        send(NoCompiler(reason))
+        os._exit(0)
     printed = os.open(scratch / "printed", os.O_WRONLY | os.O_CREAT | os.O_APPEND)
     os.dup2(printed, 1)
     os.dup2(printed, 2)
@@ -130,5 +142,6 @@ def run_script(job: Job, script: Script, scratch: Path, send: Callable[[Event | 
     surroundings.follow_environment()
     run = _Run(job, script, scratch, send)
     run.install()
-    install_guard(scratch, network=script.allow_network, programs=script.allow_processes, forks=True)
+    cache = job.compile.cache if job.compile else None
+    install_guard(scratch, network=script.allow_network, programs=script.allow_processes, forks=True, cache=cache)
     run.run()

@@ -18,6 +18,8 @@ from tpulint.worker.observe.arguments import describe_call, serial
 from tpulint.worker.observe.callers import Callers, given_call, is_control_flow
 from tpulint.worker.observe.dispatch import Dispatch
 from tpulint.worker.observe.placeholders import mark_of, placement_of
+from tpulint.worker.shardings import input_shardings
+from tpulint.worker.tracing import Traced
 from tpulint.worker.training import is_weight_name
 
 
@@ -37,6 +39,8 @@ class Compiles:
         self._titles: dict[object, tuple[str, Frame | None]] = {}
         self._loops: set[Site] = set()
         self._count = 0
+        self.jaxprs: dict[tuple[Site, object], Traced] = {}
+        """Behind the programs that were sent, in the order of their first sending."""
 
     def record(self, dispatch: Dispatch, callers: Callers) -> tuple[Site, int]:
         """The call's site, and which of the site's compiles it causes, from 1. It is 0 for a cache hit."""
@@ -102,6 +106,8 @@ class Compiles:
             )
             trace = Trace(site.function, self._script, "observed", site.definition or site.frames[0], program)
             self._awaiting_feedback[site, used.choices] = trace
+            shardings = input_shardings(program, values), tuple(dispatch.shardings("out"))
+            self.jaxprs[site, used.choices] = Traced(program, (), dispatch.closed, (), *shardings)
             self._send(Observed(site, used.choices, trace))
 
     def _note_feedback(self, site: Site, used: Compile, dispatch: Dispatch) -> None:

@@ -32,8 +32,8 @@ def _error(number: int, path: Any) -> OSError:
 
 
 class Overlay:
-    def __init__(self, scratch: Path) -> None:
-        self._scratch = (os.path.realpath(scratch) + os.sep, str(scratch) + os.sep)
+    def __init__(self, scratch: Path, cache: str | None = None) -> None:
+        self._scratch = (os.path.realpath(scratch) + os.sep, *(f"{own}{os.sep}" for own in (scratch, cache) if own))
         self._root = self._scratch[0] + "files"
         self._removed: set[str] = set()
         self.changed: dict[str, None] = {}
