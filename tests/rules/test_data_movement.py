@@ -58,7 +58,7 @@ def test_what_leaves_the_tiles_whole_is_no_copy(between):
 def test_a_copy_that_stays_in_vmem_is_free_only_on_a_chip_that_has_the_room():
     arguments = lambda x, w: (x @ w)[:, ::-1] @ w, array(16384, 1024), W
     assert not found("TPU302", *arguments)
-    assert severities("TPU302", *arguments, tpu="v4") == ["warning"]
+    assert severities("TPU302", *arguments, tpu="v3") == ["warning"]
 
 
 def test_one_run_of_rearranging_ops_is_one_finding():
@@ -67,7 +67,7 @@ def test_one_run_of_rearranging_ops_is_one_finding():
         y = y.transpose(0, 1, 3, 2, 4, 5)
         return y.reshape(-1, 49, 96) @ w
 
-    (finding,) = found("TPU302", windows, array(64, 56, 56, 96), array(96, 288), tpu="v4")
+    (finding,) = found("TPU302", windows, array(64, 56, 56, 96), array(96, 288), tpu="v3")
     assert finding.occurrences == 2
 
 

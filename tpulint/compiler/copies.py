@@ -6,7 +6,6 @@ from tpulint.compiler.hlo import Instruction, Module
 from tpulint.compiler.origins import Origins
 from tpulint.cost.chips import Chip
 from tpulint.cost.copies import how_copied
-from tpulint.cost.kernels import START_UP_SECONDS
 from tpulint.cost.kinds import kind_of
 from tpulint.cost.rearrangements import rearranges
 from tpulint.cost.waste import Waste
@@ -31,7 +30,7 @@ def kept_copies(module: Module, origins: Origins, estimated: Iterable[Waste], ch
         op = origins.op_of(kernel)
         if _updates_in_place(kernel) and not (op and kind_of(op) == "concatenate"):
             continue
-        seconds = size / chip.hbm_rate + START_UP_SECONDS
+        seconds = size / chip.hbm_rate
         run = origins.rearrangement(kernel, op) if op else []
         # One rearrangement often takes several copies, which the compiler names after whatever is next to them.
         known = [foreseen[other.frames] for other in run if other.frames in foreseen]

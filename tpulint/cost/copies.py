@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from tpulint.cost.estimate import Estimate
 from tpulint.cost.indexing import is_indexed
-from tpulint.cost.kernels import START_UP_SECONDS, Kernel
+from tpulint.cost.kernels import Kernel
 from tpulint.cost.kinds import kind_of
 from tpulint.cost.lowering import Array
 from tpulint.cost.plan import Plan, Step
@@ -41,7 +41,7 @@ def foreseen_copies(estimate: Estimate) -> Copies:
     for plan, times in estimate.runs:
         for op, how, steps in (*_layout_copies(plan), *_copying_joins(plan)):
             size = sum(unstaged_bytes(step.group, estimate.chip) for step in steps)
-            seconds = size / estimate.chip.hbm_rate + START_UP_SECONDS * len(steps) * bool(size)
+            seconds = size / estimate.chip.hbm_rate
             other_seconds -= times * sum(step.seconds for step in steps)
             wastes.append(Waste(op, seconds * times, size * times, times, how))
     return Copies(list(_by_cause(wastes, estimate)), max(other_seconds, 0.0))

@@ -9,6 +9,8 @@ from tpulint.cost.lowering import Array
 LONGEST_LIFE, _LONGEST_WAIT = 16, 8
 """In kernels: of an array that never leaves VMEM, and between two uses of one that is not parked in HBM."""
 _LARGEST_SHARE = 0.9
+_COMMON_MEMORY = {"v4": 128 * 2**20}
+"""CMEM, where the compiler holds arrays on a chip whose VMEM is small."""
 _PASSES = 4
 """A copy out to HBM and a copy back, each of which reads and writes."""
 
@@ -38,7 +40,7 @@ def free_vmem(order: Sequence[Group], chip: Chip) -> list[int]:
 def unstaged_bytes(group: Group, chip: Chip) -> int:
     """What a kernel reads and writes in HBM even if the compiler holds all that it can in VMEM."""
     sizes = {**group.reads, **{array: array.bytes for array in group.writes}}
-    room, size = chip.spare_vmem_bytes, 0
+    room, size = chip.spare_vmem_bytes + _COMMON_MEMORY.get(chip.name, 0), 0
     for array, moved in sorted(sizes.items(), key=lambda item: -item[1]):
         if array.maker and not array.is_result and array.bytes <= room:
             room -= array.bytes
