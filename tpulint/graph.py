@@ -132,3 +132,5 @@ class Program(NamedTuple):
     jitted: bool = False
     """The call is that of a jitted function, so `donated` is all that will be donated."""
     sharding: Sharding | None = None
+    made_at: Mapping[int, tuple[Frame, ...]] = {}
+    """By id, where an input was made, if that was seen."""

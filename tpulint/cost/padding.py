@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, Protocol
 
 from tpulint.cost.attention import Heads, attention_heads
 from tpulint.cost.estimate import Estimate, MatmulUse
@@ -15,7 +15,7 @@ from tpulint.cost.pallas_kernel import MATMUL as KERNEL_MATMUL
 from tpulint.cost.sites import telling_frames
 from tpulint.graph import Frame, Op, Split
 
-Origin = Literal["model", "shard", "batch"]
+Blame = Literal["model", "shard", "batch"]
 _HIDDEN_UNDER = 0.1
 
 
@@ -29,6 +29,18 @@ class Misfit(NamedTuple):
     flops: int
     wasted_flops: float
     site: Frame | None
+    multiple: float = 1
+    """Of its cause's size."""
+
+
+class Source(Protocol):
+    """Whatever sets a size. Equal ones are one cause."""
+
+    @property
+    def size(self) -> int: ...
+
+
+SourceOf = Callable[[Op, Role], Source | None]
 
 
 class Resize(NamedTuple):
@@ -49,7 +61,7 @@ class Cause:
     """If it is the mesh that makes the size a bad one."""
 
     @property
-    def origin(self) -> Origin:
+    def blame(self) -> Blame:
         return "model" if not self.split else "batch" if _is_batch(self.split, self.estimate) else "shard"
 
     @property
@@ -110,7 +122,10 @@ class Cause:
     def resize(self, size: int) -> Resize:
         """Prices every matmul that shares the size, since it is K to one and N to the next."""
         chip = self.estimate.chip
-        after = sum(padded_flops(m.use.shape.resized(m.roles, size), chip) * m.use.times for m in self.misfits)
+        after = sum(
+            padded_flops(m.use.shape.resized(m.roles, round(size * m.multiple)), chip) * m.use.times
+            for m in self.misfits
+        )
         return Resize(size, (after - sum(m.flops for m in self.misfits)) / self.estimate.padded_matmul_flops)
 
     def nearest(self) -> tuple[Resize | None, Resize]:
@@ -130,22 +145,33 @@ def runs_of(line: tuple[Misfit, ...]) -> int:
     return sum(misfit.use.times for misfit in line)
 
 
-def padding_causes(estimate: Estimate, *, convolutions: bool, skip: Callable[[Op], bool]) -> list[Cause]:
+def padding_causes(
+    estimate: Estimate, *, convolutions: bool, skip: Callable[[Op], bool], source_of: SourceOf = lambda op, role: None
+) -> list[Cause]:
     sites = telling_frames(use.op for use in estimate.matmuls)
     heads = {} if convolutions else attention_heads(estimate)
-    groups: dict[tuple[int, Heads | None, Split | None], dict[Frame | None, list[Misfit]]]
+    groups: dict[
+        tuple[int, Split | None, tuple[Heads | None, Source | None]], dict[tuple[Frame | None, float], list[Misfit]]
+    ]
     groups = defaultdict(lambda: defaultdict(list))
     # The sizes inside a Pallas kernel are those of its blocks, to which advice on a layer's width does not apply.
     for use in (use for use in estimate.matmuls if use.op.primitive != KERNEL_MATMUL):
         if use.shape.convolution == convolutions and use.shape.on_mxu and not skip(use.op):
-            for size, misfit in _misfits(use, estimate, sites.get(use.op.frames)):
-                groups[size, heads.get((use.op.frames, size)), _at_fault(misfit, size, estimate)][misfit.site].append(
-                    misfit
-                )
+            for size, source, misfit in _misfits(use, estimate, sites.get(use.op.frames), source_of):
+                split, its_heads = _at_fault(misfit, size, estimate), heads.get((use.op.frames, size))
+                if source and not split:
+                    size, misfit = source.size, misfit._replace(multiple=size // source.size)
+                groups[size, split, (its_heads, source)][misfit.site, misfit.multiple].append(misfit)
     causes = []
-    for (size, its_heads, split), by_site in groups.items():
+    for (size, split, (its_heads, _)), by_site in groups.items():
         lines = [tuple(sorted(line, key=lambda misfit: -misfit.wasted_flops)) for line in by_site.values()]
-        lines.sort(key=lambda line: -sum(misfit.wasted_flops for misfit in line))
+        lines.sort(key=lambda line: (line[0].multiple > 1, -sum(misfit.wasted_flops for misfit in line)))
+        if (multiple := lines[0][0].multiple) > 1:
+            # The size itself is in no such matmul, so the first of its multiples stands for it.
+            size, lines = (
+                round(size * multiple),
+                [tuple(m._replace(multiple=m.multiple / multiple) for m in line) for line in lines],
+            )
         causes.append(Cause(size, its_heads, tuple(lines), estimate, split))
     return causes
 
@@ -163,15 +189,17 @@ def _at_fault(misfit: Misfit, size: int, estimate: Estimate) -> Split | None:
     return split if split and split.whole % width == 0 else None
 
 
-def _misfits(use: MatmulUse, estimate: Estimate, site: Frame | None) -> Iterator[tuple[int, Misfit]]:
+def _misfits(
+    use: MatmulUse, estimate: Estimate, site: Frame | None, source_of: SourceOf
+) -> Iterator[tuple[int, Source | None, Misfit]]:
     shape, chip = use.shape, estimate.chip
     padded, flops = padded_shape(shape, chip), padded_flops(shape, chip) * use.times
     # Paddings multiply, so each dimension takes the part of the waste that its logarithm gives it.
     growth = {role: math.log(padded.size(role) / shape.size(role)) for role in ROLES}
     waste = (flops - shape.flops * use.times) / (sum(growth.values()) or 1)
-    by_size: dict[int, list[Role]] = defaultdict(list)
+    by_size: dict[tuple[int, Source | None], list[Role]] = defaultdict(list)
     for role in sorted(ROLES, key=lambda role: (-growth[role], "knm".index(role))):
         if shape.size(role) % chip.mxu_width:
-            by_size[shape.size(role)].append(role)
-    for size, roles in by_size.items():
-        yield size, Misfit(use, tuple(roles), padded, flops, waste * sum(growth[role] for role in roles), site)
+            by_size[shape.size(role), source_of(use.op, role)].append(role)
+    for (size, source), roles in by_size.items():
+        yield size, source, Misfit(use, tuple(roles), padded, flops, waste * sum(growth[role] for role in roles), site)

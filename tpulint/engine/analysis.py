@@ -30,7 +30,9 @@ def analyse(trace: Trace, settings: Settings, sources: Sources, *, alone: bool) 
 def subject_of(trace: Trace, settings: Settings, sources: Sources, *, alone: bool = False) -> Subject:
     estimate, rival = (Estimate(program, settings.tpu) if program else None for program in (trace.program, trace.rival))
     compiled = read_outcome(trace.compiled, estimate) if trace.compiled and estimate else None
-    return Subject(trace, settings.tpu, settings.thresholds, sources, estimate, rival, alone, compiled=compiled)
+    return Subject(
+        trace, settings.tpu, settings.thresholds, sources, estimate, rival, alone, compiled=compiled, root=settings.root
+    )
 
 
 def is_silenced(finding: Finding, sources: Sources) -> bool:
@@ -51,6 +53,8 @@ def ranked(findings: Iterable[Finding]) -> tuple[Finding, ...]:
 def cause_of(finding: Finding) -> tuple[object, ...]:
     """Equal for findings that tell of one fault, though through different targets."""
     cost = finding.cost
+    if places := cost.get("origin", {}).get("places"):
+        return finding.code, cost["size"], *(tuple(place.values()) for place in places)
     gist = cost.get("size") or cost.get("reason") or cost.get("how")
     gist = gist or ("cause" in cost and (cost["cause"], finding.target))
     is_one_per_line = finding.code.startswith(_ONE_PER_LINE)

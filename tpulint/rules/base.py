@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 from tpulint.compiler.compilation import Compilation
@@ -12,6 +14,7 @@ from tpulint.findings import Finding, Related, Severity
 from tpulint.graph import Frame, Op
 from tpulint.messages import Trace
 from tpulint.observations import Tally
+from tpulint.rules.size_origins import SizeOrigins
 from tpulint.source.files import Sources
 
 
@@ -67,6 +70,13 @@ class Subject:
     alone: bool = False
     """The user named this file, and nothing in it was traced."""
     compiled: Compilation | None = None
+    root: Path = field(default_factory=Path.cwd)
+    """The project's folder."""
+
+    @cached_property
+    def origins(self) -> SizeOrigins:
+        assert self.estimate
+        return SizeOrigins(self.trace, self.estimate, self.sources, self.root)
 
     def silenced(self, code: str) -> Callable[[Op], bool]:
         """A comment on any line of an op's call chain silences it."""

@@ -9,7 +9,7 @@ from tpulint.rules.mxu_padding import Wording, check_padding
 
 def check(subject: Subject) -> Iterator[Finding]:
     for convolutions in (False, True):
-        yield from check_padding(RULE, subject, _word, convolutions=convolutions, origin="shard")
+        yield from check_padding(RULE, subject, _word, convolutions=convolutions, blame="shard")
 
 
 def _word(cause: Cause) -> Wording:

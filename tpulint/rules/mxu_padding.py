@@ -5,9 +5,12 @@ from typing import Any, NamedTuple
 
 from tpulint.cost.chips import LANES, Chip
 from tpulint.cost.mxu import ROLES
-from tpulint.cost.padding import Cause, Origin, Resize, padding_causes, runs_of
+from tpulint.cost.padding import Blame, Cause, Misfit, Resize, padding_causes, runs_of
 from tpulint.findings import Finding, Severity
+from tpulint.graph import Frame
 from tpulint.rules.base import Rule, Subject
+from tpulint.rules.size_origins import SizeOrigin
+from tpulint.source.origins.project import TARGET
 from tpulint.units import decimal, percent, plural
 
 _MOST_RELATED = 8
@@ -30,15 +33,20 @@ class Wording(NamedTuple):
 
 
 def check_padding(
-    rule: Rule, subject: Subject, word: Callable[[Cause], Wording], *, convolutions: bool, origin: Origin = "model"
+    rule: Rule, subject: Subject, word: Callable[[Cause], Wording], *, convolutions: bool, blame: Blame = "model"
 ) -> Iterator[Finding]:
-    if not subject.estimate or (origin != "model" and not subject.estimate.program.sharding):
+    if not subject.estimate or (blame != "model" and not subject.estimate.program.sharding):
         return
     skip = subject.silenced(rule.code)
     rivals = padding_causes(subject.rival, convolutions=convolutions, skip=skip) if subject.rival else []
     rival_shares = {cause.size: cause.model_share for cause in rivals}
-    for cause in padding_causes(subject.estimate, convolutions=convolutions, skip=skip):
-        if cause.origin != origin or (cause.split and cause.model_share <= _LEAST_SHARES[origin]):
+    causes = padding_causes(subject.estimate, convolutions=convolutions, skip=skip, source_of=subject.origins.of)
+    for cause in causes:
+        origin = subject.origins.of(cause.worst.use.op, cause.role)
+        places = [place for place in (origin.places if origin else ()) if place.path != TARGET]
+        if any(subject.sources.silences(rule.code, place.path, place.line) for place in places):
+            continue
+        if cause.blame != blame or (cause.split and cause.model_share <= _LEAST_SHARES[blame]):
             continue
         if subject.trace.guessed and subject.rival and cause.size not in rival_shares and not cause.wasted_flops:
             continue
@@ -53,7 +61,7 @@ def check_padding(
             verdict = f"; cheap, since the whole model is {decimal(subject.estimate.matmul_flops, 'FLOP')}"
         elif cause.size < subject.chip.sublanes and cause.role == "m" and cause.is_hidden and not cause.split:
             verdict = "; cheap, since so few rows leave it memory-bound"
-        elif cause.model_share < threshold:
+        elif _share_with_its_like(cause, causes) < threshold:
             verdict = f"; cheap, at {percent(cause.model_share)} of the model's MXU work"
         elif subject.trace.guessed and rival_shares.get(cause.size, -1) < threshold:
             verdict = f"; {percent(cause.model_share)} of the model's MXU work, but with guessed sizes"
@@ -66,17 +74,43 @@ def check_padding(
             cause.worst.site,
             severity,
             f"{wording.subject}{pads} ({_misalignment(cause.size, subject.chip)}){verdict}",
-            "; ".join(filter(None, (wording.advice, _good_sizes(cause) if wording.suggests_sizes else ""))),
+            "; ".join(filter(None, (wording.advice, _good_sizes(cause, origin) if wording.suggests_sizes else ""))),
             occurrences=runs_of(cause.lines[0]),
             label=wording.label + _times(runs_of(cause.lines[0])),
             detail=_cost_in_words(cause, "convolution" if convolutions else "matmul"),
-            cost=_figures(cause),
+            cost=_figures(cause) | _origin_figures(origin, subject),
             seconds=0.0 if wording.cheap_because else cause.rank_seconds,
-            related=tuple(
-                subject.related(line[0].site, f"{cause.size} is here too{_times(runs_of(line))}")
-                for line in cause.lines[1 : _MOST_RELATED + 1]
+            related=(
+                *(subject.related(place, _set_here(origin, place)) for place in places[:_MOST_RELATED] if origin),
+                *(subject.related(line[0].site, _here_too(cause, line)) for line in cause.lines[1 : _MOST_RELATED + 1]),
             ),
         )
+
+
+def _share_with_its_like(cause: Cause, causes: list[Cause]) -> float:
+    """A size that is written out in many places may be cheap in each. The costliest answers for them all."""
+    alike = [each for each in causes if (each.size, each.heads, each.split) == (cause.size, cause.heads, cause.split)]
+    is_costliest = cause is max(alike, key=lambda each: each.wasted_flops)
+    return sum(each.model_share for each in alike) if is_costliest else cause.model_share
+
+
+def _set_here(origin: SizeOrigin, place: Frame) -> str:
+    is_join = any(number.how == "join" for number in origin.numbers if number.place == place)
+    return f"{origin.size - 1} and 1 more are joined here" if is_join else f"{origin.size} is set here"
+
+
+def _here_too(cause: Cause, line: tuple[Misfit, ...]) -> str:
+    multiple = line[0].multiple
+    what = f"{cause.size} is here too" if multiple == 1 else f"{round(cause.size * multiple)} follows from it"
+    return what + _times(runs_of(line))
+
+
+def _origin_figures(origin: SizeOrigin | None, subject: Subject) -> dict[str, Any]:
+    if not origin:
+        return {}
+    spans = [subject.sources.span(place) for place in origin.places if place.path != TARGET]
+    places = [{"path": span.path, "line": span.line, "column": span.column} for span in spans]
+    return {"origin": {"size": origin.size, "name": origin.name, "fixed_by": origin.fixed_by or None, "places": places}}
 
 
 def _times(count: int) -> str:
@@ -108,7 +142,7 @@ def _work(resize: Resize) -> str:
     return f"{percent(abs(resize.change))} {'more' if resize.change > 0 else 'less'} MXU work"
 
 
-def _good_sizes(cause: Cause) -> str:
+def _good_sizes(cause: Cause, origin: SizeOrigin | None) -> str:
     below, above = cause.nearest()
     options = [f"{below.size} does {_work(below)}"] if below else []
     wider = above.size / cause.size
@@ -116,7 +150,8 @@ def _good_sizes(cause: Cause) -> str:
     options.append(f"{above.size} is {growth} for {_work(above)}")
     if cause.role != "k" and cause.size < cause.padded_size < above.size and cause.padded_size % 8 == 0:
         options.append(f"{cause.padded_size} is enough here, for {_work(cause.resize(cause.padded_size))}")
-    return "; ".join(options)
+    fixed = f"{origin.fixed_by} seems to fix this size, but " if origin and origin.fixed_by else ""
+    return fixed + "; ".join(options)
 
 
 def _figures(cause: Cause) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from tpulint.units import plural
 
 def check(subject: Subject) -> Iterator[Finding]:
     for convolutions in (False, True):
-        yield from check_padding(RULE, subject, _word, convolutions=convolutions, origin="batch")
+        yield from check_padding(RULE, subject, _word, convolutions=convolutions, blame="batch")
 
 
 def _word(cause: Cause) -> Wording:

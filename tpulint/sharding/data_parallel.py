@@ -5,7 +5,7 @@ import re
 from tpulint.graph import MeshAxis, Program, Spec, Split, Tensor
 
 AXIS = "data"
-_BATCH_NAME = re.compile(r"(?i)(^|[._])(xs?|batch|inputs?|images?|tokens?|ids|obs|data|features?|q|query)($|[._])")
+BATCH_NAME = re.compile(r"(?i)(^|[._])(xs?|batch|inputs?|images?|tokens?|ids|obs|data|features?|q|query)($|[._])")
 _STATE_NAME = re.compile(r"(?i)state|opt|cache|stats|key|rng|seed|table|embed")
 
 
@@ -18,7 +18,7 @@ def data_parallel_pins(program: Program, devices: int) -> tuple[dict[int, Spec],
 
     def likelihood(each: tuple[Tensor, str]) -> tuple[bool, ...]:
         tensor, name = each
-        return bool(_BATCH_NAME.search(name)), not _STATE_NAME.search(name), "." not in name, len(tensor.shape) > 1
+        return bool(BATCH_NAME.search(name)), not _STATE_NAME.search(name), "." not in name, len(tensor.shape) > 1
 
     batch, _ = max(data, key=likelihood)
     pins: dict[int, Spec] = {t.id: ((),) * len(t.shape) for t, argument in named if not argument or argument.is_weight}

@@ -11,7 +11,7 @@ from jax.interpreters import partial_eval
 
 from tpulint.graph import Block, Frame, Input, MeshAxis, Op, Program, Tensor
 from tpulint.sharding.per_device import Stated, per_device
-from tpulint.worker.frames import frames_of_equation
+from tpulint.worker.frames import frames_of_equation, made_at
 from tpulint.worker.pallas_call import kernel_params
 from tpulint.worker.pallas_forms import KERNEL_CALLS
 from tpulint.worker.params import plain_params
@@ -85,6 +85,9 @@ def to_program(
         frozenset(tensor.id for tensor in embedded),
         {tensor.id: argument for tensor, argument in zip(inputs, arguments)},
         jitted=bool(jitted_at),
+        made_at={
+            tensor.id: frames for tensor, value in zip(captured.values(), closed.consts) if (frames := made_at(value))
+        },
     )
     mesh = tuple(MeshAxis(*axis) for axis in shardings.sizes.items())
     stated = Stated(shardings.pins, mesh, shardings.places, flattener.free_id(), placement.returns_gradients)

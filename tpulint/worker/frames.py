@@ -77,6 +77,12 @@ def frames_of_equation(traceback: Any, outer: tuple[Frame, ...], callers: tuple[
     return own + outer
 
 
+def made_at(value: Any) -> tuple[Frame, ...]:
+    """For an abstract array, by a link from tracer to equation that jax has not made public."""
+    equation = getattr(value, "parent", None)
+    return frames_of_equation(equation.source_info.traceback, (), ()) if equation else ()
+
+
 def stack_of(traceback: TracebackType | None) -> list[tuple[CodeType, int]]:
     """Innermost first."""
     stack = []

@@ -3,13 +3,15 @@
 import functools
 import inspect
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 import jax
 import numpy as np
 
+from tpulint.graph import Frame
+from tpulint.worker.frames import made_at
 from tpulint.worker.nnx_metadata import with_stated_shardings
 
 Framework = Literal["linen", "nnx", "equinox", "haiku"]
@@ -32,6 +34,7 @@ class Pure(NamedTuple):
     weights: list[bool]
     """Which of the arrays a module holds as its parameters."""
     names: list[str]
+    made_at: list[tuple[Frame, ...]]
 
 
 def library(framework: Framework) -> Any:
@@ -91,7 +94,12 @@ def _module_namer(method: Any) -> Namer:
 
 
 def _lift(
-    weights: Any, state: Any, inputs: Any, run: Callable[[Any, Any, Any], tuple[Any, Any]], name: Namer = _dotted
+    weights: Any,
+    state: Any,
+    inputs: Any,
+    run: Callable[[Any, Any, Any], tuple[Any, Any]],
+    name: Namer = _dotted,
+    places: Mapping[int, tuple[Frame, ...]] = {},
 ) -> Pure:
     """Makes the arrays in these trees arguments. Other leaves, such as `train=False`, stay Python values."""
     with_paths, structure = jax.tree.flatten_with_path((weights, state, inputs))
@@ -106,7 +114,9 @@ def _lift(
         return run(*jax.tree.unflatten(structure, filled))
 
     names = [name(with_paths[slot][0]) for slot in slots]
-    return Pure(function, [leaves[slot] for slot in slots], [slot < weight_count for slot in slots], names)
+    arrays = [leaves[slot] for slot in slots]
+    made = [places.get(id(array)) or made_at(array) for array in arrays]
+    return Pure(function, arrays, [slot < weight_count for slot in slots], names, made)
 
 
 def purify(callee: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Pure:
@@ -136,9 +146,18 @@ def purify_haiku(call: Call) -> Pure:
     return _haiku(transformed, call.args, call.kwargs)
 
 
-def _initial(init: Callable[..., Any], inputs: Any) -> Any:
-    pure = _lift(None, None, inputs, lambda _weights, _state, inputs: (init(*inputs[0], **inputs[1]), None))
-    return jax.eval_shape(pure.function, *pure.arrays)[0]
+def _initial(init: Callable[..., Any], inputs: Any) -> tuple[Any, dict[int, tuple[Frame, ...]]]:
+    """Abstract weights, and by each one's id, where it was made."""
+    places: list[tuple[Frame, ...]] = []
+
+    def run(_weights: Any, _state: Any, inputs: Any) -> tuple[Any, Any]:
+        weights = init(*inputs[0], **inputs[1])
+        places.extend(map(made_at, jax.tree.leaves(weights)))
+        return weights, None
+
+    pure = _lift(None, None, inputs, run)
+    weights = jax.eval_shape(pure.function, *pure.arrays)[0]
+    return weights, dict(zip(map(id, jax.tree.leaves(weights)), places))
 
 
 def _haiku(transformed: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Pure:
@@ -154,7 +173,7 @@ def _haiku(transformed: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> P
 
     has_state = isinstance(transformed, library("haiku").TransformedWithState)
     takes_rng = "rng" in inspect.signature(transformed.apply, follow_wrapped=False).parameters
-    initial = _initial(init, (args, kwargs))
+    initial, places = _initial(init, (args, kwargs))
     params, state = initial if has_state else (initial, None)
 
     def run(params: Any, state: Any, inputs: Any) -> tuple[Any, Any]:
@@ -162,7 +181,7 @@ def _haiku(transformed: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> P
         result = transformed.apply(params, *context, *inputs[0], **inputs[1])
         return (result[0], result[1]) if has_state else (result, None)
 
-    return _lift(params, state, (args, kwargs), run, _module_namer(None))
+    return _lift(params, state, (args, kwargs), run, _module_namer(None), places)
 
 
 def _linen(module: Any, method: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Pure:
@@ -177,7 +196,8 @@ def _linen(module: Any, method: str, args: tuple[Any, ...], kwargs: dict[str, An
         # Linen takes any stream that it is not given from `params`.
         return {"params": jax.random.key(0), "dropout": jax.random.key(1)}
 
-    state = dict(_initial(lambda *a, **k: base.init(module, streams(), method=bound(*a, **k)), (args, kwargs)))
+    initial, places = _initial(lambda *a, **k: base.init(module, streams(), method=bound(*a, **k)), (args, kwargs))
+    state = dict(initial)
     params = {"params": state.pop("params")} if "params" in state else {}
 
     def run(params: Any, state: Any, inputs: Any) -> tuple[Any, Any]:
@@ -185,7 +205,7 @@ def _linen(module: Any, method: str, args: tuple[Any, ...], kwargs: dict[str, An
         result, state = base.apply(module, params | state, method=call, rngs=streams(), mutable=list(state))
         return result, state
 
-    return _lift(params, state, (args, kwargs), run, _module_namer(getattr(module, method, None)))
+    return _lift(params, state, (args, kwargs), run, _module_namer(getattr(module, method, None)), places)
 
 
 def _plain(callee: Any, args: tuple[Any, ...], kwargs: dict[str, Any], signed: Any = None) -> Pure:

@@ -123,6 +123,8 @@ def _trace(
     program = to_program(closed, arguments=arguments, placement=placement)._replace(
         jitted=_is_jitted(callee) and not train
     )
+    places = {tensor.id: frames for tensor, frames in zip(program.body.inputs, pure.made_at) if frames}
+    program = program._replace(made_at={**program.made_at, **places})
     if not any(op.bodies or "dimension_numbers" in op.params for op in program.body.ops) and _has_matmul(closed.jaxpr):
         assumed += ("its matmuls are dead code, since nothing that it returns depends on them",)
     return Traced(program, assumed, closed, shardings=input_shardings(program, pure.arrays))
