@@ -33,7 +33,10 @@ def test_one_odd_width_is_one_warning_for_twelve_layers(project, checkout):
     result, target = lint(project, checkout, "linen_encoder.py")
     (warning,) = result.findings(severity="warning")
     assert (warning["code"], warning["line"], warning["occurrences"]) == ("TPU101", 15, 12)
-    assert [related["line"] for related in warning["related"]] == [14]
+    assert [(each["line"], each["message"][:10]) for each in warning["related"]] == [
+        (20, "300 is set"),
+        (14, "300 is her"),
+    ]
     assert target["matmul_flops"] == 2 * (12 * 2 * 128 * 128 * 1024 * 300 + 128 * 1024 * 10)
     assert result.status == 1
 

@@ -44,6 +44,8 @@ class Job:
     script: Script | None = None
     """What to run and observe, in place of tracing the file."""
     compile: Request | None = None
+    substitutes: tuple[tuple[str, bytes], ...] = ()
+    """Files to read as this, by real path."""
     on_slice: bool = False
     """The user chose `devices`, so the file cannot ask for more."""
 

@@ -16,6 +16,7 @@ COMMANDS = {
     "check": "lint files, folders and notebooks (the default)",
     "run": "run a script on placeholders, and lint what it really jits",
     "profile": "show where a step's time and memory go, by line and by module",
+    "fix": "show edits that a new trace has proved, or apply them",
     "init": "write the targets found into pyproject.toml",
     "rule": "list the rules, or show one's page",
     "chips": "show the hardware figures in use, with their sources",

@@ -62,6 +62,11 @@ def add_report_arguments(parser: argparse.ArgumentParser) -> None:
     add("--fail-on", metavar="LEVEL", help="note, warning or error: the least that exits with 1 (default: warning)")
     add("--exit-zero", action="store_true", default=None, help="exit with 0 in spite of findings")
     add_config_arguments(parser)
+    add_selection_arguments(parser)
+
+
+def add_selection_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
     add("--no-cache", action="store_true", default=None, help="with --compile, neither read nor store results")
     for option, effect in (("select", "turn on only"), ("extend-select", "also turn on"), ("ignore", "turn off")):
         add(f"--{option}", action="extend", type=_commas, metavar="CODES", help=f"{effect} these codes or prefixes")

@@ -27,6 +27,10 @@ class Display:
         elif self._show:
             self._show(f"Running {path} (Ctrl-C reports so far)")
 
+    def trying(self, path: str, total: int) -> None:
+        if self._show:
+            self._show(f"Trying edits (trace {next(self._begun)})")
+
     def compiling(self, what: str) -> None:
         if self._show:
             self._show(f"Compiling {what}")

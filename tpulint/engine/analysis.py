@@ -21,10 +21,14 @@ _ONE_PER_LINE = ("TPU206", "TPU207", "TPU3", "TPU4", "TPU5", "TPU704", "TPU705")
 
 def analyse(trace: Trace, settings: Settings, sources: Sources, *, alone: bool) -> tuple[TargetSummary, list[Finding]]:
     subject = subject_of(trace, settings, sources, alone=alone)
+    return summary_of(subject), findings_of(subject, settings)
+
+
+def findings_of(subject: Subject, settings: Settings) -> list[Finding]:
     findings = [finding for rule in RULES if settings.enables(rule.code) for finding in rule.check(subject)]
     if subject.compiled:
         findings = [each for each in overruled(findings, subject, subject.compiled) if settings.enables(each.code)]
-    return summary_of(subject), [finding for finding in findings if not is_silenced(finding, sources)]
+    return [finding for finding in findings if not is_silenced(finding, subject.sources)]
 
 
 def subject_of(trace: Trace, settings: Settings, sources: Sources, *, alone: bool = False) -> Subject:

@@ -5,18 +5,21 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from tpulint.engine.analysis import analyse, cause_of, is_silenced, once_each, ranked
+from tpulint.engine.analysis import cause_of, findings_of, is_silenced, once_each, ranked, subject_of, summary_of
 from tpulint.engine.config import Config
 from tpulint.engine.files import collect_files
 from tpulint.engine.orders import NOTHING_FOUND, calls_for, interpreter_remarks, order_for
 from tpulint.engine.settings import Settings
 from tpulint.engine.source_check import SourceCheck, distinct, merged
+from tpulint.engine.unused_suppressions import unused_suppressions
 from tpulint.engine.workers import Delivery, Order, trace_files
 from tpulint.findings import Finding, TargetSummary
 from tpulint.graph import Frame
 from tpulint.messages import Failure, Trace
 from tpulint.report import FileRemark, Report
+from tpulint.rules.base import Subject
 from tpulint.rules.unreadable_file import unreadable
+from tpulint.rules.unused_suppression import unused
 from tpulint.source.files import Sources, display_path
 from tpulint.source.text import Unreadable
 
@@ -36,6 +39,8 @@ class Check:
     _findings: list[tuple[object, Finding]] = field(default_factory=list)
     _remarks: list[FileRemark] = field(default_factory=list)
     _from_source: list[Finding] = field(default_factory=list)
+    _subjects: list[Subject] = field(default_factory=list)
+    _has_suppressions: bool = False
     _declared_failed: bool = False
 
     def __post_init__(self) -> None:
@@ -45,9 +50,12 @@ class Check:
         files, problems = collect_files(paths, self.config, with_declared=self.in_hook)
         orders = [order for path, named in files.items() if (order := self._order(path, named and not self.in_hook))]
         deliveries = trace_files(orders, lambda path: progress(display_path(path), len(orders)), self.on_compile)
+        self._has_suppressions = any("tpulint:" in self._sources.text(str(path)).text for path in files)
         for order, delivery in zip(orders, deliveries):
             path = Path(order.job.path)
             self._judge(path, delivery, named=files[path] and not self.in_hook)
+        for each in unused_suppressions(list(files), self._subjects, self.config, self._sources):
+            self._findings.append((each.place, unused(each.place, each.codes, self._sources)))
         return Report(
             chip=settings.tpu.name,
             targets=tuple(self._targets),
@@ -89,7 +97,9 @@ class Check:
         if not traces and not named:
             self._remarks.append(FileRemark(display_path(path), "no model in", display_path(path)))
         for trace in traces or [placeholder] * named:
-            summary, findings = analyse(trace, settings, self._sources, alone=alone)
+            subject = subject_of(trace, settings, self._sources, alone=alone)
+            summary, findings = summary_of(subject), findings_of(subject, settings)
+            self._subjects += [subject] * self._has_suppressions
             if traces:
                 self._targets.append(summary)
             own = trace.origin == "declared"

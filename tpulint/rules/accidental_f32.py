@@ -41,7 +41,12 @@ def check(subject: Subject) -> Iterator[Finding]:
             label=f"{site.narrow} becomes f32",
             detail=f"{memory(saving.traffic_bytes)} more HBM traffic, {percent(saving.traffic_share)} of the total"
             + (f", for about {duration(saving.seconds)} more" if saving.time_share >= 0.01 else ""),
-            cost={"matmuls": len(found.matmuls), **figures(saving)},
+            cost={
+                "matmuls": len(found.matmuls),
+                "source": _source(site),
+                "dtype": site.narrow.dtype,
+                **figures(saving),
+            },
             seconds=saving.seconds,
             related=_related(subject, found),
         )
@@ -58,6 +63,14 @@ def _related(subject: Subject, found: Promotion) -> tuple[Related, ...]:
     return tuple(related for line, related in lines.items() if not site.op.frames or line != site.op.frames[0][:2])
 
 
+def _source(site: Site) -> str:
+    if site.reason != "implied" or not site.wide:
+        return "layer"
+    # `jnp.where` broadcasts a scalar itself.
+    is_scalar = not site.wide.tensor.shape or (site.wide.maker and site.wide.maker.frames == site.op.frames)
+    return "scalar" if is_scalar else "array"
+
+
 def _explained(site: Site, program: Program) -> tuple[str, str]:
     """What brings the f32 in, and how to mend it."""
     dtype = _DTYPES[site.narrow.dtype]
@@ -68,8 +81,7 @@ def _explained(site: Site, program: Program) -> tuple[str, str]:
     wide = site.wide.tensor
     if argument := program.arguments.get(wide.id):
         return f"the f32 argument `{argument.name}`", f"cast it where it is used, with `.astype({dtype})`"
-    # `jnp.where` broadcasts a scalar itself.
-    if not wide.shape or (site.wide.maker and site.wide.maker.frames == site.op.frames):
+    if _source(site) == "scalar":
         return "an f32 scalar", (
             "a NumPy number such as `np.sqrt(d)` has a dtype of its own, and a Python float has none: "
             f"use `math.sqrt(d)` or `float(...)`, or cast it with `.astype({dtype})`"

@@ -78,7 +78,7 @@ def check_padding(
             occurrences=runs_of(cause.lines[0]),
             label=wording.label + _times(runs_of(cause.lines[0])),
             detail=_cost_in_words(cause, "convolution" if convolutions else "matmul"),
-            cost=_figures(cause) | _origin_figures(origin, subject),
+            cost=_figures(cause) | ({"origin": origin.figures(subject.sources)} if origin else {}),
             seconds=0.0 if wording.cheap_because else cause.rank_seconds,
             related=(
                 *(subject.related(place, _set_here(origin, place)) for place in places[:_MOST_RELATED] if origin),
@@ -103,14 +103,6 @@ def _here_too(cause: Cause, line: tuple[Misfit, ...]) -> str:
     multiple = line[0].multiple
     what = f"{cause.size} is here too" if multiple == 1 else f"{round(cause.size * multiple)} follows from it"
     return what + _times(runs_of(line))
-
-
-def _origin_figures(origin: SizeOrigin | None, subject: Subject) -> dict[str, Any]:
-    if not origin:
-        return {}
-    spans = [subject.sources.span(place) for place in origin.places if place.path != TARGET]
-    places = [{"path": span.path, "line": span.line, "column": span.column} for span in spans]
-    return {"origin": {"size": origin.size, "name": origin.name, "fixed_by": origin.fixed_by or None, "places": places}}
 
 
 def _times(count: int) -> str:

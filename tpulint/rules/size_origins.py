@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from tpulint.cost.dimensions import Dimension, Dimensions
 from tpulint.cost.estimate import Estimate
@@ -39,6 +39,11 @@ class SizeOrigin(NamedTuple):
     def name(self) -> str:
         return max(number.name for number in self.numbers)
 
+    def figures(self, sources: Sources) -> dict[str, Any]:
+        spans = [sources.span(place) for place in self.places if place.path != TARGET]
+        places = [{"path": span.path, "line": span.line, "column": span.column} for span in spans]
+        return {"size": self.size, "name": self.name, "fixed_by": self.fixed_by or None, "places": places}
+
 
 class SizeOrigins:
     def __init__(self, trace: Trace, estimate: Estimate, sources: Sources, root: Path) -> None:
@@ -52,6 +57,10 @@ class SizeOrigins:
         uses = ((use.op, role) for use in estimate.matmuls if use.op.primitive != KERNEL_MATMUL for role in ROLES)
         found = dict.fromkeys(filter(None, (self._dimensions.of(*use) for use in uses)))
         self._known = self._merged({dimension: numbers for dimension in found if (numbers := self._numbers(dimension))})
+
+    @property
+    def all(self) -> list[SizeOrigin]:
+        return list(dict.fromkeys(self._known.values()))
 
     def of(self, op: Op, role: Role) -> SizeOrigin | None:
         dimension = self._dimensions.of(op, role)

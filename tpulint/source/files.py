@@ -1,12 +1,14 @@
 """The source files that a report points into, each read once."""
 
+import copy
 import linecache
 import os
+from collections.abc import Mapping
 from pathlib import Path
 
 from tpulint.findings import Span
 from tpulint.graph import Frame
-from tpulint.source.suppressions import Suppressions, read_suppressions
+from tpulint.source.suppressions import Directive, Suppressions, read_suppressions
 from tpulint.source.text import SourceText, Unreadable, read_source
 
 
@@ -21,14 +23,15 @@ def display_path(path: str | Path) -> str:
 
 
 class Sources:
-    def __init__(self) -> None:
+    def __init__(self, substitutes: Mapping[str, bytes] = {}) -> None:
+        self._substitutes = substitutes
         self._texts: dict[str, SourceText] = {}
         self._suppressions: dict[str, Suppressions] = {}
 
     def text(self, path: str) -> SourceText:
         if path not in self._texts:
             try:
-                self._texts[path] = read_source(Path(path))
+                self._texts[path] = read_source(Path(path), self._substitutes)
             except Unreadable:
                 # A running notebook keeps its cells only there.
                 self._texts[path] = SourceText("".join(linecache.getlines(path)))
@@ -47,6 +50,13 @@ class Sources:
         end_column = _characters(last, frame.end_column, len(last.rstrip()))
         cell, line = source.in_cell(frame.line)
         return Span(display_path(frame.path), line, column + 1, line + end - frame.line, end_column + 1, cell)
+
+    def with_only(self, path: str, directive: Directive | None) -> "Sources":
+        """As if that file had no other suppression."""
+        other = copy.copy(self)
+        alone = Suppressions([directive] if directive else [])
+        other._suppressions = {path: alone, display_path(path): alone}
+        return other
 
     def silences(self, code: str, path: str, line: int, cell: int | None = None) -> bool:
         if path not in self._suppressions:

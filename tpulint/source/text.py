@@ -4,14 +4,18 @@ import ast
 import bisect
 import io
 import json
+import os
 import re
 import sys
 import tokenize
 import warnings
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+SUBSTITUTES: dict[str, bytes] = {}
+"""By real path, what a worker reads in place of a file, to try an edit."""
 _PYTHON_CELL_MAGICS = ("time", "timeit", "capture", "prun", "debug")
 # IPython runs these without their `%` too.
 _BARE_MAGICS = "pip|conda|ls|cd|cat|mkdir|env|matplotlib|time|timeit|prun|run|load_ext|autoreload"
@@ -72,21 +76,26 @@ class SourceText:
         return ""
 
 
-def read_source(path: Path) -> SourceText:
+def read_source(path: Path, substitutes: Mapping[str, bytes] = SUBSTITUTES) -> SourceText:
     try:
-        data = path.read_bytes()
+        data = substitutes.get(os.path.realpath(path)) if substitutes else None
+        data = path.read_bytes() if data is None else data
     except OSError as error:
         raise Unreadable(f"cannot read the file: {error.strerror}") from None
     if path.suffix == ".ipynb":
         return _notebook(data)
     try:
-        encoding, _ = tokenize.detect_encoding(io.BytesIO(data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")).readline)
-        return SourceText(_unix_lines(data.decode(encoding)))
+        return SourceText(decoded(data))
     except (SyntaxError, UnicodeDecodeError, LookupError) as error:
         line = data.count(b"\n", 0, getattr(error, "start", 0)) + 1
         raise Unreadable(
             "the file is not UTF-8, and has no valid `# coding:` line that says what it is", line
         ) from None
+
+
+def decoded(data: bytes) -> str:
+    encoding, _ = tokenize.detect_encoding(io.BytesIO(data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")).readline)
+    return _unix_lines(data.decode(encoding))
 
 
 def _unix_lines(text: str) -> str:

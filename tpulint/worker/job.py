@@ -9,6 +9,7 @@ from typing import Any
 
 from tpulint.graph import Frame
 from tpulint.messages import Event, Job, NoCompiler, Remark, Started, Trace
+from tpulint.source.text import SUBSTITUTES
 from tpulint.worker import surroundings
 from tpulint.worker.abstract import Workshop
 from tpulint.worker.compiling import Backlog, libtpu
@@ -31,6 +32,7 @@ def run_job(job: Job, scratch: Path, send: Callable[[Event], None]) -> None:
         send(NoCompiler(reason))
         return
     backlog = Backlog(job.compile, scratch, send) if job.compile else None
+    SUBSTITUTES.update(job.substitutes)
     surroundings.prepare(job.path, job.chip, job.devices)
     install_guard(scratch, cache=job.compile.cache if job.compile else None)
     hooks = (backlog.send, backlog.keep) if backlog else (send, None)

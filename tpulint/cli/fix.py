@@ -1,0 +1,71 @@
+"""Shows edits that a new trace has proved, as a diff. It changes nothing without --write."""
+
+import argparse
+import sys
+
+from rich.console import Console
+from rich.text import Text
+
+from tpulint.cli import CLEAN, TROUBLE, complain
+from tpulint.cli.check import (
+    add_config_arguments,
+    add_selection_arguments,
+    add_target_argument,
+    add_tracing_arguments,
+    common_folder,
+    paths_and_calls,
+    settings_in,
+)
+from tpulint.cli.output import progress_display
+from tpulint.engine.config import Config
+from tpulint.engine.fix import plan_fixes
+from tpulint.fixing.plan import Plan
+from tpulint.report.fixes import render
+from tpulint.source.files import display_path
+from tpulint.units import plural
+
+_CAUTION = "A resize changes the model: its checkpoints will no longer load, and it must be trained again."
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_tracing_arguments(parser)
+    add_target_argument(parser)
+    add_config_arguments(parser)
+    add_selection_arguments(parser)
+    add = parser.add_argument
+    add("--train", action="store_true", default=None, help="price the forward and the backward pass")
+    add("--write", action="store_true", help="apply the mechanical edits")
+    add("--unsafe", action="store_true", help="with --write, apply the resizes too")
+
+
+def run(options: argparse.Namespace) -> int:
+    paths, calls = paths_and_calls(options, "tpulint fix")
+    config = Config(settings_in(options, ("write", "unsafe")), options.config, bool(options.isolated))
+    config.settings_for(common_folder(paths))
+    with progress_display(enabled=sys.stderr.isatty()) as display:
+        plan, problems = plan_fixes(paths, calls, config, display.trying, display.compiling)
+    console = Console(soft_wrap=True)
+    for line in render(plan):
+        console.print(line)
+    for problem in problems:
+        complain(problem)
+    if options.write:
+        (plan.now.draft if options.unsafe else plan.safe).write()
+    if plan.now.targets or not problems:
+        console.print(Text(_closing(plan, options), "bold"))
+    return TROUBLE if problems else CLEAN
+
+
+def _closing(plan: Plan, options: argparse.Namespace) -> str:
+    chosen = [resizing for resizing in plan.resizings if resizing.chosen]
+    resizes, repairs = sum(bool(resizing.spans) for resizing in chosen), len(plan.repaired)
+    lines = [_CAUTION] * bool(chosen)
+    if options.write and (written := (plan.now.draft if options.unsafe else plan.safe).changed):
+        count = repairs + resizes * options.unsafe
+        lines.append(f"Wrote {plural(count, 'edit')} to {', '.join(map(display_path, written))}.")
+    elif repairs:
+        lines.append(f"--write applies {plural(repairs, 'mechanical edit')}.")
+    if resizes and not (options.write and options.unsafe):
+        lines.append(f"--write --unsafe applies {plural(resizes, 'resize')}{' too' * bool(repairs)}.")
+    traced = sum(bool(linted.subject.estimate) for linted in plan.now.targets.values())
+    return "\n".join(lines) or f"Nothing to fix in {plural(traced, 'traced model')}."

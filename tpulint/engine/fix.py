@@ -1,0 +1,54 @@
+"""From paths to a plan of edits."""
+
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+
+from tpulint.engine.check import Progress
+from tpulint.engine.config import Config
+from tpulint.engine.files import collect_files
+from tpulint.engine.orders import NOTHING_FOUND, calls_for, order_for
+from tpulint.engine.workers import Order
+from tpulint.fixing.draft import Draft
+from tpulint.fixing.plan import Plan
+from tpulint.fixing.trials import Trials
+from tpulint.source.files import display_path
+from tpulint.source.text import Unreadable, read_source
+
+
+def plan_fixes(
+    paths: Sequence[str],
+    calls: Mapping[Path, Sequence[str]],
+    config: Config,
+    progress: Progress,
+    on_compile: Callable[[str], None],
+) -> tuple[Plan, list[str]]:
+    """With what could not be looked at."""
+    files, problems = collect_files(paths, config, with_declared=False)
+    draft, orders = Draft(), []
+    for path, named in files.items():
+        settings = config.settings_for(path)
+        try:
+            tree = read_source(path).parse()
+            draft.read(str(path))
+        except Unreadable as error:
+            problems.append(f"{display_path(path)}:{error.line}: {error}")
+            continue
+        order = order_for(path, tree, settings, calls_for(path, settings, calls.get(path, ())), named)
+        if settings.no_trace:
+            problems.append(f"a fix is proved by running {display_path(path)}, but its settings say no-trace.")
+        elif isinstance(order, Order):
+            orders.append(order)
+    trials = Trials(orders, config, progress, on_compile)
+    (first,) = trials.run([draft])
+    for (name_of_file, name), linted in first.targets.items():
+        failure, shown = linted.subject.trace.failure, display_path(name_of_file)
+        if failure and (files[Path(name_of_file)] or linted.subject.trace.origin == "declared"):
+            problems.append(f"could not trace {name} in {shown}: {failure.reason}. `tpulint check` shows the way out.")
+    traced = {path for path, _ in first.targets}
+    empty = (order.job.path for order in orders if files[Path(order.job.path)] and order.job.path not in traced)
+    problems += [
+        f"nothing to fix in {display_path(path)}: {NOTHING_FOUND}. Name a call with --target." for path in empty
+    ]
+    plan = Plan(trials, list(files), first)
+    plan.make()
+    return plan, problems

@@ -1,0 +1,1 @@
+"""Finds edits, and proves each by tracing again with it made in memory."""

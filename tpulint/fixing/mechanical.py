@@ -1,0 +1,78 @@
+"""Edits that keep the model's weights and meaning: donation, dtypes, and comments that silence nothing."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from tpulint.engine.unused_suppressions import unused_suppressions
+from tpulint.findings import Finding, Span
+from tpulint.fixing.donation import donation_edit
+from tpulint.fixing.edits import Edit
+from tpulint.fixing.promotions import promotion_edits
+from tpulint.fixing.trials import Key, Linted, Outcome, Trials
+from tpulint.graph import Frame
+from tpulint.source.origins.evaluation import Evaluator
+from tpulint.source.origins.project import Project
+
+
+class Repair(NamedTuple):
+    code: str
+    span: Span
+    what: str
+    edits: list[Edit]
+    """Empty if none is sure to be right, and then `what` says why."""
+    root: Path
+    key: Key | None = None
+    cost: float = 0.0
+    """What the finding's figure must fall below."""
+
+
+def repairs(outcome: Outcome) -> Iterator[Repair]:
+    for key, linted in outcome.targets.items():
+        subject = linted.subject
+        project = Project(subject.trace.path, subject.root, outcome.sources)
+        for finding in linted.findings:
+            if finding.code == "TPU502" and subject.estimate and subject.estimate.program.jitted:
+                edit = donation_edit(subject.trace.anchor, finding.cost["arguments"], project)
+                what = "donate the state" if edit else "not donated, since tpulint cannot prove the old value dead"
+                yield Repair(
+                    finding.code, finding.span, what, [edit] if edit else [], subject.root, key, _cost(finding)
+                )
+            elif finding.code == "TPU403" and (frames := _frames_of(finding, linted)):
+                what, edits = promotion_edits(finding, frames, Evaluator(project, None))
+                if edits:
+                    yield Repair(finding.code, finding.span, what, edits, subject.root, key, _cost(finding))
+
+
+def comment_repairs(outcome: Outcome, trials: Trials, files: list[Path]) -> Iterator[Repair]:
+    subjects = [linted.subject for linted in outcome.targets.values()]
+    for unused in unused_suppressions(files, subjects, trials.config, outcome.sources):
+        edit = Edit(unused.place, "comment", unused.remainder)
+        root = trials.config.settings_for(Path(unused.place.path)).root
+        yield Repair("TPU003", outcome.sources.span(unused.place), "remove an unused suppression", [edit], root)
+
+
+def _frames_of(finding: Finding, linted: Linted) -> tuple[Frame, ...]:
+    subject = linted.subject
+    chains = dict.fromkeys(op.frames for op, _ in subject.estimate.ops() if op.frames) if subject.estimate else {}
+    return next((frames for frames in chains if subject.sources.span(frames[0]) == finding.span), ())
+
+
+def _cost(finding: Finding) -> float:
+    return float(finding.cost.get("state_bytes", finding.occurrences))
+
+
+def is_verified(repair: Repair, before: Outcome, after: Outcome) -> bool:
+    """Everything still traces, the finding is gone or smaller, and the step is no slower."""
+    if after.broke(before):
+        return False
+    if repair.key is None:
+        return _codes(after) == _codes(before)
+    was, now = before.targets[repair.key], after.targets[repair.key]
+    left = (f for f in now.findings if (f.code, f.path, f.line) == (repair.code, repair.span.path, repair.span.line))
+    is_smaller = all(_cost(finding) < repair.cost or finding.column != repair.span.column for finding in left)
+    return is_smaller and now.figures.seconds <= 1.02 * was.figures.seconds
+
+
+def _codes(outcome: Outcome) -> list[str]:
+    return sorted(finding.code for linted in outcome.targets.values() for finding in linted.findings)
