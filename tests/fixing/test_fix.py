@@ -12,7 +12,7 @@ ATTENTION = """
         def __call__(self, x):
             assert self.width % self.heads == 0, "heads must divide the width"
             h = nn.Dense(self.width)(nn.relu(nn.Dense(self.width)(x)))
-            return nn.Dense(self.classes)(nn.Dense(int(8 / 3 * 1024))(h))
+            return nn.Dense(self.classes)(nn.Dense(2048)(nn.Dense(int(8 / 3 * 1024))(h)))
 
     def tpulint_targets():
         return {"model": (Model(), (jnp.zeros((32768, 1024)),))}
@@ -24,18 +24,17 @@ TRAINING = """
     class Model(nn.Module):
         @nn.compact
         def __call__(self, x):  # tpulint: ignore[TPU305] no longer needed
-            x = nn.Dense(8192, dtype=jnp.bfloat16)(x) / np.sqrt(64)
-            x = x @ x.T @ x
-            x = nn.Dense(
-                8192,  # wide
+            x = x + nn.Dense(128, dtype=jnp.bfloat16)(x) / np.sqrt(64)
+            x = x + nn.Dense(
+                128,  # wide
             )(x)
-            return x @ x.T
+            return (x @ x[:128].T).sum() + self.param("table", nn.initializers.zeros, (65536, 128)).sum()
 
     @jax.jit
     def step(params, x):
         return jax.tree.map(jnp.subtract, params, jax.grad(lambda p: Model().apply(p, x).sum())(params))
 
-    x = jnp.ones((8192, 8192), jnp.bfloat16)
+    x = jnp.ones((2**20, 128), jnp.bfloat16)
     params = Model().init(jax.random.key(0), x)
     for _ in range(3):
         params = step(params, x)

@@ -134,7 +134,7 @@ def test_a_comment_at_the_origin_silences_every_line_and_an_idle_one_is_noted(pr
 
         def mlp(x):
             h = x @ w
-            return h @ w.T  # tpulint: ignore[TPU601, TPU999]
+            return jnp.dot(h, w.T)  # tpulint: ignore[TPU601, TPU999]
 
         def unreached(x):
             return x @ x  # tpulint: ignore[TPU101]

@@ -1,5 +1,6 @@
 """From paths to a plan of edits."""
 
+import contextlib
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
@@ -7,12 +8,14 @@ from tpulint.engine.check import Progress
 from tpulint.engine.config import Config
 from tpulint.engine.files import collect_files
 from tpulint.engine.orders import NOTHING_FOUND, calls_for, order_for
-from tpulint.engine.workers import Order
+from tpulint.engine.workers import Crew, Order
 from tpulint.fixing.draft import Draft
 from tpulint.fixing.plan import Plan
-from tpulint.fixing.trials import Trials
+from tpulint.fixing.trials import Outcome, Trials
 from tpulint.source.files import display_path
 from tpulint.source.text import Unreadable, read_source
+
+_USUAL_TRIALS = 16
 
 
 def plan_fixes(
@@ -38,8 +41,17 @@ def plan_fixes(
             problems.append(f"a fix is proved by running {display_path(path)}, but its settings say no-trace.")
         elif isinstance(order, Order):
             orders.append(order)
-    trials = Trials(orders, config, progress, on_compile)
-    (first,) = trials.run([draft])
+    with contextlib.closing(Crew(orders, repeats=_USUAL_TRIALS)) as crew:
+        trials = Trials(orders, crew, config, progress, on_compile)
+        (first,) = trials.run([draft])
+        plan = Plan(trials, list(files), first)
+        plan.make()
+    return plan, [*problems, *_untraced(first, orders, files)]
+
+
+def _untraced(first: Outcome, orders: list[Order], files: Mapping[Path, bool]) -> list[str]:
+    """What was named or declared, and could not be looked at."""
+    problems = []
     for (name_of_file, name), linted in first.targets.items():
         failure, shown = linted.subject.trace.failure, display_path(name_of_file)
         if failure and (files[Path(name_of_file)] or linted.subject.trace.origin == "declared"):
@@ -49,6 +61,4 @@ def plan_fixes(
     problems += [
         f"nothing to fix in {display_path(path)}: {NOTHING_FOUND}. Name a call with --target." for path in empty
     ]
-    plan = Plan(trials, list(files), first)
-    plan.make()
-    return plan, problems
+    return problems

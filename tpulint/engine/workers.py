@@ -1,5 +1,6 @@
 """Shares files out among worker processes, and carries on past the targets that hang or crash."""
 
+import contextlib
 import os
 import queue
 from collections import Counter
@@ -33,34 +34,43 @@ class Delivery:
 def trace_files(
     orders: Sequence[Order], on_start: Callable[[str], None], on_compile: Callable[[str], None] = lambda what: None
 ) -> list[Delivery]:
-    if not orders:
-        return []
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    count = max(1, min(cores, _MOST_SERVERS, len(orders)))
-    uses = Counter(library for order in orders for library in order.libraries)
-    preload = [library for library, files in uses.items() if files > count]
-    idle: dict[tuple[str, ...], queue.LifoQueue[Server]] = {}
-    servers = []
-    for interpreters in {order.interpreters for order in orders}:
-        idle[interpreters] = queue.LifoQueue()
-        for _ in range(count):
-            servers.append(Server(interpreters, preload))
-            idle[interpreters].put(servers[-1])
+    with contextlib.closing(Crew(orders)) as crew:
+        return crew.trace(orders, on_start, on_compile)
 
-    def fulfil(order: Order) -> Delivery:
-        server = idle[order.interpreters].get()
-        try:
-            on_start(order.job.path)
-            return _trace_file(server, order.job, on_compile)
-        finally:
-            idle[order.interpreters].put(server)
 
-    pool = ThreadPoolExecutor(count)
-    try:
-        return list(pool.map(fulfil, orders))
-    finally:
-        pool.shutdown(wait=False, cancel_futures=True)
-        for server in servers:
+class Crew:
+    """Servers for orders like these, of which each may come `repeats` times. They start when first needed."""
+
+    def __init__(self, orders: Sequence[Order], repeats: int = 1) -> None:
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        count = max(1, min(cores, _MOST_SERVERS, len(orders) * repeats))
+        uses = Counter(library for order in orders for library in order.libraries)
+        preload = [library for library, files in uses.items() if files * repeats > count]
+        self._idle: dict[tuple[str, ...], queue.LifoQueue[Server]] = {}
+        self._servers = []
+        for interpreters in {order.interpreters for order in orders}:
+            self._idle[interpreters] = queue.LifoQueue()
+            for _ in range(count):
+                self._servers.append(Server(interpreters, preload))
+                self._idle[interpreters].put(self._servers[-1])
+        self._pool = ThreadPoolExecutor(count)
+
+    def trace(
+        self, orders: Sequence[Order], on_start: Callable[[str], None], on_compile: Callable[[str], None]
+    ) -> list[Delivery]:
+        def fulfil(order: Order) -> Delivery:
+            server = self._idle[order.interpreters].get()
+            try:
+                on_start(order.job.path)
+                return _trace_file(server, order.job, on_compile)
+            finally:
+                self._idle[order.interpreters].put(server)
+
+        return list(self._pool.map(fulfil, orders))
+
+    def close(self) -> None:
+        self._pool.shutdown(wait=False, cancel_futures=True)
+        for server in self._servers:
             server.close()
 
 

@@ -24,7 +24,9 @@ def donation_edit(definition: Frame, names: list[str], project: Project) -> Edit
     if any((keyword.arg or "donate").startswith("donate") for keyword in getattr(jit, "keywords", ())):
         return None
     files = [each for ring in project.rings(name, file) for each in ring]
-    uses = [(node, each) for each in files for node in each.parents if _is_read(node, name)]
+    uses = [
+        (node, each) for each in files for node in each.parents if _is_read(node, name) and _may_be_ours(node, each)
+    ]
     dead = [order.index(each) for each in names if each in order and _is_dead_everywhere(uses, order, each)]
     text = str(dead[0]) if len(dead) == 1 else str(tuple(sorted(dead)))
     return Edit(file.frame(jit), "keyword", f"donate_argnums={text}") if dead else None
@@ -49,6 +51,14 @@ def _jits(function: ast.FunctionDef, file: File) -> Iterator[tuple[ast.expr, str
 
 def _is_read(node: ast.AST, name: str) -> bool:
     return isinstance(node, ast.Name | ast.Attribute) and isinstance(node.ctx, ast.Load) and last_name(node) == name
+
+
+def _may_be_ours(node: ast.AST, file: File) -> bool:
+    """`state.step` is no use of the function `step`, but `train.step` and `self.step` may be."""
+    if not isinstance(node, ast.Attribute) or getattr(file.parents[node], "func", None) is node:
+        return True
+    owners = bindings_in(file.tree).get(ast.unparse(node.value), ())
+    return last_name(node.value) == "self" or any(isinstance(each, ast.Import | ast.ImportFrom) for each, _ in owners)
 
 
 def _is_dead_everywhere(uses: list[tuple[ast.AST, File]], order: list[str], parameter: str) -> bool:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from tpulint.engine.analysis import findings_of, subject_of
 from tpulint.engine.config import Config
-from tpulint.engine.workers import Order, trace_files
+from tpulint.engine.workers import Crew, Order
 from tpulint.findings import Finding
 from tpulint.fixing.draft import Draft
 from tpulint.rules.base import Subject
@@ -69,6 +69,7 @@ class Outcome(NamedTuple):
 @dataclass
 class Trials:
     orders: Sequence[Order]
+    crew: Crew
     config: Config
     progress: Callable[[str, int], None]
     on_compile: Callable[[str], None]
@@ -77,7 +78,7 @@ class Trials:
         """All at once, so that they share the cores. `only` has, for each draft, the one file to trace."""
         each = [[order for order in self.orders if not only or order.job.path == only[n]] for n in range(len(drafts))]
         orders = [_with(order, draft) for draft, own in zip(drafts, each) for order in own]
-        deliveries = iter(trace_files(orders, lambda path: self.progress(path, len(orders)), self.on_compile))
+        deliveries = iter(self.crew.trace(orders, lambda path: self.progress(path, len(orders)), self.on_compile))
         outcomes = []
         for draft, own in zip(drafts, each):
             outcome = Outcome(draft, Sources(draft.files), {}, {order.job.path for order in own})

@@ -58,6 +58,11 @@ class SizeOrigins:
         found = dict.fromkeys(filter(None, (self._dimensions.of(*use) for use in uses)))
         self._known = self._merged({dimension: numbers for dimension in found if (numbers := self._numbers(dimension))})
 
+        for dimension in found:
+            alike = {origin for each, origin in self._known.items() if each.size == dimension.size}
+            if dimension not in self._known and len(alike) == 1 and _copies_a_shape(dimension, sources):
+                self._known[dimension] = alike.pop()
+
     @property
     def all(self) -> list[SizeOrigin]:
         return list(dict.fromkeys(self._known.values()))
@@ -122,6 +127,13 @@ class SizeOrigins:
                 return "the data"
         is_output = not dimension.is_contracted and not any(map(_OF_THE_MODEL.search, names))
         return "the task" if is_output or dimension.is_indexed or any(map(_OF_THE_TASK.search, names)) else ""
+
+
+def _copies_a_shape(dimension: Dimension, sources: Sources) -> bool:
+    """As `Dense(x.shape[-1])` does. Then it is the one known dimension of its size."""
+    frames = [op.frames[0] for op, _ in dimension.makers]
+    lines = ((sources.text(f.path).line(f.line), f) for f in frames)
+    return bool(frames) and all(".shape[" in line[frame.column :].partition(")")[0] for line, frame in lines)
 
 
 def _found(numbers: Iterable[Number | None]) -> frozenset[Number]:
