@@ -47,12 +47,14 @@ def lint(
 
     from tpulint.worker.frames import definition_of
     from tpulint.worker.frameworks import Call
+    from tpulint.worker.pallas_device import presented_to_pallas
     from tpulint.worker.tracer import trace_here
 
     caller = sys._getframe(1)
     anchor = definition_of(fn) or Frame(caller.f_code.co_filename, caller.f_lineno)
     trace = Trace(getattr(fn, "__name__", type(fn).__name__), anchor.path, "declared", anchor)
-    trace = trace_here(trace, Call(lambda: fn, args, dict(kwargs or {})), train=train, devices=settings.tpu.devices)
+    with presented_to_pallas(settings.tpu.name):
+        trace = trace_here(trace, Call(lambda: fn, args, dict(kwargs or {})), train=train, devices=settings.tpu.devices)
     sources = Sources()
     summary, findings = analyse(trace, settings, sources, alone=True)
     untraced = trace.failure is not None and not trace.failure.is_explained

@@ -30,7 +30,7 @@ def idle_time(estimate: Estimate) -> Idle:
     """The time of the kernels that hold no matmul."""
     by_line: dict[tuple[str, int] | None, list[tuple[Kernel, float]]] = defaultdict(list)
     for kernel, times in estimate.kernels():
-        if not kernel.has_matmul and kernel.kind != "collective" and kernel.seconds:
+        if not kernel.has_matmul and kind_of(kernel.root) not in ("collective", "pallas") and kernel.seconds:
             frames = kernel.root.frames
             by_line[frames[0][:2] if frames else None].append((kernel, kernel.seconds * times))
     ranked = sorted(by_line.values(), key=lambda costs: -sum(seconds for _, seconds in costs))

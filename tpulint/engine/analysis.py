@@ -100,7 +100,7 @@ def summary_of(subject: Subject) -> TargetSummary:
     unknown = dict.fromkeys(f"the while loop at {span} has an unknown trip count, and counts once" for span in loops)
     summary = replace(
         summary,
-        assumed=(*_about_the_mesh(estimate), *trace.assumed, *unknown),
+        assumed=(*_about_the_mesh(estimate), *trace.assumed, *estimate.assumed, *unknown),
         unpriced=estimate.unpriced,
         op_counts=estimate.op_counts,
         op_bytes=estimate.op_bytes,

@@ -7,8 +7,8 @@ from pathlib import Path
 from tpulint.source.files import Sources
 from tpulint.source.text import Unreadable
 
-# The one answer of the worker's that differs from chip to chip.
-_QUESTION = "device_kind"
+# The worker's answers differ from chip to chip only for these. The kernels that ship with JAX ask too.
+_QUESTIONS = ("device_kind", "get_tpu_info", "pallas.ops")
 
 
 def asks_for_chip(path: Path, root: Path, sources: Sources) -> bool:
@@ -18,7 +18,7 @@ def asks_for_chip(path: Path, root: Path, sources: Sources) -> bool:
     while waiting:
         file = waiting.pop()
         source = sources.text(str(file))
-        if _QUESTION in source.text:
+        if any(question in source.text for question in _QUESTIONS):
             return True
         try:
             new = set(_imported_files(source.parse(), file, list(dict.fromkeys(folders)))) - seen

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from tpulint.cost.indexing import window
 from tpulint.cost.kinds import kind_of
+from tpulint.cost.pallas_kernel import kernel_of
 from tpulint.graph import Op, Tensor
 from tpulint.sharding.mesh import Layout, Parts, ways
 
@@ -219,6 +220,20 @@ def _over_matrices(op: Op) -> Factors:
     return _aligned(op, range(leading, leading + 2))
 
 
+def _over_grid(op: Op) -> Factors:
+    """A Pallas kernel splits along those axes of its grid that step through every one of its results."""
+    kernel = kernel_of(op)
+    assert kernel
+    steps = {window.operand: window.grid_axes for window in kernel.windows}
+    arrays, inputs = op.inputs + op.outputs, len(op.inputs)
+    shared = set.intersection(*(set(steps.get(place, ())) for place in range(inputs, len(arrays))))
+    found = tuple(
+        _by_place(tensor, {axis: of for axis, of in enumerate(steps.get(place, ())) if of is not None and of in shared})
+        for place, tensor in enumerate(arrays)
+    )
+    return Factors(found[:inputs], found[inputs:])
+
+
 _BY_KIND: dict[str, Callable[[Op], Factors]] = {
     "elementwise": _aligned,
     "marker": _pairwise,
@@ -233,6 +248,7 @@ _BY_KIND: dict[str, Callable[[Op], Factors]] = {
     "gather": _indexed,
     "scatter": _indexed,
     "random": _generated,
+    "pallas": _over_grid,
 }
 _BY_PRIMITIVE: dict[str, Callable[[Op], Factors]] = {
     "conv_general_dilated": _convolved,

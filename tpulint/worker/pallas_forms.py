@@ -2,6 +2,8 @@
 
 from typing import Any, NamedTuple
 
+from jax.extend.core import jaxprs_in_params
+
 KERNEL_CALLS = ("pallas_call", "core_map", "mpmd_map")
 """The last is the primitive behind `pl.kernel`."""
 
@@ -29,6 +31,16 @@ def form_of(equation: Any) -> Form | None:
         (body,), operands = params["jaxprs"], [*equation.invars, *equation.outvars]
         if [var.aval.shape for var in body.invars[: len(operands)]] == [var.aval.shape for var in operands]:
             return Form(body, len(equation.invars))
+    return None
+
+
+def first_kernel_name(jaxpr: Any) -> str | None:
+    for equation in jaxpr.eqns:
+        bodies = list(jaxprs_in_params(equation.params))
+        if equation.primitive.name in KERNEL_CALLS:
+            return str(equation.params.get("name") or bodies[0].debug_info.func_name)
+        if name := next(filter(None, map(first_kernel_name, bodies)), None):
+            return name
     return None
 
 

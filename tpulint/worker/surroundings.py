@@ -14,8 +14,8 @@ import jax.extend.backend
 from tpulint.worker.abstract import concretely
 from tpulint.worker.frames import is_user_file
 from tpulint.worker.indivisible import put_unevenly
+from tpulint.worker.pallas_device import device_kind, present_to_pallas
 
-_DEVICE_KINDS = {"v5e": "TPU v5 lite", "v5p": "TPU v5", "v6e": "TPU v6 lite", "v4i": "TPU v4 lite"}
 _OURS = (
     "JAX_PLATFORMS",
     "JAX_PLATFORM_NAME",
@@ -29,7 +29,8 @@ _applied = dict(os.environ)
 def present_chip(chip: str, devices: int | None) -> None:
     if devices:
         jax.config.update("jax_num_cpu_devices", devices)
-    _present_tpu(_DEVICE_KINDS.get(chip) or (f"TPU{chip[1:]}" if chip[1] in "78" else f"TPU {chip}"))
+    present_to_pallas(chip)
+    _present_tpu(device_kind(chip))
     _keep_our_options()
 
 

@@ -13,6 +13,7 @@ from jax.extend.core import jaxprs_in_params
 from tpulint.graph import Input, Program
 from tpulint.worker.flatten import Placement, to_program
 from tpulint.worker.frameworks import Call, Pure, framework_of, is_array, library, purify, purify_haiku
+from tpulint.worker.pallas_forms import KERNEL_CALLS
 from tpulint.worker.shardings import as_placed, input_shardings, mesh_of
 from tpulint.worker.training import is_weight_name, with_gradients
 
@@ -137,8 +138,11 @@ def _is_jitted(callee: Any) -> bool:
 
 
 def _has_matmul(jaxpr: Any) -> bool:
+    """Outside of Pallas kernels, which keep theirs apart from the program's ops."""
     return any(
-        e.primitive.name == "dot_general" or any(map(_has_matmul, jaxprs_in_params(e.params))) for e in jaxpr.eqns
+        e.primitive.name == "dot_general" or any(map(_has_matmul, jaxprs_in_params(e.params)))
+        for e in jaxpr.eqns
+        if e.primitive.name not in KERNEL_CALLS
     )
 
 

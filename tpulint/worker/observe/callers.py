@@ -12,6 +12,7 @@ import jax
 from tpulint.graph import Frame
 from tpulint.worker.frames import OBSERVER, frame_at, is_user_file
 from tpulint.worker.observe.dispatch import Dispatch
+from tpulint.worker.pallas_forms import first_kernel_name
 
 _JAX = os.path.dirname(jax.__file__) + os.sep
 _PLUMBING = {"reraise_with_filtered_traceback", "cache_miss"}
@@ -84,10 +85,13 @@ def is_control_flow(dispatch: Dispatch) -> bool:
 
 
 def is_step(dispatch: Dispatch, callers: Callers) -> bool:
-    """Whether the user chose to compile this, as opposed to an op or a helper that its library jits."""
+    """Whether the user chose to compile this, as opposed to an op or a helper that its library jits.
+
+    A Pallas kernel is compiled even outside jit, and a CPU cannot run it.
+    """
     if not callers.user:
         return False
-    if callers.wrapper:
+    if callers.wrapper or first_kernel_name(dispatch.closed.jaxpr):
         return True
     if is_control_flow(dispatch):
         return callers.calls_jax_directly and bool(_CONTROL_FLOW.intersection(callers.functions[:1]))

@@ -18,6 +18,7 @@ from tpulint.worker.observe.arguments import describe_call, serial
 from tpulint.worker.observe.callers import Callers, given_call, is_control_flow
 from tpulint.worker.observe.dispatch import Dispatch
 from tpulint.worker.observe.placeholders import mark_of, placement_of
+from tpulint.worker.pallas_forms import first_kernel_name
 from tpulint.worker.shardings import input_shardings
 from tpulint.worker.tracing import Traced
 from tpulint.worker.training import is_weight_name
@@ -128,6 +129,8 @@ def _title(dispatch: Dispatch, callers: Callers) -> tuple[str, Frame | None]:
     owner = getattr(function, "__self__", None)
     if is_control_flow(dispatch):
         name = f"{callers.functions[0]}({getattr(function, '__name__', '...')})"
+    elif name in ("wrapped", "_jit_run"):
+        name = first_kernel_name(dispatch.closed.jaxpr) or name
     elif name == "_fun":
         name = getattr(function.func if isinstance(function, functools.partial) else function, "__name__", "pmap")
     elif owner is not None:
