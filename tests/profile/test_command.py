@@ -26,9 +26,9 @@ def traced(monkeypatch):
     """The name of each file that is handed to a worker."""
     names = []
 
-    def recording(orders, on_start):
+    def recording(orders, *listeners):
         names.extend(Path(order.job.path).name for order in orders)
-        return trace_files(orders, on_start)
+        return trace_files(orders, *listeners)
 
     monkeypatch.setattr("tpulint.engine.profile.trace_files", recording)
     return names

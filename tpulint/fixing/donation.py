@@ -6,20 +6,21 @@ from collections.abc import Iterator
 from tpulint.fixing.edits import Edit
 from tpulint.graph import Frame
 from tpulint.source.origins.bindings import bindings_in, parameters, passed
+from tpulint.source.origins.evaluation import Evaluator
 from tpulint.source.origins.project import File, Function, Project
-from tpulint.source.origins.values import last_name
+from tpulint.source.origins.values import Code, Context, last_name
 
 _KEEPS_NOTHING = ("print", "float", "int", "len", "init", "block_until_ready")
 """Calls whose result holds none of their argument's arrays."""
 
 
-def donation_edit(definition: Frame, names: list[str], project: Project) -> Edit | None:
-    file = project.file(definition.path)
-    functions = (node for node in file.parents if isinstance(node, ast.FunctionDef) and node.lineno == definition.line)
-    function = next(functions, None)
-    jits = list(_jits(function, file)) if function else []
-    if not function or len(jits) != 1:
+def donation_edit(anchor: Frame, names: list[str], project: Project) -> Edit | None:
+    """`anchor` is the function's definition, or a call of it."""
+    functions = _functions_at(anchor, project)
+    jits = list(_jits(*functions[0])) if len(functions) == 1 else []
+    if len(jits) != 1:
         return None
+    ((function, file),) = functions
     ((jit, name),), order = jits, list(parameters(function))
     if any((keyword.arg or "donate").startswith("donate") for keyword in getattr(jit, "keywords", ())):
         return None
@@ -30,6 +31,19 @@ def donation_edit(definition: Frame, names: list[str], project: Project) -> Edit
     dead = [order.index(each) for each in names if each in order and _is_dead_everywhere(uses, order, each)]
     text = str(dead[0]) if len(dead) == 1 else str(tuple(sorted(dead)))
     return Edit(file.frame(jit), "keyword", f"donate_argnums={text}") if dead else None
+
+
+def _functions_at(anchor: Frame, project: Project) -> list[tuple[ast.FunctionDef, File]]:
+    file, evaluator = project.file(anchor.path), Evaluator(project, None)
+    defined = [(n, file) for n in file.parents if isinstance(n, ast.FunctionDef) and n.lineno == anchor.line]
+    call = file.node_at(anchor)
+    if defined or not isinstance(call, ast.Call):
+        return defined
+    callees = [each for each in evaluator.values(call.func, Context(file)) if isinstance(each, Code)]
+    for node, context in list(callees):
+        if isinstance(node, ast.Call) and _is_jit(node) and node.args:
+            callees += (each for each in evaluator.values(node.args[0], context) if isinstance(each, Code))
+    return [(node, context.file) for node, context in callees if isinstance(node, ast.FunctionDef)]
 
 
 def _is_jit(node: ast.expr) -> bool:

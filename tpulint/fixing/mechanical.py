@@ -26,6 +26,11 @@ class Repair(NamedTuple):
     cost: float = 0.0
     """What the finding's figure must fall below."""
 
+    @property
+    def identity(self) -> object:
+        """A call has one finding on donation, wherever other edits have moved it to."""
+        return self.code, self.key if self.code == "TPU502" else self.span
+
 
 def repairs(outcome: Outcome) -> Iterator[Repair]:
     for key, linted in outcome.targets.items():
@@ -69,8 +74,8 @@ def is_verified(repair: Repair, before: Outcome, after: Outcome) -> bool:
     if repair.key is None:
         return _codes(after) == _codes(before)
     was, now = before.targets[repair.key], after.targets[repair.key]
-    left = (f for f in now.findings if (f.code, f.path, f.line) == (repair.code, repair.span.path, repair.span.line))
-    is_smaller = all(_cost(finding) < repair.cost or finding.column != repair.span.column for finding in left)
+    left = (f for f in now.findings if f.code == repair.code and (f.code == "TPU502" or f.span == repair.span))
+    is_smaller = all(_cost(finding) < repair.cost for finding in left)
     return is_smaller and now.figures.seconds <= 1.02 * was.figures.seconds
 
 

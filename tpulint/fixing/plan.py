@@ -39,8 +39,8 @@ class Plan:
         ]
         for find in finders:
             for _ in range(_MOST_ROUNDS):
-                refused = {(repair.code, repair.span) for repair in self.declined}
-                todo = {(repair.code, repair.span): repair for repair in find()}
+                refused = {repair.identity for repair in self.declined}
+                todo = {repair.identity: repair for repair in find()}
                 if not self._repair([repair for key, repair in todo.items() if key not in refused]):
                     break
 
