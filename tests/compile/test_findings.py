@@ -18,9 +18,9 @@ def test_copies_and_padding_are_the_compilers(project):
         def relaid(a, b):
             return a @ b
 
-        def gate(x, w):
-            y = x @ w
-            return y[:, ::2] * y[:, 1::2]
+        def centre(x, w):
+            y = (x @ w).reshape(32, 64, 64, 32, 8)
+            return (y - y.mean((1, 2, 4), keepdims=True)).reshape(x.shape)
 
         def tiles(x):
             return x * 2
@@ -30,8 +30,9 @@ def test_copies_and_padding_are_the_compilers(project):
         """,
         "modèle.py",
     )
+    project.write("pyproject.toml", "[tool.tpulint.thresholds]\nidle-share = 0.7\n")
     calls = ["append(bf16[16, 8192, 1024], bf16[16, 16, 1024])", "relaid(f32[128, 1000, 128], f32[128, 256])"]
-    calls += ["gate(bf16[16384, 128], bf16[128, 2048])", "tiles(f32[24, 24, 24, 24, 24, 5])"]
+    calls += ["centre(bf16[32, 64, 64, 256], bf16[256, 256])", "tiles(f32[24, 24, 24, 24, 24, 5])"]
     calls += ["looped(bf16[128, 128], bf16[128, 128])"]
     estimated = project.targets(*calls, file="modèle.py")
     compiled = project.targets(*calls, file="modèle.py", options=["--compile"])
@@ -42,8 +43,9 @@ def test_copies_and_padding_are_the_compilers(project):
     confirmed = by_target(compiled, "TPU303")["append"]
     assert (confirmed["line"], confirmed["column"], confirmed["severity"]) == (4, 12, "warning")
     assert confirmed["cost"]["bytes"] == pytest.approx(2 * 2 * 16 * 8192 * 1024, rel=0.01)
-    assert set(by_target(estimated, "TPU302")) == {"gate"}
+    assert set(by_target(estimated, "TPU302")) == {"centre"}
     assert {name: finding["line"] for name, finding in by_target(compiled, "TPU302").items()} == {"relaid": 7}
+    assert "centre" in set(by_target(estimated, "TPU301")) - set(by_target(compiled, "TPU301"))
     padded = by_target(compiled, "TPU103")["tiles"]
     assert (padded["line"], padded["cost"]["padded_bytes"]) == (14, 4 * 128 * 24**4 * 5)
     assert compiled.targets[calls[3]]["argument_bytes"] == padded["cost"]["padded_bytes"]

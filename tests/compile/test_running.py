@@ -14,7 +14,7 @@ from tpulint.compiler import cache
 from tpulint.compiler.outcomes import Executable, Rejection
 
 MODEL = "def dense(x, w):\n    return x @ w\n"
-CALL = "dense(bf16[1024, 300], bf16[300, 1024])"
+CALL = "dense(bf16[128, 300], bf16[300, 128])"
 
 
 def entries():

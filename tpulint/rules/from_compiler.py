@@ -1,4 +1,4 @@
-"""Lets the compiler overrule the estimates about what will not run. TPU103, TPU302 and TPU303 ask it themselves."""
+"""Lets the compiler overrule the rules that do not ask it themselves, as TPU103, TPU302, TPU303 and TPU501 do."""
 
 from dataclasses import replace
 
@@ -10,7 +10,7 @@ from tpulint.rules.base import Subject, unless_guessed
 from tpulint.units import memory
 
 _UNSUPPORTED, _OUT_OF_MEMORY, _REFUSED_KERNEL, _KERNEL_VMEM = "TPU401", "TPU501", "TPU801", "TPU802"
-_PADDED_OPERAND = "TPU803"
+_STARVED, _PADDED_OPERAND = "TPU301", "TPU803"
 _REFUSALS = (_UNSUPPORTED, _REFUSED_KERNEL, _KERNEL_VMEM)
 _ADVICE = {
     "unsupported": "use another dtype or op here, or compute it on the host with `jax.pure_callback`",
@@ -22,16 +22,22 @@ _MORE_VMEM = "make this op smaller, or raise `--xla_tpu_scoped_vmem_limit_kib` i
 
 def overruled(findings: list[Finding], subject: Subject, compiled: Compilation) -> list[Finding]:
     if compiled.executable:
-        pinned = (array.op for array in compiled.padded if array.pinned)
-        lines = {subject.sources.span(op.frames[0])[:2] for op in pinned if op and op.frames}
-        return [
-            replace(finding, basis="compiler") if finding.code == _PADDED_OPERAND else finding
-            for finding in findings
-            if finding.code not in _REFUSALS and (finding.code != _PADDED_OPERAND or finding.span[:2] in lines)
-        ]
+        kept = (finding for finding in findings if not _is_refuted(finding, subject, compiled))
+        return [replace(each, basis="compiler") if each.code == _PADDED_OPERAND else each for each in kept]
     if compiled.refusal and compiled.refusal.kind != "hbm":
         return _with_refusal(findings, subject, compiled.refusal)
     return findings
+
+
+def _is_refuted(finding: Finding, subject: Subject, compiled: Compilation) -> bool:
+    if finding.code == _PADDED_OPERAND:
+        pinning = (array.op.frames[0] for array in compiled.padded if array.pinned and array.op and array.op.frames)
+        return finding.span[:2] not in {subject.sources.span(frame)[:2] for frame in pinning}
+    if finding.code == _STARVED:
+        # Part of the MXU's wait was for copies, which the compiler may not make.
+        saved, step = compiled.estimate.seconds - compiled.copies.seconds, compiled.copies.seconds
+        return bool(saved > 0 and finding.cost["idle_seconds"] - saved <= subject.thresholds.idle_share * step)
+    return finding.code in _REFUSALS
 
 
 def _with_refusal(findings: list[Finding], subject: Subject, refusal: Refusal) -> list[Finding]:
