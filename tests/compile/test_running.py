@@ -109,9 +109,16 @@ def test_the_cache_never_raises(tmp_path):
 
 
 def test_a_script_has_its_calls_compiled_when_it_ends(project, libtpu):
-    project.script("for _ in range(3):\n    step(x)\njax.jit(lambda x: x + 1, donate_argnums=0)(jnp.ones((8, 300)))\n")
+    project.script(
+        """
+        for _ in range(3):
+            step(x)
+        one = jax.device_put(np.ones(300, "float32"), jax.devices()[0])
+        jax.jit(lambda x: x + one, donate_argnums=0)(jax.jit(lambda: jnp.ones((8, 300)))())
+        """
+    )
     result = project.observe("--compile", "train.py")
-    square, add = result.report["targets"]
-    assert [(row["line"], row["runs"]) for row in square["compiler"]["matmuls"]] == [(4, 1)]
-    assert add["compiler"]["donated_bytes"] == add["peak_bytes"] == 4 * 8 * 384
-    assert len(entries()) == 2
+    square, fill, add = (target["compiler"] for target in result.report["targets"])
+    assert [(row["line"], row["runs"]) for row in square["matmuls"]] == [(4, 1)]
+    assert fill["result_bytes"] == add["donated_bytes"] == 4 * 8 * 384
+    assert len(entries()) == 3

@@ -4,6 +4,7 @@ from collections import defaultdict, deque
 from collections.abc import Iterator
 
 from tpulint.compiler.hlo import Instruction
+from tpulint.cost.kinds import kind_of
 from tpulint.cost.rearrangements import Rearrangements
 from tpulint.cost.what_if import every_op
 from tpulint.graph import Frame, Op, Program, Tensor
@@ -71,4 +72,7 @@ class Origins:
     def rearrangement(self, instruction: Instruction, op: Op) -> list[Op]:
         """The run of rearranging ops that a copy belongs to, the nearest first."""
         argument = self.argument_of(instruction)
-        return self._runs.around([argument] if argument else op.outputs)
+        if argument:
+            return self._runs.around([argument])
+        # The compiler moves elementwise work across a reshape, and then names the copy after that work.
+        return self._runs.around(op.outputs) or self._runs.around(op.inputs if kind_of(op) == "elementwise" else ())

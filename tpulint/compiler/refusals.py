@@ -50,11 +50,14 @@ def gist(text: str) -> str:
     return line if len(line) <= _LONGEST_WORDS else line[: _LONGEST_WORDS - 3] + "..."
 
 
+def refusal_kind(text: str) -> Kind | None:
+    return next((kind for kind, pattern in _KINDS if re.search(pattern, text[:2000], re.S | re.I)), None)
+
+
 def refusal_in(rejection: Rejection, program: Program) -> Refusal | None:
     """None for an error that may be the fault of this way of compiling, and not of the program."""
     text = rejection.text
-    kind = next((kind for kind, pattern in _KINDS if re.search(pattern, text[:2000], re.S | re.I)), None)
-    if not kind:
+    if not (kind := refusal_kind(text)):
         return None
     in_kernel = kind == "kernel" or (kind == "vmem" and bool(re.search("tpu_custom_call|pallas", text)))
     sizes = (_size(_NEEDED[kind], text), _size(_ALLOWED, text)) if kind in _NEEDED else (None, None)

@@ -12,6 +12,7 @@ import jax
 
 from tpulint.compiler import cache
 from tpulint.compiler.outcomes import STATUS_FILE, Abandoned, Executable, Outcome, Rejection, Request
+from tpulint.compiler.refusals import refusal_kind
 from tpulint.compiler.topologies import FAMILIES
 from tpulint.messages import Compiled, Compiling, Event, Trace
 from tpulint.worker.abstract import concretely
@@ -90,7 +91,8 @@ class Backlog:
             result = Rejection(str(error))
         except Exception as error:
             return Outcome(_rejection(error), version)
-        if entry:
+        # An error that is no refusal may pass.
+        if entry and (isinstance(result, Executable) or refusal_kind(result.text)):
             cache.store(entry, result)
         return Outcome(result, version)
 

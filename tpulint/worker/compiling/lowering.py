@@ -29,7 +29,7 @@ def lower(traced: Traced, devices_for: Callable[[int], Sequence[Any]]) -> Any:
     def step(*arrays: Any) -> Any:
         inputs, given = arrays[: len(closed.in_avals)], iter(arrays[len(closed.in_avals) :])
         return jax.core.eval_jaxpr(
-            jaxpr, [next(given) if _is_weight(each) else each for each in closed.consts], *inputs
+            jaxpr, [next(given) if _is_weight(each) else mover.move(each) for each in closed.consts], *inputs
         )
 
     options: dict[str, Any] = {"keep_unused": True}
@@ -40,6 +40,9 @@ def lower(traced: Traced, devices_for: Callable[[int], Sequence[Any]]) -> Any:
         return _lower_mapped(step, avals, closed.out_avals, mover.concrete(sizes, names), options)
     # On a mesh, the compiler chooses for an argument that states no sharding, as it would on a real slice.
     alone = None if mover.widest else SingleDeviceSharding(devices_for(1)[0])
+    if alone and not avals:
+        # Nothing else would say which device it is for.
+        options["out_shardings"] = alone
     with jax.set_mesh(mover.widest):
         return jax.jit(step, **options).lower(*(_like(a, a.shape, s or alone) for a, s in zip(avals, shardings)))
 

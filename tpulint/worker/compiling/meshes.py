@@ -90,6 +90,8 @@ class Mover:
             return SingleDeviceSharding(self._device(*value.device_set))
         if isinstance(value, jax.Device):
             return self._device(value)
+        if _is_on_cpu(value):
+            return np.asarray(value)
         if type(value) in (tuple, list):
             items = [self.move(item) for item in value]
             return value if type(value) is tuple and _same(items, value) else type(value)(items)
@@ -100,15 +102,23 @@ class Mover:
         return self._places.of[device] if self._places else device
 
     def _jaxpr(self, jaxpr: Any) -> Any:
-        if isinstance(jaxpr, ClosedJaxpr) and jaxpr.jaxpr is not jaxpr:
-            inner = self.move(jaxpr.jaxpr)
-            return jaxpr if inner is jaxpr.jaxpr else jaxpr.replace(jaxpr=inner)
-        equations = [self._equation(equation) for equation in jaxpr.eqns]
-        return jaxpr if _same(equations, jaxpr.eqns) else jaxpr.replace(eqns=equations)
+        """Newer versions of jax have one class for a jaxpr with constants and one without."""
+        inner, held = getattr(jaxpr, "jaxpr", jaxpr), list(getattr(jaxpr, "consts", ()))
+        equations, consts = [self._equation(equation) for equation in inner.eqns], self.move(held)
+        if _same([*equations, *consts], [*inner.eqns, *held]):
+            return jaxpr
+        moved = inner.replace(eqns=equations)
+        return jaxpr.replace(jaxpr=moved, consts=consts) if isinstance(jaxpr, ClosedJaxpr) else moved
 
     def _equation(self, equation: Any) -> Any:
         params = {name: self.move(value) for name, value in equation.params.items()}
         return equation if _same(params.values(), equation.params.values()) else equation.replace(params=params)
+
+
+def _is_on_cpu(value: Any) -> bool:
+    """A constant that was put on a device would tie the whole call to it."""
+    is_array = isinstance(value, jax.Array) and not isinstance(value, jax.core.Tracer)
+    return is_array and value.committed and isinstance(value.dtype, np.dtype)
 
 
 def _same(ours: Any, theirs: Any) -> bool:
