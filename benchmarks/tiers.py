@@ -54,10 +54,12 @@ def page_cases(code):
 
 def groups():
     # tensor_train.py is for `tpulint run`: its shapes follow its data.
-    models = ("equinox_convnet", "haiku_resnet", "jax_rnn", "linen_encoder", "nnx_llama")
+    models = ("equinox_convnet", "haiku_resnet", "jax_rnn", "linen_encoder")
     return {
         "fixtures": [
             *(file_case(f"fixtures/{name}.py") for name in models),
+            # It does not fit in a v5e.
+            file_case("fixtures/nnx_llama.py", "v5p"),
             file_case("fixtures/sharded_transformer.py", "v5e-8"),
         ],
         "pages": [case for code in ("TPU103", "TPU301", "TPU302", "TPU303") for case in page_cases(code)],

@@ -17,7 +17,7 @@ add_arguments = add_tracing_arguments
 
 def run(options: argparse.Namespace) -> int:
     paths = options.paths or ["."]
-    config = Config(settings_in(options) | {"no-trace": False, "train": False})
+    config = Config(settings_in(options) | {"no-trace": False, "train": False, "compile": False})
     with progress_display(enabled=sys.stderr.isatty()) as progress:
         outcome = write_targets(paths, config, config.settings_for(common_folder(paths)), progress)
     for problem in outcome.problems:

@@ -20,7 +20,6 @@ OFFLINE = {
 
 class Family(NamedTuple):
     name: str
-    device_kind: str
     axes: int
     devices_per_chip: int = 1
     megacore: bool = False
@@ -28,13 +27,13 @@ class Family(NamedTuple):
 
 
 FAMILIES = {
-    "v2": Family("v2", "TPU v2", 2, 2),
-    "v3": Family("v3", "TPU v3", 2, 2),
-    "v4": Family("v4", "TPU v4", 3, megacore=True),
-    "v5e": Family("v5e", "TPU v5 lite", 2),
-    "v5p": Family("v5", "TPU v5", 3, megacore=True),
-    "v6e": Family("v6e", "TPU v6 lite", 2),
-    "v7x": Family("tpu7x", "TPU7x", 3, 2),
+    "v2": Family("v2", 2, 2),
+    "v3": Family("v3", 2, 2),
+    "v4": Family("v4", 3, megacore=True),
+    "v5e": Family("v5e", 2),
+    "v5p": Family("v5", 3, megacore=True),
+    "v6e": Family("v6e", 2),
+    "v7x": Family("tpu7x", 3, 2),
 }
 
 

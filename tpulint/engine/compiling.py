@@ -14,6 +14,10 @@ from tpulint.messages import Compiled, Compiling, Job, NoCompiler
 
 _LAST_WORDS = re.compile(r"(?m)^(?:F\d{4} [^\]]*\] |ERROR: )(.*)")
 _LONGEST_QUOTE = 300
+UNREACHED = Outcome(Abandoned("its process ended before its turn came", "see what is said of the file's other calls"))
+CUT_SHORT = Outcome(
+    Abandoned("the script was cut short", "calls are compiled once it ends: give --steps, or raise --timeout")
+)
 
 
 def with_request(job: Job, settings: Settings) -> Job:
@@ -47,14 +51,6 @@ def outcomes_of(attempt: Attempt, job: Job) -> dict[str, Outcome]:
             case Compiled():
                 outcomes[event.name] = event.outcome
     return outcomes
-
-
-def unreached(*, script_ended: bool) -> Outcome:
-    """A script is not run twice, so its calls are compiled only if its process lasts."""
-    if script_ended:
-        return Outcome(Abandoned("the compiler did not get past an earlier call", "see what is said of that one"))
-    advice = "calls are compiled once the script ends, so end it sooner with --steps, or raise --timeout"
-    return Outcome(Abandoned("the script was cut short", advice))
 
 
 def _death(attempt: Attempt, job: Job) -> Abandoned:

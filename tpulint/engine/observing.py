@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 
-from tpulint.engine.compiling import outcomes_of, unreached
+from tpulint.engine.compiling import CUT_SHORT, UNREACHED, outcomes_of
 from tpulint.engine.interpreter import candidate_interpreters
 from tpulint.engine.server import Attempt, Server
 from tpulint.engine.settings import Settings
@@ -86,7 +86,8 @@ def _gather(job: Job, attempt: Attempt) -> Observation:
             case Trace():
                 failure = event.failure
     if job.compile:
-        answers = itertools.chain(outcomes.values(), itertools.repeat(unreached(script_ended=bool(outcomes))))
+        # A script is not run twice, so its calls are compiled only for as long as its process lasts.
+        answers = itertools.chain(outcomes.values(), itertools.repeat(UNREACHED if outcomes else CUT_SHORT))
         seen.traces = {key: replace(trace, compiled=next(answers)) for key, trace in seen.traces.items()}
     where = attempt.death.frames[:1] if attempt.death else ()
     if attempt.cut_short:

@@ -9,8 +9,8 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from tpulint.compiler.outcomes import Outcome
-from tpulint.engine.compiling import outcomes_of
+from tpulint.compiler.outcomes import Abandoned, Outcome
+from tpulint.engine.compiling import UNREACHED, outcomes_of
 from tpulint.engine.server import Server
 from tpulint.messages import Compiling, Job, Remark, Started, Trace
 
@@ -100,6 +100,7 @@ def _trace_file(server: Server, job: Job, on_compile: Callable[[str], None]) -> 
         if wanted > (job.devices or 0) and not job.on_slice:
             # The device count is fixed once a backend starts, so more devices take a new process.
             job = replace(job, devices=wanted)
+            outcomes = {name: outcome for name, outcome in outcomes.items() if isinstance(outcome.result, Abandoned)}
             traces = {name: trace for name, trace in traces.items() if not (trace.failure and trace.failure.devices)}
         elif death and underway:
             traces[underway.name] = replace(underway, failure=death)
@@ -109,5 +110,6 @@ def _trace_file(server: Server, job: Job, on_compile: Callable[[str], None]) -> 
             if death:
                 unfinished = replace(job, skip=frozenset(traces)).unstarted()
                 traces |= {trace.name: replace(trace, failure=death) for trace in unfinished}
-            delivered = [replace(trace, compiled=outcomes.get(name)) for name, trace in traces.items()]
+            missed = UNREACHED if request else None
+            delivered = [replace(trace, compiled=outcomes.get(name, missed)) for name, trace in traces.items()]
             return Delivery(delivered, list(remarks), server.python or "", tuple(server.passed_over))

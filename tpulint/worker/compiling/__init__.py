@@ -20,6 +20,7 @@ from tpulint.worker.compiling import libtpu
 from tpulint.worker.compiling.lowering import lower
 from tpulint.worker.compiling.meshes import type_meshes_as
 from tpulint.worker.frames import frames_of_error
+from tpulint.worker.pallas_device import device_kind
 from tpulint.worker.tracing import Traced
 
 _OPTIONS = {
@@ -39,8 +40,7 @@ class Backlog:
         self._request, self._scratch, self._send = request, scratch, send
         self._tried: list[Traced] = []
         self._waiting: dict[str, Traced] = {}
-        family = FAMILIES[request.chip]
-        type_meshes_as(family.device_kind, 1 + family.megacore)
+        type_meshes_as(device_kind(request.chip), 1 + FAMILIES[request.chip].megacore)
 
     def keep(self, traced: Traced) -> None:
         self._tried.append(traced)

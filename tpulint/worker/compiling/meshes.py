@@ -19,6 +19,7 @@ def type_meshes_as(kind: str, cores: int) -> None:
         device = AbstractDevice(device_kind=kind, num_cores=cores, platform="tpu")
         return AbstractMesh(mesh.axis_sizes, mesh.axis_names, mesh.axis_types, abstract_device=device)
 
+    # jax has no public way to say so for a concrete mesh. The tests compile for explicit axes, which pins this.
     cached = vars(Mesh)["abstract_mesh"]
     real: Callable[[Mesh], AbstractMesh] = cached.func
     cached.func = abstract_mesh
