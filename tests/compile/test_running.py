@@ -21,27 +21,32 @@ def entries():
     return list(Path(os.environ["TPULINT_CACHE_DIR"]).iterdir())
 
 
-def test_two_runs_share_the_cache_and_a_profile_reads_it(project, libtpu):
+def test_a_check_and_a_profile_share_the_cache_at_once(project, libtpu):
     project.model(MODEL)
-    command = [sys.executable, "-m", "tpulint", "model.py", "--compile", "--output-format", "json", "--target", CALL]
-    runs = [subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) for _ in range(2)]
-    targets = [json.loads(run.communicate()[0])["targets"][0] for run in runs]
-    assert [target["compiler"]["status"] for target in targets] == ["compiled"] * 2
-    (entry,) = entries()
-    assert [path.name for path in project.root.iterdir()] == ["model.py"]
-
-    profile = project.run("profile", "model.py", "--compile", "--target", CALL, "--html", "page.html")
-    assert "Compiled 1 of 1 (1 cached)" in profile.out and "Compiling" not in profile.err
-    assert ["Figure", "Estimate", "Compiler", "Off", "by"] in [line.split() for line in profile.out.splitlines()]
+    commands = ["check", "--output-format", "json"], ["profile", "--html", "page.html"]
+    runs = [
+        subprocess.Popen(
+            [sys.executable, "-m", "tpulint", *words, "model.py", "--compile", "--target", CALL],
+            stdout=subprocess.PIPE,
+            text=True,
+        )
+        for words in commands
+    ]
+    report, profile = (run.communicate()[0] for run in runs)
+    (target,) = json.loads(report)["targets"]
+    assert target["compiler"]["status"] == "compiled"
+    assert ["Figure", "Estimate", "Compiler", "Off", "by"] in [line.split() for line in profile.splitlines()]
     assert "Estimate and compiler on v5e" in (project.root / "page.html").read_text()
+    (entry,) = entries()
+    assert sorted(path.name for path in project.root.iterdir()) == ["model.py", "page.html"]
 
     stored = cache.load(entry)
     cache.store(entry, stored._replace(text=stored.text.replace(" = ", " := ")))
     result = project.targets(CALL, options=["--compile"])
     (finding,) = result.findings("TPU004")
     assert "a form that tpulint does not know" in finding["message"]
-    assert result.targets[CALL]["peak_bytes"] == targets[0]["estimated"]["peak_bytes"]
-    assert result.findings("TPU101")
+    assert result.targets[CALL]["peak_bytes"] == target["estimated"]["peak_bytes"]
+    assert result.findings("TPU101") and "Compiling" not in result.err
 
     entry.write_bytes(entry.read_bytes()[:-20])
     result = project.targets(CALL, options=["--compile"])
