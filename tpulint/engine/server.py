@@ -104,7 +104,7 @@ class Server:
         assert process and process.stdin
         with tempfile.TemporaryDirectory(prefix="tpulint-", ignore_cleanup_errors=True) as name:
             scratch = Path(name)
-            (scratch / "job").write_bytes(pickle.dumps(job, protocol=5))
+            (scratch / "job").write_bytes(pickle.dumps((os.getcwd(), job), protocol=5))
             with contextlib.suppress(BrokenPipeError):
                 process.stdin.write(os.fsencode(scratch) + b"\n")
                 process.stdin.flush()

@@ -78,7 +78,8 @@ def _work(scratch: Path) -> NoReturn:
             faulthandler.register(signal.SIGUSR1, output)
         tempfile.tempdir = os.environ["TMPDIR"] = str(scratch)
         with (scratch / "events").open("wb", buffering=0) as events:
-            job = pickle.loads((scratch / "job").read_bytes())
+            folder, job = pickle.loads((scratch / "job").read_bytes())
+            os.chdir(folder)
             send = functools.partial(pickle.dump, file=events, protocol=5)
             if job.script:
                 from tpulint.worker.observe import run_script
