@@ -83,8 +83,45 @@ class Project:
         return self.check(file, *options, *(word for call in calls for word in ("--target", call)))
 
 
+@pytest.fixture(scope="session")
+def warm_server():
+    """Real servers that outlive a test, since importing jax is most of one. Each job still gets a new process."""
+    idle = {}
+
+    class Warm(Server):
+        def close(self):
+            if self._process and self._process.poll() is None and not self.is_busy:
+                idle.setdefault(self.key, []).append(self)
+            else:
+                super().close()
+
+        def run(self, *arguments):
+            self.is_busy = True
+            attempt = super().run(*arguments)
+            self.is_busy = False
+            return attempt
+
+    def lend(candidates, preload):
+        # The first changes with each test, and only the engine reads the second.
+        environment = {k: v for k, v in os.environ.items() if k not in ("PYTEST_CURRENT_TEST", "TPULINT_CACHE_DIR")}
+        key = tuple(candidates), frozenset(preload), frozenset(environment.items())
+        idle[key] = idle.pop(key, [])
+        server = idle[key].pop() if idle[key] else Warm(candidates, preload)
+        server.key, server.is_busy = key, False
+        for stale in list(idle)[:-4]:
+            for each in idle.pop(stale):
+                Server.close(each)
+        return server
+
+    yield lend
+    for server in (server for servers in idle.values() for server in servers):
+        Server.close(server)
+
+
 @pytest.fixture
-def project(tmp_path, tmp_path_factory, monkeypatch, capsys):
+def project(tmp_path, tmp_path_factory, monkeypatch, capsys, warm_server):
+    for module in ("workers", "observing"):
+        monkeypatch.setattr(f"tpulint.engine.{module}.Server", warm_server)
     for name in ("VIRTUAL_ENV", "CONDA_PREFIX", "FORCE_COLOR", "TPULINT_DEBUG"):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setenv("TPULINT_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
