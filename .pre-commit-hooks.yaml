@@ -5,3 +5,10 @@
   language: python
   types_or: [python, jupyter]
   require_serial: true
+- id: tpulint-source
+  name: tpulint (source rules)
+  description: Finds recompiles and waits for the host by reading the source. It runs none of your code.
+  entry: tpulint check --pre-commit --force-exclude --no-trace
+  language: python
+  types_or: [python, jupyter]
+  require_serial: true

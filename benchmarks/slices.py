@@ -10,7 +10,7 @@ from pathlib import Path
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 CASES = {
-    "linen_encoder.py": ("--train", "--target", "Encoder()(bf16[2048, 128, 1024])"),
+    "linen_encoder.py": ("--train", "--target", "Encoder()(i32[2048, 128])"),
     "nnx_llama.py": ("--target", "model(i32[256, 1024])"),
     "haiku_resnet.py": ("--train",),
 }

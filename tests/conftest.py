@@ -9,8 +9,8 @@ import pytest
 from hypothesis import settings
 
 from tpulint.cli import main
-from tpulint.engine.server import Server
 from tpulint.compiler.topologies import OFFLINE
+from tpulint.engine.server import Server
 
 # Tests that import jax themselves must never start a TPU backend, should libtpu be installed.
 os.environ.update(OFFLINE)

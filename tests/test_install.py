@@ -76,15 +76,18 @@ def test_the_hook_traces_under_the_projects_environment(repository, project, tmp
     (environment_with_jax(project.root / ".venv") / "only_here.py").write_text("WIDTH = 300")
     project.write(".gitignore", ".venv")
     project.write("model.py", MODEL.format(imports="from only_here import WIDTH"))
+    project.write("sweep.py", "import jax\nfor scale in range(100):\n    jax.jit(lambda x: x * scale)(1.0)\n")
     project.write("notes.py", "print('no model')")
     revision = succeed("git", "rev-parse", "HEAD", cwd=repository).strip()
     project.write(
-        ".pre-commit-config.yaml", f"repos: [{{repo: '{repository}', rev: '{revision}', hooks: [{{id: tpulint}}]}}]"
+        ".pre-commit-config.yaml",
+        f"repos: [{{repo: '{repository}', rev: '{revision}', hooks: [{{id: tpulint}}, {{id: tpulint-source}}]}}]",
     )
     commit(project.root)
     # Uncompiled libraries install in a third of the time.
     options = {"PRE_COMMIT_HOME": str(tmp_path_factory.mktemp("hooks")), "PIP_NO_COMPILE": "0"}
     result = run(sys.executable, "-m", "pre_commit", "run", "--all-files", env=os.environ | options)
     assert result.returncode == 1
-    assert "warning[TPU101]: matmul contracts over 300" in result.stdout
-    assert "TPU001" not in result.stdout
+    tracing, reading = result.stdout.split("tpulint (source rules)")
+    assert ("warning[TPU101]: matmul contracts over 300" in tracing, "warning[TPU001]" in tracing) == (True, False)
+    assert ("warning[TPU203]" in reading, "Traced 0 models" in reading, "TPU101" in reading) == (True, True, False)

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from tpulint.cli import CLEAN, FINDINGS, TROUBLE, complain
+from tpulint.cli.baseline import Baseline, add_baseline_arguments
 from tpulint.cli.output import progress_display, write_report
 from tpulint.engine.check import Check
 from tpulint.engine.config import Config
@@ -16,7 +17,7 @@ from tpulint.errors import UsageError
 from tpulint.notation import EXAMPLE, parse_target
 from tpulint.report import Report
 
-_NOT_SETTINGS = ("paths", "target", "config", "isolated", "verbose", "pre_commit")
+_NOT_SETTINGS = ("paths", "target", "config", "isolated", "verbose", "pre_commit", "write_baseline")
 
 
 def _commas(text: str) -> list[str]:
@@ -61,6 +62,8 @@ def add_report_arguments(parser: argparse.ArgumentParser) -> None:
     add("-o", "--output-file", metavar="FILE", help="write the report to a file")
     add("--fail-on", metavar="LEVEL", help="note, warning or error: the least that exits with 1 (default: warning)")
     add("--exit-zero", action="store_true", default=None, help="exit with 0 in spite of findings")
+    add("--statistics", action="store_true", default=None, help="show only how many findings each rule has")
+    add_baseline_arguments(parser)
     add_config_arguments(parser)
     add_selection_arguments(parser)
 
@@ -120,9 +123,11 @@ def run(options: argparse.Namespace) -> int:
     paths, declared = paths_and_calls(options)
     config = Config(settings_in(options), options.config, bool(options.isolated))
     settings = config.settings_for(common_folder(paths))
+    baseline = Baseline(settings, options.write_baseline)
     with progress_display(enabled=sys.stderr.isatty()) as progress:
         report = Check(config, declared, bool(options.pre_commit), progress.compiling).run(paths, settings, progress)
     for problem in report.problems:
         complain(problem)
+    report = baseline.applied(report)
     write_report(report, settings, verbose=options.verbose)
     return exit_status(report, settings)

@@ -1,7 +1,9 @@
 """Shows progress, and sends the report where it was asked for."""
 
 import contextlib
+import functools
 import itertools
+import os
 import sys
 from collections.abc import Callable, Iterator
 
@@ -9,10 +11,16 @@ from rich.console import Console
 
 from tpulint.engine.settings import Settings
 from tpulint.errors import UsageError
-from tpulint.report import Report, concise, full, github, json
+from tpulint.report import Report, concise, full, github, gitlab, json, sarif, statistics
 from tpulint.report.text import printable
 
-_FORMATS = {"concise": concise.as_text, "json": json.as_text, "github": github.as_text}
+_FORMATS: dict[str, Callable[[Report], str]] = {
+    "concise": concise.as_text,
+    "json": json.as_text,
+    "github": github.as_text,
+    "gitlab": gitlab.as_text,
+    "sarif": sarif.as_text,
+}
 
 
 class Display:
@@ -53,6 +61,14 @@ def progress_display(*, enabled: bool) -> Iterator[Display]:
 
 def write_report(report: Report, settings: Settings, *, verbose: bool) -> None:
     plain = _FORMATS.get(settings.output_format)
+    if settings.statistics:
+        plain = functools.partial(statistics.as_text, as_json=settings.output_format == "json")
+    if settings.output_format == "github" and (summary := os.environ.get("GITHUB_STEP_SUMMARY")):
+        try:
+            with open(summary, "a", encoding="utf-8") as file:
+                file.write(github.step_summary(report))
+        except OSError as error:
+            print(printable(f"tpulint: cannot add to the step summary {summary}: {error.strerror}"), file=sys.stderr)
     if not plain and not settings.output_file:
         Console(soft_wrap=True).print(full.render(report, verbose=verbose))
         return

@@ -9,6 +9,7 @@ import sys
 from pathlib import Path
 
 from tpulint.cli import INTERRUPTED
+from tpulint.cli.baseline import Baseline
 from tpulint.cli.check import add_report_arguments, add_worker_arguments, exit_status, settings_in
 from tpulint.cli.output import progress_display, write_report
 from tpulint.engine.config import Config
@@ -59,10 +60,12 @@ def run(options: argparse.Namespace) -> int:
     script = _script(options)
     config = Config(settings_in(options, _OWN), options.config, options.isolated)
     settings = config.settings_for(Path.cwd() if script.is_module else Path(os.path.abspath(script.command[0])))
+    baseline = Baseline(settings, options.write_baseline)
     with progress_display(enabled=sys.stderr.isatty()) as progress:
         progress(script.command[0], 0)
         report, seen = ScriptCheck(config, settings, progress.compiling).run(script)
     if options.verbose and seen.printed:
         print("\n".join(map(printable, seen.printed.splitlines())) + "\n", file=sys.stderr)
+    report = baseline.applied(report)
     write_report(report, settings, verbose=options.verbose)
     return INTERRUPTED if seen.interrupted else exit_status(report, settings)

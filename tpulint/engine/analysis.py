@@ -28,7 +28,7 @@ def findings_of(subject: Subject, settings: Settings) -> list[Finding]:
     findings = [finding for rule in RULES if settings.enables(rule.code) for finding in rule.check(subject)]
     if subject.compiled:
         findings = [each for each in overruled(findings, subject, subject.compiled) if settings.enables(each.code)]
-    return [finding for finding in findings if not is_silenced(finding, subject.sources)]
+    return settings.judged(finding for finding in findings if not is_silenced(finding, subject.sources))
 
 
 def subject_of(trace: Trace, settings: Settings, sources: Sources, *, alone: bool = False) -> Subject:

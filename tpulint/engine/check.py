@@ -48,14 +48,18 @@ class Check:
 
     def run(self, paths: Sequence[str], settings: Settings, progress: Progress) -> Report:
         files, problems = collect_files(paths, self.config, with_declared=self.in_hook)
-        orders = [order for path, named in files.items() if (order := self._order(path, named and not self.in_hook))]
+        wanted = [each for path, named in files.items() for each in self._orders(path, named and not self.in_hook)]
+        orders = [order for order, _ in wanted]
         deliveries = trace_files(orders, lambda path: progress(display_path(path), len(orders)), self.on_compile)
         self._has_suppressions = any("tpulint:" in self._sources.text(str(path)).text for path in files)
-        for order, delivery in zip(orders, deliveries):
+        for (order, own), delivery in zip(wanted, deliveries):
             path = Path(order.job.path)
-            self._judge(path, delivery, named=files[path] and not self.in_hook)
+            self._judge(own, path, delivery, named=files[path] and not self.in_hook)
         for each in unused_suppressions(list(files), self._subjects, self.config, self._sources):
-            self._findings.append((each.place, unused(each.place, each.codes, self._sources)))
+            found = self.config.settings_for(Path(each.place.path)).judged(
+                [unused(each.place, each.codes, self._sources)]
+            )
+            self._findings += ((each.place, finding) for finding in found)
         return Report(
             chip=settings.tpu.name,
             targets=tuple(self._targets),
@@ -66,9 +70,10 @@ class Check:
             traced=not settings.no_trace,
             incomplete=bool(problems) or self._declared_failed,
             sources=self._sources,
+            paths=tuple(map(str, files)),
         )
 
-    def _order(self, path: Path, named: bool) -> Order | None:
+    def _orders(self, path: Path, named: bool) -> list[tuple[Order, Settings]]:
         settings = self.config.settings_for(path)
         calls = calls_for(path, settings, self.calls.get(path, ()))
         try:
@@ -76,20 +81,21 @@ class Check:
         except Unreadable as error:
             finding = unreadable(str(path), error, self._sources)
             if settings.enables(finding.code) and not is_silenced(finding, self._sources):
-                self._findings.append((finding.span, finding))
+                self._findings += ((each.span, each) for each in settings.judged([finding]))
             self._declared_failed |= bool(calls)
-            return None
+            return []
         self._from_source += self._source_check.findings(path, settings)
-        if settings.no_trace:
-            return None
-        order = order_for(path, tree, settings, calls, named)
-        if isinstance(order, Order):
-            return order
-        self._remarks += order
-        return None
+        given, orders = self.calls.get(path, ()), []
+        for own in [] if settings.no_trace else [settings] if given else self.config.by_chip(path):
+            order = order_for(path, tree, own, calls_for(path, own, given), named)
+            if isinstance(order, Order):
+                orders.append((order, own))
+            else:
+                self._remarks += order
+        return orders
 
-    def _judge(self, path: Path, delivery: Delivery, *, named: bool) -> None:
-        settings, traces = self.config.settings_for(path), delivery.traces
+    def _judge(self, settings: Settings, path: Path, delivery: Delivery, *, named: bool) -> None:
+        traces = delivery.traces
         self._remarks += [FileRemark(display_path(path), remark.kind, remark.text) for remark in delivery.remarks]
         alone = named and not any(trace.program or (trace.failure and trace.failure.is_explained) for trace in traces)
         nothing_found = Failure(NOTHING_FOUND)

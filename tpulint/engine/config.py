@@ -3,6 +3,7 @@
 import os
 import tomllib
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -46,6 +47,18 @@ class Config:
         if folder not in self._by_folder:
             self._by_folder[folder] = self._load(folder).updated(self._options, Path.cwd(), lambda key: f"--{key}")
         return self._by_folder[folder]
+
+    def by_chip(self, path: Path) -> list[Settings]:
+        """One for each chip that the file's targets name, with those targets alone. `--tpu` overrules them."""
+        settings = self.settings_for(path)
+        own = [target for target in settings.targets if target.file.resolve() == path.resolve()]
+        chips = dict.fromkeys(target.tpu for target in own)
+        if "tpu" in self._options or not any(chips):
+            return [settings]
+        return [
+            replace(settings, tpu=chip or settings.tpu, targets=tuple(target for target in own if target.tpu == chip))
+            for chip in chips
+        ]
 
     def _load(self, folder: Path) -> Settings:
         # As in ruff, a file outside any configured project takes the settings of the current folder.

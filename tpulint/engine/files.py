@@ -1,12 +1,12 @@
 """Turns the paths on the command line into the files to lint."""
 
-import fnmatch
 import os
 import subprocess
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from tpulint.engine.config import Config
+from tpulint.engine.patterns import matches
 from tpulint.engine.settings import Settings
 from tpulint.errors import suggest
 from tpulint.source.files import display_path
@@ -50,16 +50,7 @@ def _missing(path: Path, text: str) -> str:
 
 
 def _is_excluded(path: Path, settings: Settings) -> bool:
-    for base, pattern in settings.exclude:
-        pattern = os.path.normpath(pattern)
-        for part in (path, *path.parents):
-            if part == base:
-                break
-            if fnmatch.fnmatch(part.name, pattern) or fnmatch.fnmatch(str(part), str(base / pattern)):
-                return True
-            if pattern.startswith("**/") and fnmatch.fnmatch(part.name, pattern[3:]):
-                return True
-    return False
+    return any(matches(path, base, pattern) for base, pattern in settings.exclude)
 
 
 def _git_ignored(folder: Path) -> set[Path]:

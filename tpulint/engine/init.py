@@ -2,12 +2,12 @@
 
 import json
 import os
-import tempfile
 import tomllib
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from tpulint.engine.atomic import write_atomically
 from tpulint.engine.check import Check, Progress
 from tpulint.engine.config import Config
 from tpulint.engine.settings import SETTINGS_VERSION, Settings
@@ -101,13 +101,7 @@ def _append(file: Path, before: str, entries: str) -> None:
         ) from None
     if _read(file) != before:
         raise UsageError(f"{name} changed while the models were being traced. Run `tpulint init` again.")
-    real = file.resolve()
     try:
-        with tempfile.TemporaryDirectory(dir=real.parent, prefix=".tpulint-") as folder:
-            draft = Path(folder, real.name)
-            draft.write_bytes(after.encode())
-            if real.exists():
-                draft.chmod(real.stat().st_mode)
-            draft.replace(real)
+        write_atomically(file, after.encode())
     except OSError as error:
         raise UsageError(f"cannot write {name}: {error.strerror}. It is unchanged.") from None

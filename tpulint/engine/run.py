@@ -42,7 +42,9 @@ class ScriptCheck:
         seen = observe(with_request(job, settings), settings, self.on_compile)
         targets, findings = self._targets(seen)
         run = Run(seen.tally, find_recompiles(seen.tally.calls, seen.compiles), settings.thresholds, self._sources)
-        findings += [each for rule in RULES for each in rule.check_run(run) if settings.enables(each.code)]
+        findings += settings.judged(
+            each for rule in RULES for each in rule.check_run(run) if settings.enables(each.code)
+        )
         if seen.failed:
             summary, explanations = analyse(seen.failed, settings, self._sources, alone=True)
             targets.append(summary)
@@ -56,6 +58,7 @@ class ScriptCheck:
             remarks=tuple(self._remarks(seen)),
             incomplete=bool(failure and not failure.is_explained),
             sources=self._sources,
+            paths=tuple(seen.tally.files),
         )
         return report, seen
 

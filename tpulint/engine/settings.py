@@ -10,20 +10,24 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from tpulint.cost.chips import DEFAULT_CHIP, Chip, find_chip
+from tpulint.engine.patterns import matches
 from tpulint.errors import UsageError, suggest
-from tpulint.findings import SEVERITIES, Severity
+from tpulint.findings import SEVERITIES, Finding, Severity
 from tpulint.notation import parse_target
 from tpulint.rules import RULES
 from tpulint.rules.base import Thresholds
 
 SETTINGS_VERSION = 1
-OUTPUT_FORMATS = ("full", "concise", "json", "github")
+OUTPUT_FORMATS = ("full", "concise", "json", "github", "gitlab", "sarif")
+
+_ONLY_NOTES = ("TPU003", "TPU311", "TPU406")
 
 
 class DeclaredTarget(NamedTuple):
     file: Path
     call: str
     name: str
+    tpu: Chip | None = None
 
 
 @dataclass(frozen=True)
@@ -48,6 +52,25 @@ class Settings:
     timeout: float = 120
     targets: tuple[DeclaredTarget, ...] = ()
     thresholds: Thresholds = field(default_factory=Thresholds)
+    severity: tuple[tuple[str, Severity], ...] = ()
+    per_file_ignores: tuple[tuple[Path, str, tuple[str, ...]], ...] = ()
+    """Each pattern, after its folder and before its codes."""
+    baseline: Path | None = None
+    statistics: bool = False
+
+    def judged(self, findings: Iterable[Finding]) -> list[Finding]:
+        """Without those that their files ignore, and with the severities that the user chose."""
+        kept = []
+        for finding in findings:
+            path, code = Path(os.path.abspath(finding.path)), finding.code
+            if not any(
+                code.startswith(codes) and matches(path, base, glob) for base, glob, codes in self.per_file_ignores
+            ):
+                chosen = max((each for each in self.severity if code.startswith(each[0])), default=None)
+                # A note is a cheap case of its rule, unless the rule has no other.
+                applies = chosen and (finding.severity != "note" or code in _ONLY_NOTES)
+                kept.append(dataclasses.replace(finding, severity=chosen[1]) if chosen and applies else finding)
+        return kept
 
     def enables(self, code: str) -> bool:
         """The longest prefix decides, and `ignore` wins a tie. The TPU0 rules stay on unless they are ignored."""
@@ -148,12 +171,13 @@ def _table(value: Any, keys: Iterable[str]) -> dict[str, Any]:
 def _targets(value: Any, folder: Path) -> tuple[DeclaredTarget, ...]:
     targets = []
     for item in _expect(value, list, "[[tool.tpulint.targets]] tables"):
-        table = _table(item, ("file", "call", "name"))
+        table = _table(item, ("file", "call", "name", "tpu"))
         if missing := [key for key in ("file", "call") if key not in table]:
             raise UsageError(f"a target lacks its {missing[0]!r}")
         parse_target(_text(table["call"]))
         name = _text(table.get("name", table["call"]))
-        targets.append(DeclaredTarget(Path(os.path.abspath(folder / _text(table["file"]))), table["call"], name))
+        file, chip = Path(os.path.abspath(folder / _text(table["file"]))), table.get("tpu")
+        targets.append(DeclaredTarget(file, table["call"], name, None if chip is None else _chip(chip, folder)))
     return tuple(targets)
 
 
@@ -163,6 +187,16 @@ def _thresholds(value: Any, _: Path) -> Thresholds:
     return Thresholds(
         **{fields[k].name: _number(v, fields[k].metadata.get("most", math.inf)) for k, v in table.items()}
     )
+
+
+def _severities(value: Any, folder: Path) -> tuple[tuple[str, str], ...]:
+    table = _expect(value, dict, 'a table, such as { TPU101 = "error" }')
+    return tuple((_selectors([rule], folder)[0], _choice(SEVERITIES)(level, folder)) for rule, level in table.items())
+
+
+def _per_file_ignores(value: Any, folder: Path) -> tuple[tuple[Path, str, tuple[str, ...]], ...]:
+    table = _expect(value, dict, 'a table, such as { "legacy/*" = ["TPU1"] }')
+    return tuple((folder, pattern, _selectors(codes, folder)) for pattern, codes in table.items())
 
 
 def _version(value: Any, _: Path) -> int:
@@ -191,4 +225,8 @@ _READERS: dict[str, Callable[[Any, Path], Any]] = {
     "timeout": _timeout,
     "targets": _targets,
     "thresholds": _thresholds,
+    "severity": _severities,
+    "per-file-ignores": _per_file_ignores,
+    "baseline": lambda value, folder: Path(os.path.abspath(folder / _text(value))),
+    "statistics": _flag,
 }

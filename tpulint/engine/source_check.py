@@ -57,7 +57,7 @@ class SourceCheck:
         found = [finding for finding in found if settings.enables(finding.code)]
         # Whoever asks for these rules is told that they did not finish, whatever else is selected.
         found += [unfinished(module.path, *each, self._sources) for each in analysis.unfinished]
-        return distinct(finding for finding in found if not is_silenced(finding, self._sources))
+        return distinct(settings.judged(finding for finding in found if not is_silenced(finding, self._sources)))
 
 
 def _causes(faults: list[Fault]) -> list[Fault]:

@@ -40,6 +40,10 @@ class Report:
     incomplete: bool = False
     """A path or a declared target could not be looked at."""
     sources: Sources = field(default_factory=Sources, compare=False)
+    paths: tuple[str, ...] = ()
+    """The files that were looked at."""
+    in_baseline: int = 0
+    """How many findings a baseline took out."""
 
     def fails(self, fail_on: Severity = "warning") -> bool:
         return any(SEVERITIES.index(finding.severity) >= SEVERITIES.index(fail_on) for finding in self.findings)
@@ -57,6 +61,8 @@ class Report:
             looked += f" {compiled}"
         for file in sorted({target.chip_file for target in self.targets if target.chip_file}):
             looked += f" Priced with the chip file {printable(file)}."
+        if self.in_baseline:
+            return f"{looked} {tally or 'No findings'} beyond the {self.in_baseline:,} in the baseline."
         return f"{looked} {tally}." if tally else f"{looked} No findings." if traced else looked
 
     def to_dict(self) -> dict[str, Any]:

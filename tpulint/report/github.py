@@ -1,14 +1,33 @@
 """Workflow commands, which GitHub shows as annotations."""
 
+import re
+
 from tpulint.findings import Finding
 from tpulint.report import Report
-from tpulint.report.text import printable
+from tpulint.report.text import in_full, in_repository, printable
 
 _LEVELS = {"note": "notice", "warning": "warning", "error": "error"}
+_MOST_ROWS = 1000
+"""A summary may take 1 MiB."""
 
 
 def as_text(report: Report) -> str:
     return "".join(f"{line}\n" for line in [*map(_annotation, report.findings), report.closing_line()])
+
+
+def step_summary(report: Report) -> str:
+    """GitHub shows about ten annotations of each level for a step. This has them all, as Markdown."""
+    rows = (
+        f"| {finding.severity} | {finding.code} | {_plain(str(finding.span))} | {_plain(in_full(finding))} |\n"
+        for finding in report.findings[:_MOST_ROWS]
+    )
+    table = "| Level | Rule | Place | Finding |\n|---|---|---|---|\n" + "".join(rows) if report.findings else ""
+    rest = f"\nThe log has {len(report.findings) - _MOST_ROWS:,} more.\n" if len(report.findings) > _MOST_ROWS else ""
+    return f"## tpulint\n\n{_plain(report.closing_line())}\n\n{table}{rest}\n"
+
+
+def _plain(text: str) -> str:
+    return re.sub(r"[<>&|`*_\[\]\\~@#$!]", lambda mark: f"&#{ord(mark[0])};", printable(text))
 
 
 def _data(text: str) -> str:
@@ -21,7 +40,7 @@ def _property(value: object) -> str:
 
 def _annotation(finding: Finding) -> str:
     span = finding.span
-    properties: dict[str, object] = {"title": f"tpulint ({finding.code})", "file": span.path}
+    properties: dict[str, object] = {"title": f"tpulint ({finding.code})", "file": in_repository(span.path)}
     # A cell's lines are not the notebook file's, and GitHub drops an annotation with columns over several lines.
     if not span.cell:
         properties |= {"line": span.line, "endLine": span.end_line}

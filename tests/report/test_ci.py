@@ -1,0 +1,83 @@
+"""The CI formats, baselines, and the settings that a team tunes."""
+
+import json
+import re
+
+import pytest
+
+MODEL = "HIDDEN = 1030\nw = jnp.zeros((4096, HIDDEN), 'bfloat16')\ndef mlp(x):\n    return x @ w @ w.T\n"
+TARGET = "[[tool.tpulint.targets]]\nfile = '{file}'\ncall = 'mlp(bf16[{rows}, 4096])'\n"
+
+
+def set_up(project, settings="", model=MODEL, rows=4096, file="model.py"):
+    project.model(model, file)
+    project.write("pyproject.toml", f"[tool.tpulint]\n{settings}\n" + TARGET.format(file=file, rows=rows))
+
+
+def test_the_formats_place_a_finding_in_the_repository_and_keep_text_as_text(project, monkeypatch):
+    set_up(project, file="net/<b> a|b.py")
+    (project.root / ".git").mkdir()
+    monkeypatch.chdir(project.root / "net")
+    monkeypatch.setenv("GITHUB_STEP_SUMMARY", str(project.root / "summary.md"))
+    (run,) = project.run("--output-format", "sarif").report["runs"]
+    (result,), (rule,) = run["results"], run["tool"]["driver"]["rules"]
+    place, origin = result["locations"][0]["physicalLocation"], result["relatedLocations"][0]["physicalLocation"]
+    assert (result["ruleId"], result["level"], rule["id"]) == ("TPU101", "warning", "TPU101")
+    assert all(rule[key]["text"] for key in ("shortDescription", "fullDescription", "help"))
+    assert place["artifactLocation"]["uri"] == "net/%3Cb%3E%20a%7Cb.py"
+    assert (place["region"]["startLine"], origin["region"]["startLine"]) == (6, 3)
+    (issue,) = project.run("--output-format", "gitlab").report
+    assert (issue["location"], issue["severity"]) == ({"path": "net/<b> a|b.py", "lines": {"begin": 6}}, "major")
+    assert issue["fingerprint"] == result["partialFingerprints"]["tpulint/v1"]
+    project.run("--output-format", "github")
+    row = (project.root / "summary.md").read_text().strip().splitlines()[-1]
+    assert (row.count("|"), "<b>" in row, "TPU101" in row) == (5, False, True)
+
+
+def test_a_baseline_survives_moved_lines_and_lets_worse_findings_through(project):
+    set_up(project)
+    assert project.run("--write-baseline").status == 0
+    set_up(project, "baseline = 'tpulint-baseline.json'", "\n\n" + MODEL)
+    known = project.check()
+    assert (known.status, known.findings(), known.report["in_baseline"]) == (0, [], 1)
+    set_up(project, "baseline = 'tpulint-baseline.json'", rows=16384)
+    assert project.check().findings()[0]["message"].endswith("worse than in the baseline")
+    set_up(project, "baseline = 'tpulint-baseline.json'", MODEL.replace("1030", "1040"))
+    assert project.check().alarms == [("TPU101", 6)]
+    set_up(project, model=MODEL.replace("1030", "1024"))
+    project.run("--write-baseline")
+    assert json.loads((project.root / "tpulint-baseline.json").read_text()) == {"version": 1, "findings": []}
+
+
+def test_a_baseline_of_version_1_is_read_and_keeps_the_files_that_were_not_linted(project):
+    set_up(project)
+    entry = {"code": "TPU101", "path": "model.py", "function": "mlp", "subject": "1030", "severity": "warning"}
+    stored = {"version": 1, "findings": [entry | {"cost": 5e9}]}
+    path = project.write("old.json", json.dumps(stored))
+    assert project.run("--baseline", "old.json").status == 0
+    project.write("other.py", "x = 1\n")
+    project.run("other.py", "--no-trace", "--write-baseline", "old.json")
+    assert json.loads(path.read_text()) == stored
+
+
+@pytest.mark.parametrize("text", ["{", "[]", '{"version": 2}', '{"version": 1, "findings": [{"code": 1}]}'])
+def test_a_corrupt_baseline_is_an_error_and_is_never_written_over(text, project):
+    set_up(project)
+    path = project.write("base.json", text)
+    for option in ("--baseline", "--write-baseline"):
+        result = project.run(option, "base.json")
+        assert (result.status, "base.json" in result.err, path.read_text()) == (2, True, text)
+
+
+def test_severity_per_file_ignores_and_statistics(project):
+    set_up(project, "severity = { TPU1 = 'note', misaligned-matmul = 'error' }")
+    assert [finding["severity"] for finding in project.check().findings()] == ["error"]
+    assert re.match(r" +1  TPU101  misaligned-matmul\n", project.run("--statistics").out)
+    set_up(project, "per-file-ignores = { 'mod*.py' = ['TPU1'] }")
+    assert project.check().findings() == []
+
+
+def test_a_target_has_its_own_chip_unless_the_command_line_names_one(project):
+    set_up(project, TARGET.format(file="model.py", rows=512) + "tpu = 'v6e'\n")
+    assert [target["chip"] for target in project.check().report["targets"]] == ["v6e", "v5e"]
+    assert [target["chip"] for target in project.check("--tpu", "v4").report["targets"]] == ["v4", "v4"]

@@ -1,0 +1,79 @@
+"""SARIF 2.1.0, for code scanning."""
+
+import json
+import os
+import re
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+from tpulint import __version__
+from tpulint.findings import Finding, Span
+from tpulint.report import Report
+from tpulint.report.text import in_full, in_repository
+from tpulint.rules import find_rule, page_of
+from tpulint.source.identity import fingerprints
+
+_SCHEMA = "https://docs.oasis-open.org/sarif/sarif/v2.1.0/errata01/os/schemas/sarif-schema-2.1.0.json"
+
+
+def as_text(report: Report) -> str:
+    codes = sorted({finding.code for finding in report.findings})
+    prints = fingerprints(report.findings, report.sources)
+    invocation = {
+        "executionSuccessful": not report.incomplete,
+        "toolExecutionNotifications": [{"level": "error", "message": _message(each)} for each in report.problems],
+    }
+    run = {
+        "tool": {"driver": {"name": "tpulint", "version": __version__, "rules": list(map(_rule, codes))}},
+        "invocations": [invocation],
+        "columnKind": "unicodeCodePoints",
+        "results": [_result(each, codes.index(each.code), mark) for each, mark in zip(report.findings, prints)],
+    }
+    return json.dumps({"$schema": _SCHEMA, "version": "2.1.0", "runs": [run]}, indent=2) + "\n"
+
+
+def _message(text: str) -> dict[str, str]:
+    """A viewer would read `[text](target)` as a link."""
+    return {"text": text.replace("](", "\\](")}
+
+
+def _rule(code: str) -> dict[str, Any]:
+    rule = find_rule(code)
+    page = page_of(rule)
+    finds = re.search(r"(?s)## What it finds\s+(.*?)\n\n", page)
+    return {
+        "id": code,
+        "name": rule.name,
+        "shortDescription": {"text": rule.summary},
+        "fullDescription": {"text": " ".join(finds[1].split()) if finds else rule.summary},
+        "help": {"text": page, "markdown": page},
+    }
+
+
+def _result(finding: Finding, rule_index: int, fingerprint: str) -> dict[str, Any]:
+    return {
+        "ruleId": finding.code,
+        "ruleIndex": rule_index,
+        "level": finding.severity,
+        "message": _message(in_full(finding)),
+        "locations": [_location(finding.span)],
+        "relatedLocations": [
+            {"id": number, "message": _message(message), **_location(span)}
+            for number, (span, message) in enumerate(finding.related, 1)
+        ],
+        "partialFingerprints": {"tpulint/v1": fingerprint},
+    }
+
+
+def _location(span: Span) -> dict[str, Any]:
+    path = in_repository(span.path)
+    uri = Path(path).as_uri() if os.path.isabs(path) else quote(os.fsencode(path))
+    region = {
+        "startLine": span.line,
+        "startColumn": span.column,
+        "endLine": span.end_line,
+        "endColumn": span.end_column,
+    }
+    # A cell's lines are not the notebook file's.
+    return {"physicalLocation": {"artifactLocation": {"uri": uri}, "region": {"startLine": 1} if span.cell else region}}
