@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 
 from tpulint.compiler.outcomes import Outcome, Request
 from tpulint.cost.chips import Chip
+from tpulint.dependencies import Dependencies
 from tpulint.graph import Frame, Program, Uneven
 from tpulint.observations import Compile, Script, Site, Static, Tally
 
@@ -46,8 +47,16 @@ class Job:
     compile: Request | None = None
     substitutes: tuple[tuple[str, bytes], ...] = ()
     """Files to read as this, by real path."""
+    max_memory: float = 8
+    """In GiB."""
+    cache: str | None = None
+    """The folder in which traces are kept."""
     on_slice: bool = False
     """The user chose `devices`, so the file cannot ask for more."""
+
+    @property
+    def is_kept(self) -> bool:
+        return bool(self.cache) and not self.compile and not self.substitutes
 
     @property
     def slice_devices(self) -> int:
@@ -153,4 +162,4 @@ class NoCompiler:
     """With the way to get one."""
 
 
-Event = Started | Trace | Remark | Observed | Compile | Tally | Compiling | Compiled | NoCompiler
+Event = Started | Trace | Remark | Observed | Compile | Tally | Compiling | Compiled | NoCompiler | Dependencies

@@ -1,3 +1,4 @@
+import os
 import sys
 import venv
 
@@ -124,3 +125,16 @@ def test_an_interpreter_without_jax_is_an_error_if_chosen_and_passed_over_if_fou
     chosen = project.run("--python", ".venv")
     assert (chosen.status, "it has no jax" in chosen.err) == (2, True)
     assert "Passed over:" in project.run().out
+
+
+@pytest.mark.skipif(not os.path.exists(f"/proc/self/task/{os.getpid()}/children"), reason="reads /proc")
+def test_a_model_that_eats_memory_is_stopped_and_named(project):
+    project.write("pyproject.toml", "[tool.tpulint]\nmax-memory = 0.5\n")
+    project.model("import time\ndef f(x):\n    heap = [b'x' * 2**26 for _ in range(12)]\n    time.sleep(60)\n")
+    (finding,) = project.targets("f(f32[8])").findings("TPU001")
+    assert "f(f32[8]): it took over 0.5 GiB of memory" in finding["message"]
+
+
+def test_a_huge_file_is_refused_at_a_stated_limit(project):
+    project.write("model.py", "x = 1\n" * 1_500_000)
+    assert "larger than 8 MiB" in project.check("model.py").findings("TPU002")[0]["message"]

@@ -70,7 +70,7 @@ def add_report_arguments(parser: argparse.ArgumentParser) -> None:
 
 def add_selection_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("--no-cache", action="store_true", default=None, help="with --compile, neither read nor store results")
+    add("--no-cache", action="store_true", default=None, help="neither read nor store traces and compiles")
     for option, effect in (("select", "turn on only"), ("extend-select", "also turn on"), ("ignore", "turn off")):
         add(f"--{option}", action="extend", type=_commas, metavar="CODES", help=f"{effect} these codes or prefixes")
 

@@ -55,5 +55,8 @@ def tidy(folder: str) -> None:
     with contextlib.suppress(OSError):
         os.makedirs(folder, exist_ok=True)
         for entry in Path(folder).iterdir():
-            if entry.name.endswith((_SUFFIX, _PARTIAL)) and entry.stat().st_mtime < time.time() - _KEPT_SECONDS:
+            if (
+                entry.name.endswith((_SUFFIX, _PARTIAL, ".traces"))
+                and entry.stat().st_mtime < time.time() - _KEPT_SECONDS
+            ):
                 entry.unlink()

@@ -29,8 +29,11 @@ def with_request(job: Job, settings: Settings) -> Job:
             f"--compile cannot compile for {chip.name}. Give --tpu one of {', '.join(FAMILIES)}, "
             "or --no-compile for the estimates."
         )
-    folder = None if settings.no_cache else _tidied(cache.default_folder())
-    return replace(job, compile=Request(chip.name, folder, chip.topology))
+    return replace(job, compile=Request(chip.name, cache_folder(settings), chip.topology))
+
+
+def cache_folder(settings: Settings) -> str | None:
+    return None if settings.no_cache else _tidied(cache.default_folder())
 
 
 @functools.cache

@@ -3,9 +3,10 @@
 import ast
 import re
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
 
-from tpulint.engine.compiling import with_request
+from tpulint.engine.compiling import cache_folder, with_request
 from tpulint.engine.interpreter import candidate_interpreters
 from tpulint.engine.settings import Settings
 from tpulint.engine.workers import Delivery, Order
@@ -34,7 +35,9 @@ def order_for(path: Path, tree: ast.Module, settings: Settings, calls: Calls, na
         return [FileRemark(shown, "skipped tests (name one to lint it)", shown)]
     job = Job(str(path), str(settings.root), calls, found.has_hook, settings.tpu.name, settings.train, settings.timeout)
     return Order(
-        with_request(job.on(settings.tpu), settings),
+        with_request(
+            replace(job.on(settings.tpu), cache=cache_folder(settings), max_memory=settings.max_memory), settings
+        ),
         candidate_interpreters(settings.python, settings.root),
         found.libraries,
     )

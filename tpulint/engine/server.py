@@ -45,7 +45,7 @@ class Attempt(NamedTuple):
     """Why the process ended before it had finished."""
     printed: str = ""
     """The end of a script's output, or of the compiler's."""
-    cut_short: Literal["timeout", "interrupt"] | None = None
+    cut_short: Literal["timeout", "interrupt", "memory"] | None = None
 
 
 class Server:
@@ -109,8 +109,12 @@ class Server:
                 process.stdin.write(os.fsencode(scratch) + b"\n")
                 process.stdin.flush()
             answer = self._answer()
-            cut_short = _wait_for(answer, scratch, job, on_compile)
-            if cut_short:
+            cut_short = _wait_for(answer, scratch, job, on_compile, process.pid)
+            if cut_short == "memory":
+                self._ask_where(scratch)
+                ending = f"it took over {job.max_memory:g} GiB of memory, so it was stopped (max-memory sets the limit)"
+                self._stop()
+            elif cut_short:
                 if job.script:
                     _ask_for_tally(scratch / SNAPSHOT_REQUEST)
                 self._ask_where(scratch)
@@ -151,8 +155,8 @@ class Server:
 
 
 def _wait_for(
-    answer: Future[bytes], scratch: Path, job: Job, on_compile: Callable[[str], None]
-) -> Literal["timeout", "interrupt"] | None:
+    answer: Future[bytes], scratch: Path, job: Job, on_compile: Callable[[str], None], server: int
+) -> Literal["timeout", "interrupt", "memory"] | None:
     size, deadline = 0, time.monotonic() + job.timeout
     events, announced = scratch / "events", ""
     try:
@@ -165,11 +169,22 @@ def _wait_for(
                 deadline = time.monotonic() + job.timeout
             if time.monotonic() > deadline:
                 return "timeout"
+            # A script's own data, and the compiler, may need any amount.
+            if not job.script and not announced and _memory_of_job(server) > job.max_memory * 2**30:
+                return "memory"
     except KeyboardInterrupt:
         if not job.script:
             raise
         return "interrupt"
     return None
+
+
+def _memory_of_job(server: int) -> int:
+    """Only Linux tells, so elsewhere there is no limit."""
+    with contextlib.suppress(OSError, ValueError, IndexError):
+        child = Path(f"/proc/{server}/task/{server}/children").read_text().split()[0]
+        return int(Path(f"/proc/{child}/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+    return 0
 
 
 def _ask_for_tally(request: Path) -> None:

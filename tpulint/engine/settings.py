@@ -50,6 +50,7 @@ class Settings:
     compile: bool = False
     python: str | None = None
     timeout: float = 120
+    max_memory: float = 8
     targets: tuple[DeclaredTarget, ...] = ()
     thresholds: Thresholds = field(default_factory=Thresholds)
     severity: tuple[tuple[str, Severity], ...] = ()
@@ -223,6 +224,7 @@ _READERS: dict[str, Callable[[Any, Path], Any]] = {
     "compile": _flag,
     "python": _python,
     "timeout": _timeout,
+    "max-memory": lambda value, _: float(_number(value)),
     "targets": _targets,
     "thresholds": _thresholds,
     "severity": _severities,

@@ -10,6 +10,8 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from tpulint.compiler.outcomes import Abandoned, Outcome
+from tpulint.dependencies import Dependencies
+from tpulint.engine import trace_cache
 from tpulint.engine.compiling import UNREACHED, outcomes_of
 from tpulint.engine.server import Server
 from tpulint.messages import Compiling, Job, Remark, Started, Trace
@@ -59,12 +61,20 @@ class Crew:
         self, orders: Sequence[Order], on_start: Callable[[str], None], on_compile: Callable[[str], None]
     ) -> list[Delivery]:
         def fulfil(order: Order) -> Delivery:
+            job = order.job
+            entry = trace_cache.entry_for(job.cache, job, order.interpreters) if job.cache and job.is_kept else None
+            if entry and isinstance(kept := trace_cache.load(entry), Delivery):
+                return kept
             server = self._idle[order.interpreters].get()
             try:
-                on_start(order.job.path)
-                return _trace_file(server, order.job, on_compile)
+                on_start(job.path)
+                delivery, read = _trace_file(server, job, on_compile)
             finally:
                 self._idle[order.interpreters].put(server)
+            # A failure may come of a timeout, and an interpreter that was passed over may be mended.
+            if entry and read and not delivery.passed_over and all(trace.program for trace in delivery.traces):
+                trace_cache.store(entry, read, delivery)
+            return delivery
 
         return list(self._pool.map(fulfil, orders))
 
@@ -74,7 +84,9 @@ class Crew:
             server.close()
 
 
-def _trace_file(server: Server, job: Job, on_compile: Callable[[str], None]) -> Delivery:
+def _trace_file(server: Server, job: Job, on_compile: Callable[[str], None]) -> tuple[Delivery, Dependencies | None]:
+    """With what it read, if every process lived to tell."""
+    read: Dependencies | None = Dependencies({}, frozenset())
     traces: dict[str, Trace] = {}
     remarks: dict[Remark, None] = {}
     outcomes: dict[str, Outcome] = {}
@@ -88,6 +100,8 @@ def _trace_file(server: Server, job: Job, on_compile: Callable[[str], None]) -> 
         if any(isinstance(event, Compiling) for event in events):
             # Every trace was in by then, and the outcomes tell of the death.
             death = None
+        told = next((event for event in events if isinstance(event, Dependencies)), None)
+        read = Dependencies(told.states | read.states, told.variables | read.variables) if told and read else None
         underway = None
         for event in events:
             if isinstance(event, Remark):
@@ -112,4 +126,4 @@ def _trace_file(server: Server, job: Job, on_compile: Callable[[str], None]) -> 
                 traces |= {trace.name: replace(trace, failure=death) for trace in unfinished}
             missed = UNREACHED if request else None
             delivered = [replace(trace, compiled=outcomes.get(name, missed)) for name, trace in traces.items()]
-            return Delivery(delivered, list(remarks), server.python or "", tuple(server.passed_over))
+            return Delivery(delivered, list(remarks), server.python or "", tuple(server.passed_over)), read

@@ -16,6 +16,7 @@ from pathlib import Path
 
 SUBSTITUTES: dict[str, bytes] = {}
 """By real path, what a worker reads in place of a file, to try an edit."""
+_MOST_MIB = 8
 _PYTHON_CELL_MAGICS = ("time", "timeit", "capture", "prun", "debug")
 # IPython runs these without their `%` too.
 _BARE_MAGICS = "pip|conda|ls|cd|cat|mkdir|env|matplotlib|time|timeit|prun|run|load_ext|autoreload"
@@ -84,6 +85,8 @@ def read_source(path: Path, substitutes: Mapping[str, bytes] = SUBSTITUTES) -> S
         raise Unreadable(f"cannot read the file: {error.strerror}") from None
     if path.suffix == ".ipynb":
         return _notebook(data)
+    if len(data) > _MOST_MIB * 2**20:
+        raise Unreadable(f"the file is larger than {_MOST_MIB} MiB, which is tpulint's limit")
     try:
         return SourceText(decoded(data))
     except (SyntaxError, UnicodeDecodeError, LookupError) as error:

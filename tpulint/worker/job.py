@@ -21,6 +21,7 @@ from tpulint.worker.frames import definition_of
 from tpulint.worker.guard import install_guard
 from tpulint.worker.host_arrays import limit_host_arrays
 from tpulint.worker.loader import Project
+from tpulint.worker.reading import watch_reads
 from tpulint.worker.references import scope_of
 from tpulint.worker.scope import Unbound
 from tpulint.worker.standins import IMPORTS
@@ -32,6 +33,7 @@ def run_job(job: Job, scratch: Path, send: Callable[[Event], None]) -> None:
         send(NoCompiler(reason))
         return
     backlog = Backlog(job.compile, scratch, send) if job.compile else None
+    read_so_far = watch_reads(scratch) if job.is_kept else None
     SUBSTITUTES.update(job.substitutes)
     surroundings.prepare(job.path, job.chip, job.devices)
     install_guard(scratch, cache=job.compile.cache if job.compile else None)
@@ -39,6 +41,8 @@ def run_job(job: Job, scratch: Path, send: Callable[[Event], None]) -> None:
     Workshop.open(lambda workshop: _trace_file(Tracer(job, workshop, *hooks)))
     for package in IMPORTS.stood_in:
         send(Remark("stood in for", package))
+    if read_so_far:
+        send(read_so_far())
     if backlog:
         backlog.compile_all()
 

@@ -107,9 +107,9 @@ def settle_flags() -> None:
 
 def apply_environment() -> None:
     """Passes on the `JAX_*` variables that a file sets before it imports jax, which here was imported already."""
-    for name, text in os.environ.items():
-        option = name.lower()
-        if _applied.get(name) != text and name.startswith("JAX_") and option in jax.config.values:
+    for name in [name for name in os.environ if name.startswith("JAX_")]:
+        option, text = name.lower(), os.environ[name]
+        if _applied.get(name) != text and option in jax.config.values:
             _applied[name] = text
             value: Any = int(text) if text.lstrip("-").isdigit() else text
             if isinstance(jax.config.values[option], bool):
