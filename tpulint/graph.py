@@ -98,6 +98,7 @@ class Uneven(NamedTuple):
     array: str
     frames: tuple[Frame, ...] = ()
     is_refused: bool = True
+    is_weight: bool = False
 
 
 class Sharding(NamedTuple):

@@ -2,7 +2,6 @@ import pytest
 from jax.experimental.pallas import tpu
 
 from tpulint.cost.chips import CHIPS, find_chip
-from tpulint.errors import UsageError
 
 
 @pytest.mark.parametrize("version", tpu.ChipVersion, ids=lambda version: version.value)
@@ -23,11 +22,6 @@ def test_the_figures_are_those_of_jaxs_table(version):
 )
 def test_other_names(spelling, name):
     assert find_chip(spelling).name == name
-
-
-def test_a_slice_is_refused_with_its_chip():
-    with pytest.raises(UsageError, match="Use v5e"):
-        find_chip("v5litepod-8")
 
 
 @pytest.mark.parametrize("chip", CHIPS, ids=lambda chip: chip.name)

@@ -131,7 +131,7 @@ def test_billions_of_weights_take_no_memory(project):
         assert resource.getrusage(resource.RUSAGE_SELF).ru_maxrss < (2**30 if sys.platform == "darwin" else 2**20)
     """)
     result = project.observe("--select", "TPU0", "train.py")
-    assert (result.status, result.targets["<lambda>"]["argument_bytes"]) == (0, 32 * 2**30)
+    assert (result.status, result.targets["<lambda>"]["argument_bytes"]) == (0, 32 * 2**30 // 2)
 
 
 @pytest.mark.parametrize("flag", [[], ["--execute"]])

@@ -214,3 +214,17 @@ def test_weights_from_a_jit_have_explicit_types_and_bring_their_mesh(project):
         return {"layer": (jax.shard_map(lambda w: jnp.ones((1024, 512)) @ w, **columns), (w,))}
     """)
     assert project.check("model.py", "--tpu", "v5e-8").targets["layer"]["matmul_flops"] == FULL // 8
+
+
+def test_an_uneven_constraint_in_the_jit_that_made_the_weights_is_no_error(project):
+    project.model(
+        MESH
+        + """
+    def tpulint_targets():
+        pin = lambda x: jax.lax.with_sharding_constraint(x, NamedSharding(mesh, P("data", "model")))
+        w = jax.jit(lambda: pin(jnp.zeros((512, 1))))()
+        return {"made": (jnp.matmul, (jnp.ones((128, 512)), w)), "pinned": (lambda x: pin(x).sum(), (jnp.ones((512, 1023)),))}
+    """
+    )
+    result = project.check("model.py", "--tpu", "v5e-8", "--select", "TPU701")
+    assert (result.targets["made"]["matmul_flops"], result.alarms) == (2 * 128 * 256, [])

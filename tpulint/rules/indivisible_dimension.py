@@ -30,6 +30,8 @@ def _finding(subject: Subject, arrays: list[Uneven], *, is_assumed: bool) -> Fin
         severity, outcome = "warning", "so it cannot be data-parallel as it is"
     elif first.is_refused:
         severity, outcome = "error", "which jax refuses"
+    elif first.is_weight:
+        severity, outcome = "warning", "so jax would refuse to store these weights that way"
     else:
         severity = "warning" if idle >= subject.thresholds.padding_share else "note"
         outcome = f"so the compiler pads it, and {percent(idle)} of its shards is padding"

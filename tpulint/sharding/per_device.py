@@ -80,5 +80,7 @@ def _uneven(program: Program, arrays: list[Tensor], makers: dict[int, Op], state
                     Split(tensor.shape[dimension], axes_of(parts)),
                     f"{argument.name} {tensor}" if argument else str(tensor),
                     op.frames if op else stated.places.get(tensor.id, ()),
-                    is_refused=source in inputs or bool(op and op.params.get("at_boundary") and tensor.id in results),
+                    is_refused=not op
+                    or bool(op.params.get("at_boundary") and (source in inputs or tensor.id in results)),
+                    is_weight=bool(argument and argument.is_weight),
                 )

@@ -1,5 +1,6 @@
 """Reads the shardings that a call states: on its arguments, in its types, and in its constraints."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -137,5 +138,17 @@ def _given(equation: Any, place: int) -> Any:
         (inner,) = jaxprs_in_params(equation.params)
         var = inner.outvars[place]
         maker = next((each for each in reversed(inner.eqns) if any(out is var for out in each.outvars)), None)
-        return maker and _given(maker, [out is var for out in maker.outvars].index(True))
+        given = maker and _given(maker, [out is var for out in maker.outvars].index(True))
+        return given and _where_it_divides(given, var.aval.shape)
     return None
+
+
+def _where_it_divides(sharding: Any, shape: tuple[int, ...]) -> Any:
+    """A constraint inside a jit may be uneven, but its result never is."""
+
+    def ways(entry: Any) -> int:
+        names = entry if isinstance(entry, tuple) else (entry,)
+        return math.prod(sharding.mesh.shape.get(name, 1) for name in names)
+
+    spec = (entry if size % ways(entry) == 0 else None for entry, size in zip(sharding.spec, shape))
+    return NamedSharding(sharding.mesh, PartitionSpec(*spec))
