@@ -223,7 +223,8 @@ def test_an_uneven_constraint_in_the_jit_that_made_the_weights_is_no_error(proje
     def tpulint_targets():
         pin = lambda x: jax.lax.with_sharding_constraint(x, NamedSharding(mesh, P("data", "model")))
         w = jax.jit(lambda: pin(jnp.zeros((512, 1))))()
-        return {"made": (jnp.matmul, (jnp.ones((128, 512)), w)), "pinned": (lambda x: pin(x).sum(), (jnp.ones((512, 1023)),))}
+        pinned = lambda x: pin(x).sum(), (jnp.ones((512, 1023)),)
+        return {"made": (jnp.matmul, (jnp.ones((128, 512)), w)), "pinned": pinned}
     """
     )
     result = project.check("model.py", "--tpu", "v5e-8", "--select", "TPU701")

@@ -139,7 +139,7 @@ def _given(equation: Any, place: int) -> Any:
         var = inner.outvars[place]
         maker = next((each for each in reversed(inner.eqns) if any(out is var for out in each.outvars)), None)
         given = maker and _given(maker, [out is var for out in maker.outvars].index(True))
-        return given and _where_it_divides(given, var.aval.shape)
+        return given and _where_it_divides(given, equation.outvars[place].aval.shape)
     return None
 
 
