@@ -76,3 +76,17 @@ def test_a_small_model_on_large_images_is_host_bound(bf16):
 def test_activations_that_may_be_on_the_device_do_not_make_a_layer_host_bound(bf16):
     target = summary(nn.Dense(1024, dtype="bfloat16"), bf16(65536, 1024))
     assert (target.bound, target.host_seconds) == ("compute", pytest.approx(128 * MIB / 15e9))
+
+
+@pytest.mark.parametrize(("channels", "temporaries"), [(64, 0), (128, 256 * MIB)])
+def test_only_narrow_convolutions_run_as_one_kernel(channels, temporaries, bf16):
+    def layers(x, *kernels):
+        for kernel in kernels:
+            x = jax.nn.relu(
+                jax.lax.conv_general_dilated(x, kernel, (1, 1), "SAME", None, None, ("NHWC", "HWIO", "NHWC"))
+            )
+        return x.mean((1, 2))
+
+    inputs = 64 if channels == 64 else 3
+    target = summary(layers, bf16(256, 64, 64, inputs), bf16(3, 3, inputs, channels), bf16(3, 3, channels, channels))
+    assert target.peak_bytes - target.argument_bytes == pytest.approx(temporaries, abs=MIB)

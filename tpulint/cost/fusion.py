@@ -68,7 +68,7 @@ class _Fusion:
         for group in self.groups:
             for array in group.reads:
                 self.readers[array][group] = None
-        self.room_for_weights = chip.vmem_bytes // 4
+        self.room_for_weights, self.mxu_width = chip.vmem_bytes // 4, chip.mxu_width
 
     def fuse_producers(self) -> None:
         # Broadcasts and scalars have many readers and cost nothing, so they need no ranking.
@@ -124,6 +124,10 @@ class _Fusion:
             return False
         shape, weights = matmul_of(second.lead.op), _stored_weights(first.lead)
         if weights is None or weights.bytes > self.room_for_weights:
+            return False
+        # Convolutions nest only if they leave half the MXU empty.
+        stride = max(second.lead.op.params.get("window_strides") or (1,))
+        if shape.convolution and 2 * stride * max(shape.n, matmul_of(first.lead.op).n) > self.mxu_width:
             return False
         if _is_gradient(second.lead):
             is_narrow = min(shape.m, shape.n) <= _WIDEST_NESTED < max(shape.m, shape.n)
