@@ -9,7 +9,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from tpulint.cost.chips import Chip
+from tpulint.cost.chips import LANES, Chip
 from tpulint.cost.lowering import Array, Lowered, Work
 from tpulint.cost.mxu import matmul_of
 
@@ -125,10 +125,12 @@ class _Fusion:
         shape, weights = matmul_of(second.lead.op), _stored_weights(first.lead)
         if weights is None or weights.bytes > self.room_for_weights:
             return False
-        # Convolutions nest only if they leave half the MXU empty.
-        stride = max(second.lead.op.params.get("window_strides") or (1,))
-        if shape.convolution and 2 * stride * max(shape.n, matmul_of(first.lead.op).n) > self.mxu_width:
-            return False
+        if shape.convolution:
+            # They nest only if they leave half the MXU empty, and with a stride only on a wide one.
+            has_stride = max(second.lead.op.params["window_strides"], default=1) > 1
+            widest = max(shape.n, matmul_of(first.lead.op).n)
+            if 2 * widest > self.mxu_width or (has_stride and self.mxu_width == LANES):
+                return False
         if _is_gradient(second.lead):
             is_narrow = min(shape.m, shape.n) <= _WIDEST_NESTED < max(shape.m, shape.n)
             return is_narrow and shape.batch == 1 and shape.k * max(shape.m, shape.n) == out.tensor.size

@@ -11,7 +11,7 @@ from tpulint.cost.layout import hbm_bytes
 from tpulint.cost.lowering import Array
 from tpulint.cost.pallas_kernel import kernel_of
 from tpulint.cost.plan import Plan, Step, loop_shape
-from tpulint.cost.vmem import LONGEST_LIFE, free_vmem
+from tpulint.cost.vmem import free_vmem, longest_life
 from tpulint.graph import Op, Program, Tensor
 
 _BORROWING_ROUNDS = 4
@@ -188,7 +188,7 @@ def _left_in_hbm(buffers: list[_Buffer], plan: Plan, chip: Chip) -> list[_Buffer
     peak = totals.index(max(totals))
     for buffer in sorted(buffers, key=lambda b: (not b.first <= peak <= b.last, b.last - b.first, -b.array.bytes)):
         span, size = range(buffer.first, buffer.last + 1), buffer.array.bytes
-        if len(span) <= LONGEST_LIFE and all(room[i] >= size and not plan.steps[i].bodies for i in span):
+        if len(span) <= longest_life(size, chip) and all(room[i] >= size and not plan.steps[i].bodies for i in span):
             for index in span:
                 room[index] -= size
         else:

@@ -6,8 +6,8 @@ from tpulint.cost.chips import Chip
 from tpulint.cost.fusion import Group
 from tpulint.cost.lowering import Array
 
-LONGEST_LIFE, _LONGEST_WAIT = 16, 8
-"""In kernels: of an array that never leaves VMEM, and between two uses of one that is not parked in HBM."""
+_LONGEST_WAIT = 8
+"""In kernels, between two uses of an array that is not parked in HBM."""
 _LARGEST_SHARE = 0.9
 _COMMON_MEMORY = {"v4": 128 * 2**20}
 """CMEM, where the compiler holds arrays on a chip whose VMEM is small."""
@@ -47,3 +47,8 @@ def unstaged_bytes(group: Group, chip: Chip) -> int:
         else:
             size += moved
     return size
+
+
+def longest_life(size: int, chip: Chip) -> int:
+    """In kernels, of an array that never leaves VMEM. One that crowds out the others is soon evicted."""
+    return 4 if 2 * size > chip.spare_vmem_bytes else 16

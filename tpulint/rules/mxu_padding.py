@@ -73,7 +73,7 @@ def check_padding(
             subject,
             cause.worst.site,
             severity,
-            f"{wording.subject}{pads} ({_misalignment(cause.size, subject.chip)}){verdict}",
+            wording.subject + f"{pads} ({_misalignment(cause.size, subject.chip)})" * (cause.size > 1) + verdict,
             "; ".join(filter(None, (wording.advice, _good_sizes(cause, origin) if wording.suggests_sizes else ""))),
             occurrences=runs_of(cause.lines[0]),
             label=wording.label + _times(runs_of(cause.lines[0])),

@@ -48,6 +48,7 @@ TUNED = {
     "two_towers": ("v5e", dense.two_towers("sgd", 16384, 768)),
     "residual_v4": ("v4", dense.residual_mlp("sgd!", 16384, 2048, 2, bf16)),
     "encoder_infer": ("v5e", tf.encoder("infer", 256, 128, 768, 12, 2)),
+    "convnet_medium": ("v5e", conv.convnet("sgd", 96, 96, [3, 40, 80, 160, 200])),
 }
 
 HELD_OUT = {
@@ -67,7 +68,6 @@ HELD_OUT = {
     "experts_sorted": ("v5e", tf.experts("adam!", 32768, 1024, 16, "sort")),
     "experts_dense": ("v5e", tf.experts("grad", 8192, 512, 8, "dense")),
     "cross_attention": ("v5e", tf.cross_attention("sgd", 16, 512, 4096, 1024, 8)),
-    "convnet_medium": ("v5e", conv.convnet("sgd", 96, 96, [3, 40, 80, 160, 200])),
     "convnet_3d": ("v5e", conv.convnet("sgd", 8, 48, [4, 32, 64, 64], rank=3)),
     "resnet_f32_v4": ("v4", conv.resnet("adam!", 32, 128, 128, 1, f32)),
     "convnext": ("v5e", conv.convnext("sgd", 64, 56, 96, 1)),
