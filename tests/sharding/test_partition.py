@@ -21,7 +21,12 @@ from tpulint.sharding.factors import factors_of
 from tpulint.worker.frameworks import Call
 from tpulint.worker.tracing import trace_call
 
-MESH = AbstractMesh((2, 4), ("data", "model"))
+
+def auto_mesh(shape, names):
+    return AbstractMesh(shape, names, (jax.sharding.AxisType.Auto,) * len(names))
+
+
+MESH = auto_mesh((2, 4), ("data", "model"))
 
 
 def on(*spec, mesh=MESH, dtype="bfloat16"):
@@ -44,7 +49,7 @@ def matmuls(found):
 
 
 def test_matmuls_are_those_that_the_compiler_gave_each_device(checkout, monkeypatch):
-    monkeypatch.setattr(jax.sharding, "Mesh", lambda devices, names: AbstractMesh(devices.shape, names))
+    monkeypatch.setattr(jax.sharding, "Mesh", lambda devices, names: auto_mesh(devices.shape, names))
     fixture = runpy.run_path(str(checkout / "fixtures/sharded_transformer.py"))
     rows = list(map(json.loads, (checkout / "benchmarks/compiler/recorded/sharded.jsonl").read_text().splitlines()))
     assert [row["name"] for row in rows] == list(fixture["LAYOUTS"])
@@ -140,7 +145,7 @@ def test_with_no_sharding_the_batch_is_split_and_the_gradients_are_summed(bf16):
 
 def test_an_all_gather_over_four_v5e_chips_meets_its_measured_time():
     """How to Scale Your Model measured 680 µs."""
-    line = AbstractMesh((4,), ("y",))
+    line = auto_mesh((4,), ("y",))
     found = estimate(
         lambda x: lax.with_sharding_constraint(x, NamedSharding(line, P())), on("y", mesh=line)(2048, 8192), tpu="v5e-4"
     )

@@ -9,6 +9,11 @@ from jax.sharding import PartitionSpec as P
 from tpulint import UsageError, lint
 from tpulint.cost.chips import find_chip
 
+
+def auto_mesh(shape, names):
+    return AbstractMesh(shape, names, (jax.sharding.AxisType.Auto,) * len(names))
+
+
 MESH = """
     import numpy as np
     from jax.sharding import Mesh, NamedSharding, PartitionSpec as P
@@ -109,7 +114,7 @@ def test_a_mesh_larger_than_the_slice_is_not_given_more_devices(project):
 
 
 def on(ways, *spec):
-    mesh = AbstractMesh((ways,), ("model",))
+    mesh = auto_mesh((ways,), ("model",))
     return lambda *shape: jax.ShapeDtypeStruct(shape, "bfloat16", sharding=NamedSharding(mesh, P(*spec)))
 
 
@@ -119,7 +124,7 @@ def alarms(*arguments, **options):
 
 
 def test_each_of_jaxs_refusals_is_recognised(bf16):
-    mesh = AbstractMesh((8,), ("model",))
+    mesh = auto_mesh((8,), ("model",))
     explicit = AbstractMesh((8,), ("model",), (jax.sharding.AxisType.Explicit,))
     split = NamedSharding(mesh, P("model"))
     for function in (

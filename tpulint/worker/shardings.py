@@ -6,7 +6,7 @@ from typing import Any
 
 import jax
 from jax.extend.core import jaxprs_in_params
-from jax.sharding import AbstractMesh, NamedSharding, PartitionSpec
+from jax.sharding import AbstractMesh, AxisType, NamedSharding, PartitionSpec
 
 from tpulint.cost.kinds import is_collective
 from tpulint.graph import Frame, MeshAxis, Program, Spec, Tensor
@@ -88,7 +88,7 @@ def input_shardings(program: Program, values: Sequence[Any]) -> tuple[Any, ...]:
         found = (sharding_of(value)[0] for value in values)
         return tuple(each if isinstance(each, NamedSharding) else None for each in found)
     (axis,) = sharding.batch.axes
-    mesh = AbstractMesh((axis.size, sharding.devices // axis.size), (axis.name, "spare"))
+    mesh = AbstractMesh((axis.size, sharding.devices // axis.size), (axis.name, "spare"), (AxisType.Auto,) * 2)
     specs = ([axis.name if axes else None for axes in spec] for spec in sharding.inputs.values())
     return tuple(NamedSharding(mesh, PartitionSpec(*spec)) for spec in specs)[: len(values)]
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
-from jax.sharding import Mesh, NamedSharding, PartitionSpec, SingleDeviceSharding
+from jax.sharding import Mesh, NamedSharding, PartitionSpec, make_single_device_sharding
 
 from tpulint.worker.compiling.meshes import Mover
 from tpulint.worker.shardings import sharding_of
@@ -39,7 +39,7 @@ def lower(traced: Traced, devices_for: Callable[[int], Sequence[Any]]) -> Any:
     if names:
         return _lower_mapped(step, avals, closed.out_avals, mover.concrete(sizes, names), options)
     # On a mesh, the compiler chooses for an argument that states no sharding, as it would on a real slice.
-    alone = None if mover.widest else SingleDeviceSharding(devices_for(1)[0])
+    alone = None if mover.widest else make_single_device_sharding(devices_for(1)[0])
     if alone and not avals:
         # Nothing else would say which device it is for.
         options["out_shardings"] = alone

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 from jax.extend.core import ClosedJaxpr, Jaxpr
-from jax.sharding import AbstractDevice, AbstractMesh, AxisType, Mesh, NamedSharding, SingleDeviceSharding
+from jax.sharding import AbstractDevice, AbstractMesh, AxisType, Mesh, NamedSharding, make_single_device_sharding
 
 
 def type_meshes_as(kind: str, cores: int) -> None:
@@ -87,8 +87,8 @@ class Mover:
             return NamedSharding(self.move(value.mesh), value.spec, memory_kind=kind)
         if isinstance(value, NamedSharding) and value.mesh.size > 1 and not value.mesh.manual_axes:
             self._in_force = value.mesh
-        if isinstance(value, SingleDeviceSharding):
-            return SingleDeviceSharding(self._device(*value.device_set))
+        if isinstance(value, jax.sharding.Sharding) and not isinstance(value, NamedSharding) and value.num_devices == 1:
+            return make_single_device_sharding(self._device(*value.device_set))
         if isinstance(value, jax.Device):
             return self._device(value)
         if _is_on_cpu(value):
