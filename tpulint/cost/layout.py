@@ -7,6 +7,8 @@ from tpulint.graph import Tensor
 
 _WORD_BITS = 32
 _LONGEST_VECTOR_TILE = 1024
+_BEST_TILES: dict[object, tuple[int, int]] = {}
+"""A model repeats its few shapes thousands of times."""
 
 
 def round_up(size: int, multiple: int) -> int:
@@ -37,10 +39,11 @@ def bytes_in_tile(tensor: Tensor, lane: int, sublane: int, chip: Chip) -> int:
 
 def best_tile(tensor: Tensor, chip: Chip) -> tuple[int, int]:
     """The lengths of the lane and sublane axes that XLA picks when it is free to: those that pad least."""
-    lane, sublane = min(
-        permutations(reversed(tensor.shape), 2), key=lambda pair: bytes_in_tile(tensor, pair[0], pair[1], chip)
-    )
-    return lane, sublane
+    key = tensor.shape, tensor.bits, chip.sublanes
+    if key not in _BEST_TILES:
+        pairs = ((lane, sublane) for lane, sublane in permutations(reversed(tensor.shape), 2))
+        _BEST_TILES[key] = min(pairs, key=lambda pair: bytes_in_tile(tensor, *pair, chip))
+    return _BEST_TILES[key]
 
 
 def hbm_bytes(tensor: Tensor, chip: Chip) -> int:

@@ -22,8 +22,8 @@ class WeightBound(NamedTuple):
     saving: Saving
 
 
-def weight_bound(estimate: Estimate, skip: Callable[[Op], bool]) -> WeightBound | None:
-    """None for a training step, whose weights must stay wide."""
+def weight_bound(estimate: Estimate, skip: Callable[[Op], bool], least_share: float = 0) -> WeightBound | None:
+    """None for a training step, whose weights must stay wide, and where the saving cannot reach that share."""
     if any(is_backward(op) for op, _ in estimate.ops()):
         return None
     knows_weights = any(argument.is_weight for argument in estimate.program.arguments.values())
@@ -38,7 +38,9 @@ def weight_bound(estimate: Estimate, skip: Callable[[Op], bool]) -> WeightBound 
             in_place = knows_weights or (large is op.inputs[1] and matmul_of(op).batch == 1)
             if in_place and large.id in paths and large.size > small.size + op.outputs[0].size:
                 found.append((op, paths[large.id], times))
-    if not found:
+    ops = {id(op) for op, _, _ in found}
+    at_stake = sum(k.seconds * times for k, times in estimate.kernels() if any(id(op) in ops for op in k.ops))
+    if not found or at_stake < least_share * estimate.seconds:
         return None
     reads = [(op, path[-1].size * path[0].bits // 8 * times) for op, path, times in found]
     lines = costliest_lines(reads)

@@ -13,7 +13,7 @@ def check(subject: Subject) -> Iterator[Finding]:
     # A guessed batch would decide the answer.
     if not estimate or subject.trace.guessed or estimate.seconds < limits.dtype_microseconds * 1e-6:
         return
-    found = weight_bound(estimate, subject.silenced(RULE.code))
+    found = weight_bound(estimate, subject.silenced(RULE.code), limits.weight_share)
     if not found or found.saving.time_share < limits.weight_share:
         return
     narrow = _narrow_dtypes(subject.chip)
