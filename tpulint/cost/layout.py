@@ -41,8 +41,9 @@ def best_tile(tensor: Tensor, chip: Chip) -> tuple[int, int]:
     """The lengths of the lane and sublane axes that XLA picks when it is free to: those that pad least."""
     key = tensor.shape, tensor.bits, chip.sublanes
     if key not in _BEST_TILES:
-        pairs = ((lane, sublane) for lane, sublane in permutations(reversed(tensor.shape), 2))
-        _BEST_TILES[key] = min(pairs, key=lambda pair: bytes_in_tile(tensor, *pair, chip))
+        pairs = permutations(reversed(tensor.shape), 2)
+        lane, sublane = min(pairs, key=lambda pair: bytes_in_tile(tensor, pair[0], pair[1], chip))
+        _BEST_TILES[key] = lane, sublane
     return _BEST_TILES[key]
 
 
