@@ -4,9 +4,8 @@ from collections import defaultdict, deque
 from collections.abc import Iterator
 
 from tpulint.compiler.hlo import Instruction
-from tpulint.cost.kinds import kind_of
+from tpulint.cost.kinds import every_op, kind_of
 from tpulint.cost.rearrangements import Rearrangements
-from tpulint.cost.what_if import every_op
 from tpulint.graph import Frame, Op, Program, Tensor
 
 Site = tuple[object, ...]

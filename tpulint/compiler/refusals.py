@@ -4,7 +4,7 @@ import re
 from typing import Literal, NamedTuple
 
 from tpulint.compiler.outcomes import Rejection
-from tpulint.cost.what_if import every_op
+from tpulint.cost.kinds import every_op
 from tpulint.graph import Op, Program
 
 Kind = Literal["hbm", "vmem", "kernel", "unsupported"]

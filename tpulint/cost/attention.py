@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from tpulint.cost.estimate import Estimate
-from tpulint.cost.kinds import kind_of
+from tpulint.cost.kinds import is_backward, kind_of
 from tpulint.cost.mxu import free_axes, matmul_of
 from tpulint.cost.sites import Chain
 from tpulint.cost.waste import readers_in
@@ -43,7 +43,7 @@ def _mixing(scores: Op, mix: Op) -> tuple[Op, int] | None:
     shape = matmul_of(mix)
     value_size = shape.n if mix.inputs[0].size == scores.outputs[0].size else shape.m
     # A lone matrix before a softmax is a classifier or a router, unless it mixes values of its size.
-    if mix.params["dimension_numbers"][1][0] or (value_size == matmul_of(scores).k and "transpose(" not in mix.module):
+    if mix.params["dimension_numbers"][1][0] or (value_size == matmul_of(scores).k and not is_backward(mix)):
         return mix, value_size
     return None
 

@@ -11,8 +11,8 @@ from typing import NamedTuple, TypeVar
 from tpulint.cost.chips import Chip
 from tpulint.cost.estimate import Estimate
 from tpulint.cost.kernels import Kernel
-from tpulint.cost.kinds import kind_of
-from tpulint.cost.module_paths import ModulePath, ModulePaths, is_backward
+from tpulint.cost.kinds import is_backward, kind_of
+from tpulint.cost.module_paths import ModulePath, ModulePaths
 from tpulint.cost.mxu import matmul_of, padded_flops
 from tpulint.cost.sites import telling_frames
 from tpulint.graph import Frame, Op

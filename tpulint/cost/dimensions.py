@@ -1,12 +1,11 @@
 """Finds the axes, across a program's arrays, that are one dimension: change one, and all must change."""
 
 from collections import defaultdict
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from tpulint.cost.kinds import kind_of
+from tpulint.cost.kinds import every_op, is_backward, kind_of
 from tpulint.cost.mxu import ROLES, Role, matmul_of, role_axes
-from tpulint.graph import Block, Op, Program, Tensor
+from tpulint.graph import Op, Program, Tensor
 from tpulint.sharding.bodies import linked_pairs
 from tpulint.sharding.factors import factors_of
 
@@ -32,14 +31,14 @@ class Dimensions:
         self._sizes = sizes
         self._parents: dict[_Axis, _Axis] = {}
         self._found: dict[_Axis, Dimension] = {}
-        ops = [op for op in _all_ops(program.body) if any(sizes.intersection(t.shape) for t in op.inputs + op.outputs)]
+        ops = [op for op in every_op(program.body) if any(sizes.intersection(t.shape) for t in op.inputs + op.outputs)]
         for op in ops:
             self._join(op, sizes)
         for tensor in program.body.inputs:
             for axis in _axes(tensor, sizes):
                 self._at(tensor, axis).inputs.append((tensor, axis))
         for op in ops:
-            if "transpose(" not in op.module:
+            if not is_backward(op):
                 self._note(op, sizes)
 
     def of(self, op: Op, role: Role) -> Dimension | None:
@@ -92,10 +91,3 @@ class Dimensions:
 
 def _axes(tensor: Tensor, sizes: set[int]) -> list[int]:
     return [axis for axis, size in enumerate(tensor.shape) if size in sizes]
-
-
-def _all_ops(block: Block) -> Iterator[Op]:
-    for op in block.ops:
-        yield op
-        for body in op.bodies:
-            yield from _all_ops(body)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from tpulint.cost.estimate import Estimate
-from tpulint.cost.kinds import kind_of
+from tpulint.cost.kinds import is_backward, kind_of
 from tpulint.cost.plan import loop_shape
 from tpulint.cost.waste import makers_in
 from tpulint.graph import Block, Op, Tensor
@@ -22,7 +22,7 @@ def undonated_state(estimate: Estimate) -> Undonated | None:
     That is a run which fed the result back, an update in place, or an elementwise step in a call that takes gradients.
     """
     program = estimate.program
-    trains = any("transpose(" in op.module for op, _ in estimate.ops())
+    trains = any(is_backward(op) for op, _ in estimate.ops())
     replaced = set(_replaced(program.body, trains))
     replaced.update(key for key, argument in program.arguments.items() if argument.fed_back)
     room = Counter(tensor[1:] for tensor in program.body.outputs)
@@ -59,7 +59,7 @@ def _earlier_versions(op: Op, tensor: Tensor, trains: bool) -> Iterator[tuple[Te
     kind = kind_of(op)
     if kind == "scatter":
         yield op.inputs[0], True
-    elif kind in ("elementwise", "marker") and "transpose(" not in op.module and "jvp(" not in op.module:
+    elif kind in ("elementwise", "marker") and not is_backward(op) and "jvp(" not in op.module:
         yield from ((each, False) for each in op.inputs)
     elif op.primitive in ("scan", "while") and op.bodies:
         (constants, carried), body, index = loop_shape(op, op.bodies[0]), op.bodies[0], op.outputs.index(tensor)

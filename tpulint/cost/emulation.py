@@ -4,10 +4,10 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from tpulint.cost.estimate import Estimate
-from tpulint.cost.kinds import kind_of
+from tpulint.cost.kinds import every_op, kind_of
 from tpulint.cost.mxu import mxu_seconds
 from tpulint.cost.vector import vector_slots
-from tpulint.cost.what_if import Saving, costliest_lines, every_op, saving
+from tpulint.cost.what_if import Saving, costliest_lines, saving
 from tpulint.graph import Op
 
 _NATIVE = ({"f64": "f32", "c128": "c64"}, {"c64": "f32"})

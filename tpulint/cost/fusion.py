@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from tpulint.cost.chips import LANES, Chip
+from tpulint.cost.kinds import is_backward
 from tpulint.cost.lowering import Array, Lowered, Work
 from tpulint.cost.mxu import matmul_of
 
@@ -131,7 +132,7 @@ class _Fusion:
             widest = max(shape.n, matmul_of(first.lead.op).n)
             if 2 * widest > self.mxu_width or (has_stride and self.mxu_width == LANES):
                 return False
-        if _is_gradient(second.lead):
+        if is_backward(second.lead.op):
             is_narrow = min(shape.m, shape.n) <= _WIDEST_NESTED < max(shape.m, shape.n)
             return is_narrow and shape.batch == 1 and shape.k * max(shape.m, shape.n) == out.tensor.size
         others = (array for array in second.operands if array is not out and array.maker)
@@ -256,7 +257,3 @@ def _stored_weights(matmul: Work) -> Array | None:
     while weights.maker and len(weights.maker.inputs) == 1 and weights.maker.role == "map":
         weights = weights.maker.inputs[0]
     return None if weights.maker else weights
-
-
-def _is_gradient(matmul: Work) -> bool:
-    return "transpose(" in matmul.op.module

@@ -1,7 +1,9 @@
 """Sorts JAX's primitives into the kinds of work that the cost model tells apart."""
 
+from collections.abc import Iterator
+
 from tpulint.cost.pallas_kernel import PARAMETER as KERNEL
-from tpulint.graph import Op
+from tpulint.graph import Block, Op
 
 COUNTED = ("matmul", "reshape", "transpose", "concatenate", "elementwise", "reduction", "gather")
 """The kinds that every report counts, even at zero."""
@@ -50,3 +52,15 @@ def kind_of(op: Op) -> str:
 
 def is_collective(primitive: str) -> bool:
     return _KINDS.get(primitive) == "collective"
+
+
+def is_backward(op: Op) -> bool:
+    return "transpose(" in op.module
+
+
+def every_op(block: Block) -> Iterator[Op]:
+    """Once each, also those in the branches that the estimate leaves out."""
+    for op in block.ops:
+        yield op
+        for body in op.bodies:
+            yield from every_op(body)

@@ -7,6 +7,7 @@ from tpulint.cost.chips import Chip
 from tpulint.cost.estimate import Estimate
 from tpulint.cost.layout import best_tile, bytes_in_tile, hbm_bytes
 from tpulint.cost.mxu import spread_batch
+from tpulint.cost.tiling import is_image
 from tpulint.graph import Op, Tensor
 
 
@@ -57,8 +58,7 @@ def _pinned_arrays(estimate: Estimate) -> Iterator[StoredArray]:
             for tensor, axes in ((op.inputs[0], input_axes), (op.outputs[0], output_axes)):
                 batch, channels = tensor.shape[axes[0]], tensor.shape[axes[1]]
                 size = convolution_bytes(tensor, batch, channels, estimate.chip)
-                # An array with no image to speak of is a weight gradient, which takes the weights' layout.
-                if tensor.size > 64 * batch * channels:
+                if is_image(tensor, axes):
                     yield StoredArray(tensor, size, (batch, channels), op, pinned=True)
 
 

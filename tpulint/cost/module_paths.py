@@ -19,10 +19,6 @@ _LEAST_REPEATS = 3
 _MOST_OWNERS = 3
 
 
-def is_backward(op: Op) -> bool:
-    return "transpose(" in op.module
-
-
 def _scopes(name_stack: str) -> ModulePath:
     found = 1
     while found:

@@ -10,9 +10,9 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from tpulint.cost.estimate import Estimate
-from tpulint.cost.kinds import kind_of
+from tpulint.cost.kinds import every_op, is_backward, kind_of
 from tpulint.cost.mxu import matmul_of
-from tpulint.cost.what_if import Saving, every_op, is_backward, passed_in, passed_out, saving
+from tpulint.cost.what_if import Saving, passed_in, passed_out, saving
 from tpulint.graph import Block, Frame, Op, Program, Tensor
 
 _HALF = ("bf16", "f16")

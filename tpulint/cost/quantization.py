@@ -4,9 +4,9 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from tpulint.cost.estimate import Estimate
-from tpulint.cost.kinds import kind_of
+from tpulint.cost.kinds import every_op, is_backward, kind_of
 from tpulint.cost.mxu import matmul_of
-from tpulint.cost.what_if import Saving, costliest_lines, every_op, is_backward, passed_in, saving
+from tpulint.cost.what_if import Saving, costliest_lines, passed_in, saving
 from tpulint.graph import Op, Program, Tensor
 
 _WIDE = ("bf16", "f16", "f32")

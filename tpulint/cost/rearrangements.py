@@ -3,8 +3,7 @@
 from collections import defaultdict, deque
 from collections.abc import Iterable
 
-from tpulint.cost.kinds import kind_of
-from tpulint.cost.what_if import every_op
+from tpulint.cost.kinds import every_op, kind_of
 from tpulint.graph import Block, Op, Tensor
 
 _REARRANGING = ("reshape", "transpose", "slice", "concatenate")

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
-from tpulint.cost.what_if import every_op
+from tpulint.cost.kinds import every_op
 from tpulint.graph import Op, Program
 
 _COMPLEX = "c64 c128"

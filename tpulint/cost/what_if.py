@@ -18,18 +18,6 @@ class Saving(NamedTuple):
     traffic_share: float
 
 
-def every_op(block: Block) -> Iterator[Op]:
-    """Once each, also those in the branches that the estimate leaves out."""
-    for op in block.ops:
-        yield op
-        for body in op.bodies:
-            yield from every_op(body)
-
-
-def is_backward(op: Op) -> bool:
-    return "transpose(" in op.module
-
-
 def passed_in(op: Op, body: Block) -> Iterator[tuple[Tensor, Tensor]]:
     """Each input of a loop or a branch, with the body's name for it. What the body does not take comes first."""
     pairs = zip(reversed(op.inputs), reversed(body.inputs))

@@ -1,6 +1,7 @@
 import math
 from collections.abc import Iterator
 
+from tpulint.cost.kinds import is_backward
 from tpulint.cost.padding import Cause
 from tpulint.findings import Finding
 from tpulint.rules.base import Rule, Subject
@@ -17,7 +18,7 @@ def check(subject: Subject) -> Iterator[Finding]:
 
 def _word(cause: Cause) -> Wording:
     op, shape, _ = cause.worst.use
-    if shape.taps > shape.batch and "transpose(" in op.module:
+    if shape.taps > shape.batch and is_backward(op):
         # There the batch is contracted over, and the channels take the other two sides.
         what = f"a batch of {cause.size}" if cause.role == "k" else plural(cause.size, "channel")
         fixed = cause.size <= _MOST_IMAGE_CHANNELS and cause.role != "k"

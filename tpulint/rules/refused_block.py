@@ -2,9 +2,9 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from tpulint.cost.chips import LANES, Chip
+from tpulint.cost.kinds import every_op
 from tpulint.cost.pallas_blocks import MOST_BUFFERS, SUBLANES, RefusedBlock, least_vector_block, refused_blocks
 from tpulint.cost.pallas_kernel import PallasKernel, kernel_of
-from tpulint.cost.what_if import every_op
 from tpulint.findings import Finding
 from tpulint.graph import Frame, Op
 from tpulint.rules.base import Rule, Subject, unless_guessed

@@ -1,8 +1,8 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
+from tpulint.cost.kinds import every_op
 from tpulint.cost.svd import effective_side, is_complex, nearest_recorded
-from tpulint.cost.what_if import every_op
 from tpulint.findings import Finding, Severity
 from tpulint.graph import Op
 from tpulint.rules.base import Rule, Subject, unless_guessed

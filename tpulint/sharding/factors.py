@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from tpulint.cost.indexing import window
 from tpulint.cost.kinds import kind_of
+from tpulint.cost.mxu import free_axes
 from tpulint.cost.pallas_kernel import kernel_of
 from tpulint.graph import Op, Tensor
 from tpulint.sharding.mesh import Layout, Parts, ways
@@ -165,15 +166,11 @@ def _reduced(op: Op) -> Factors:
     return Factors(tuple(letters(len(t.shape)) for t in op.inputs), (kept,) * len(op.outputs), CONTRACTS)
 
 
-def _rest(tensor: Tensor, *taken: Sequence[int]) -> list[int]:
-    return [axis for axis in range(len(tensor.shape)) if not any(axis in axes for axes in taken)]
-
-
 def _product(op: Op) -> Factors:
     (contracted, batched), rank = op.params["dimension_numbers"], len(op.outputs[0].shape)
     # A ragged dot's groups are a leading axis of the weights, or of their gradient.
     groups = (), op.params.get("group_dimensions", ())
-    free = [_rest(*each) for each in zip(op.inputs, contracted, batched, groups)]
+    free = [free_axes(*each) for each in zip(op.inputs, contracted, batched, groups)]
     start = rank - len(free[0]) - len(free[1])
     operands = []
     for tensor, summed, batch, own in zip(op.inputs, contracted, batched, free):
@@ -207,7 +204,7 @@ def _indexed(op: Op) -> Factors:
     spans = window(op)
     partial = {axis for axis, size in spans.items() if size < operand.shape[axis]}
     of_row = {place: axis for place, axis in zip(in_window, spans) if axis not in partial}
-    of_row |= dict(zip(_rest(rows, in_window), of_index.values()))
+    of_row |= dict(zip(free_axes(rows, in_window), of_index.values()))
     table = letters(len(operand.shape), lambda axis: None if is_gather and axis in partial else axis)
     index, row = _by_place(indices, of_index), _by_place(rows, of_row)
     return (
