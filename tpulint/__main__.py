@@ -1,5 +1,3 @@
-import sys
+from tpulint.cli import start
 
-from tpulint.cli import main
-
-sys.exit(main())
+start()

@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from tpulint.cost.chips import DEFAULT_CHIP
-from tpulint.engine.analysis import analyse, ranked
+from tpulint.engine.analysis import analyse
+from tpulint.engine.merging import ranked
 from tpulint.engine.settings import Settings
 from tpulint.errors import UsageError
 from tpulint.findings import Finding

@@ -11,6 +11,8 @@ from tpulint.graph import Frame, Program, Uneven
 from tpulint.observations import Compile, Script, Site, Static, Tally
 
 Origin = Literal["declared", "discovered", "observed"]
+CANNOT_WRITE = 174
+"""The exit status of a job that could not write to its scratch folder."""
 
 
 class Varying(NamedTuple):
@@ -162,4 +164,10 @@ class NoCompiler:
     """With the way to get one."""
 
 
-Event = Started | Trace | Remark | Observed | Compile | Tally | Compiling | Compiled | NoCompiler | Dependencies
+class Read(NamedTuple):
+    """All that a job's result depends on."""
+
+    states: Dependencies
+
+
+Event = Started | Trace | Remark | Observed | Compile | Tally | Compiling | Compiled | NoCompiler | Read

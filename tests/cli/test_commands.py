@@ -1,7 +1,7 @@
 import tomllib
 
 from tpulint.cost.chips import CHIPS
-from tpulint.rules import RULES
+from tpulint.rules import all_rules
 
 MODEL = """
     import flax.linen as nn
@@ -16,7 +16,7 @@ MODEL = """
 
 
 def test_rule_lists_the_rules_and_shows_a_page_by_code_or_name(project):
-    assert [line.split()[0] for line in project.run("rule").out.splitlines()] == [rule.code for rule in RULES]
+    assert [line.split()[0] for line in project.run("rule").out.splitlines()] == [rule.code for rule in all_rules()]
     assert project.run("rule", "tpu301").out == project.run("rule", "starved-mxu").out != ""
 
 

@@ -12,6 +12,7 @@ import pytest
 import tpulint
 from tpulint.compiler import cache
 from tpulint.compiler.outcomes import Executable, Rejection
+from tpulint.engine.cache import tidied
 
 MODEL = "def dense(x, w):\n    return x @ w\n"
 CALL = "dense(bf16[128, 300], bf16[300, 128])"
@@ -103,14 +104,14 @@ def test_the_cache_never_raises(tmp_path):
         cache.store(entry, answer)
         assert cache.load(entry) == answer
     unwritable = cache.entry_for(str(entry / "below a file"), "program")
-    cache.tidy(str(unwritable.parent))
+    tidied(str(unwritable.parent))
     cache.store(unwritable, result)
     assert cache.load(unwritable) is None
     (other := tmp_path / "notes.txt").touch()
     for path in (entry, other):
         os.utime(path, (0, 0))
-    cache.tidy(str(tmp_path))
-    assert list(tmp_path.iterdir()) == [other]
+    tidied(str(tmp_path))
+    assert sorted(tmp_path.iterdir()) == [tmp_path / ".tidied", other]
 
 
 def test_a_script_has_its_calls_compiled_when_it_ends(project, libtpu):

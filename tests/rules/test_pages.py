@@ -6,20 +6,21 @@ import shlex
 import jax
 import pytest
 
-from tpulint.rules import RULES, page_of
+from tpulint.rules import all_rules, page_of, rule_codes
 
 SECTIONS = ["What it finds", "Why it costs", "Bad", "Good", "Threshold", "When to ignore it"]
 
 
 def test_every_page_belongs_to_a_rule_and_has_the_sections(checkout):
-    assert sorted(page.stem for page in (checkout / "rules").iterdir()) == [rule.code for rule in RULES]
-    for rule in RULES:
+    assert sorted(page.stem for page in (checkout / "rules").iterdir()) == [rule.code for rule in all_rules()]
+    assert rule_codes() == tuple(rule.code for rule in all_rules())
+    for rule in all_rules():
         assert page_of(rule).startswith(f"# {rule.code}: {rule.name}\n")
         assert re.findall(r"(?m)^## (.*)", page_of(rule)) == SECTIONS
 
 
 @pytest.mark.parametrize("section", ["Bad", "Good"])
-@pytest.mark.parametrize("rule", RULES, ids=lambda rule: rule.code)
+@pytest.mark.parametrize("rule", all_rules(), ids=lambda rule: rule.code)
 def test_example(rule, section, project, request):
     code = re.search(rf"(?s)## {section}\n.*?```python\n(.*?)```", page_of(rule))[1]
     marks = enumerate((re.search(r"# (note|warning|error): (TPU.*)", line) for line in code.split("\n")), 1)

@@ -1,6 +1,6 @@
 import pytest
 
-from tpulint.source.suppressions import read_suppressions
+from tpulint.source.suppressions import Suppressions, read_directives
 
 CLEAN = """import jax, jax.numpy as jnp
 @jax.jit
@@ -46,4 +46,4 @@ def test_every_way_of_saving_a_file_gives_the_clean_result(project):
     ],
 )
 def test_the_lines_that_a_comment_silences(text, lines):
-    assert [line for line in range(1, 5) if read_suppressions(text).silences("TPU101", line)] == lines
+    assert [line for line in range(1, 5) if Suppressions(read_directives(text)).silences("TPU101", line)] == lines

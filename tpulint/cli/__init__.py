@@ -1,14 +1,17 @@
 """The command line: one file for each command."""
 
 import argparse
+import gc
 import importlib
 import os
+import signal
 import sys
 import traceback
 from collections.abc import Sequence
 from typing import NoReturn
 
 from tpulint import __version__
+from tpulint.cli.streams import guarded_streams
 from tpulint.errors import UsageError, suggest
 from tpulint.report.text import printable
 
@@ -36,8 +39,40 @@ def complain(message: str) -> None:
     print(f"tpulint: error: {printable(message)}", file=sys.stderr)
 
 
+def start() -> NoReturn:
+    """As a program of its own, which may set what belongs to the whole process."""
+    # Syntax trees and traces are many objects and little garbage.
+    gc.set_threshold(100_000)
+    for name in ("SIGTERM", "SIGHUP"):
+        if hasattr(signal, name) and signal.getsignal(getattr(signal, name)) == signal.SIG_DFL:
+            # By an exception, so that workers are stopped and scratch folders removed.
+            signal.signal(getattr(signal, name), lambda number, _: sys.exit(128 + number))
+    status = main()
+    gc.freeze()
+    sys.exit(status)
+
+
 def main(arguments: Sequence[str] | None = None) -> int:
-    words = list(sys.argv[1:] if arguments is None else arguments)
+    with guarded_streams():
+        try:
+            status = _run(list(sys.argv[1:] if arguments is None else arguments))
+            sys.stdout.flush()
+            return status
+        except UsageError as error:
+            complain(str(error))
+        except KeyboardInterrupt:
+            return INTERRUPTED
+        except Exception as error:
+            if os.environ.get("TPULINT_DEBUG"):
+                traceback.print_exc()
+            cause = (str(error).strip().splitlines() or [""])[-1]
+            complain(
+                f"a fault in tpulint ({type(error).__name__}: {cause}). TPULINT_DEBUG=1 shows where, for a bug report."
+            )
+        return TROUBLE
+
+
+def _run(words: list[str]) -> int:
     name = words.pop(0) if words and words[0] in COMMANDS else "check"
     command = importlib.import_module(f"tpulint.cli.{name}")
     parser = Parser(
@@ -49,25 +84,6 @@ def main(arguments: Sequence[str] | None = None) -> int:
     )
     parser.add_argument("-V", "--version", action="version", version=f"tpulint {__version__}")
     command.add_arguments(parser)
-    for stream in (sys.stdout, sys.stderr):
-        if hasattr(stream, "reconfigure"):
-            stream.reconfigure(errors="replace")
-    try:
-        # What follows a script's name is the script's.
-        status: int = command.run(parser.parse_args(words) if name == "run" else parser.parse_intermixed_args(words))
-        sys.stdout.flush()
-        return status
-    except UsageError as error:
-        complain(str(error))
-    except KeyboardInterrupt:
-        return INTERRUPTED
-    except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-    except Exception as error:
-        if os.environ.get("TPULINT_DEBUG"):
-            traceback.print_exc()
-        cause = (str(error).strip().splitlines() or [""])[-1]
-        complain(
-            f"a fault in tpulint ({type(error).__name__}: {cause}). TPULINT_DEBUG=1 shows where, for a bug report."
-        )
-    return TROUBLE
+    # What follows a script's name is the script's.
+    status: int = command.run(parser.parse_args(words) if name == "run" else parser.parse_intermixed_args(words))
+    return status

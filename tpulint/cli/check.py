@@ -9,7 +9,7 @@ from typing import Any
 
 from tpulint.cli import CLEAN, FINDINGS, TROUBLE, complain
 from tpulint.cli.baseline import Baseline, add_baseline_arguments
-from tpulint.cli.output import progress_display, write_report
+from tpulint.cli.output import check_destination, progress_display, write_report
 from tpulint.engine.check import Check
 from tpulint.engine.config import Config
 from tpulint.engine.settings import OUTPUT_FORMATS, Settings
@@ -43,6 +43,7 @@ def add_tracing_arguments(parser: argparse.ArgumentParser, *, several_chips: boo
     add = parser.add_argument
     add("paths", nargs="*", metavar="PATH", help="files, folders and notebooks (default: .)")
     add_worker_arguments(parser, "for loading a file, and for each trace or compile", several_chips=several_chips)
+    add("--max-memory", type=float, metavar="GIB", help="for tracing one file, on Linux (default: 8)")
     add("--exclude", action="extend", type=_commas, metavar="PATTERNS", help="files and folders to leave out")
 
 
@@ -70,7 +71,7 @@ def add_report_arguments(parser: argparse.ArgumentParser) -> None:
 
 def add_selection_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("--no-cache", action="store_true", default=None, help="neither read nor store traces and compiles")
+    add("--no-cache", action="store_true", default=None, help="neither read nor store results")
     for option, effect in (("select", "turn on only"), ("extend-select", "also turn on"), ("ignore", "turn off")):
         add(f"--{option}", action="extend", type=_commas, metavar="CODES", help=f"{effect} these codes or prefixes")
 
@@ -123,6 +124,7 @@ def run(options: argparse.Namespace) -> int:
     paths, declared = paths_and_calls(options)
     config = Config(settings_in(options), options.config, bool(options.isolated))
     settings = config.settings_for(common_folder(paths))
+    check_destination("-o", settings.output_file)
     baseline = Baseline(settings, options.write_baseline)
     with progress_display(enabled=sys.stderr.isatty()) as progress:
         report = Check(config, declared, bool(options.pre_commit), progress.compiling).run(paths, settings, progress)

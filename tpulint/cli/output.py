@@ -6,13 +6,17 @@ import itertools
 import os
 import sys
 from collections.abc import Callable, Iterator
+from pathlib import Path
 
 from rich.console import Console
 
+from tpulint.atomic import write_atomically
+from tpulint.cli.streams import Commands
 from tpulint.engine.settings import Settings
 from tpulint.errors import UsageError
 from tpulint.report import Report, concise, full, github, gitlab, json, sarif, statistics
 from tpulint.report.text import printable
+from tpulint.source.files import display_path
 
 _FORMATS: dict[str, Callable[[Report], str]] = {
     "concise": concise.as_text,
@@ -21,6 +25,7 @@ _FORMATS: dict[str, Callable[[Report], str]] = {
     "gitlab": gitlab.as_text,
     "sarif": sarif.as_text,
 }
+_SOURCE_SUFFIXES = (".py", ".ipynb")
 
 
 class Display:
@@ -74,11 +79,30 @@ def write_report(report: Report, settings: Settings, *, verbose: bool) -> None:
         return
     text = plain(report) if plain else full.as_text(report, verbose=verbose)
     if not settings.output_file:
-        sys.stdout.write(text)
+        sys.stdout.write(Commands(text) if plain is github.as_text else text)
         return
     try:
-        settings.output_file.parent.mkdir(parents=True, exist_ok=True)
-        settings.output_file.write_text(text, encoding="utf-8")
-    except OSError as error:
+        write_file(settings.output_file, text)
+    except UsageError as error:
         sys.stdout.write(text)
-        raise UsageError(f"cannot write {settings.output_file}: {error.strerror}. The report is above.") from None
+        raise UsageError(f"{error} The report is above.") from None
+
+
+def check_destination(option: str, file: Path | None) -> None:
+    """Before the trace, which can take a while."""
+    if file and file.suffix in _SOURCE_SUFFIXES:
+        name = display_path(file)
+        raise UsageError(f"{option} takes the file to write, and {name} is source code. Name another after it.")
+
+
+def write_file(file: Path, text: str) -> None:
+    data = text.encode(errors="replace")
+    try:
+        file.parent.mkdir(parents=True, exist_ok=True)
+        is_stream = file.is_relative_to("/dev") or (file.exists() and not file.is_file())
+        if is_stream or not os.access(file.parent, os.W_OK):
+            file.write_bytes(data)
+        else:
+            write_atomically(file, data)
+    except OSError as error:
+        raise UsageError(f"cannot write {display_path(file)}: {error.strerror}.") from None

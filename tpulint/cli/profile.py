@@ -16,7 +16,7 @@ from tpulint.cli.check import (
     paths_and_calls,
     settings_in,
 )
-from tpulint.cli.output import progress_display
+from tpulint.cli.output import check_destination, progress_display, write_file
 from tpulint.engine.config import Config
 from tpulint.engine.profile import Profiler
 from tpulint.errors import UsageError
@@ -24,7 +24,6 @@ from tpulint.report.profile import Profile, json, terminal
 from tpulint.report.text import printable
 
 _FILE_WIDTH = 120
-_SOURCE_SUFFIXES = (".py", ".ipynb")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -37,7 +36,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("-o", "--output-file", type=Path, metavar="FILE", help="write the profile to a file")
     add_config_arguments(parser)
     add("--trace", dest="no_trace", action="store_false", default=None, help="override the setting no-trace")
-    add("--no-cache", action="store_true", default=None, help="with --compile, neither read nor store results")
+    add("--no-cache", action="store_true", default=None, help="neither read nor store results")
     add("-v", "--verbose", action="store_true", help="list every row, the kernels, and each chip's own tables")
 
 
@@ -77,8 +76,7 @@ def _check_destinations(page: Path | None, output: Path | None) -> None:
     for option, file in (("--html", page), ("-o", output)):
         if file is None:
             continue
-        if file.suffix in _SOURCE_SUFFIXES:
-            raise UsageError(f"{option} takes the file to write, and {file} is source code. Name another after it.")
+        check_destination(option, file)
         nearest = next(path for path in (file, *file.absolute().parents) if os.path.exists(path))
         if os.path.isdir(file):
             raise UsageError(f"cannot write {file}: it is a folder. Give {option} a file name.")
@@ -95,7 +93,7 @@ def _show(profile: Profile, file: Path | None, *, as_json: bool, verbose: bool) 
         return
     text = json.as_text(profile) if as_json else terminal.render(profile, _FILE_WIDTH, verbose=verbose).plain + "\n"
     if file:
-        _write(file, text)
+        write_file(file, text)
     else:
         sys.stdout.write(text)
 
@@ -106,14 +104,6 @@ def _write_page(profile: Profile, file: Path) -> None:
     if not any(target.steps for target in profile.targets):
         complain(f"{file} was not written, since nothing was traced.")
         return
-    _write(file, as_html(profile))
+    write_file(file, as_html(profile))
     sys.stdout.flush()
     print(printable(f"Wrote {file}"), file=sys.stderr)
-
-
-def _write(file: Path, text: str) -> None:
-    try:
-        file.parent.mkdir(parents=True, exist_ok=True)
-        file.write_text(text, encoding="utf-8")
-    except OSError as error:
-        raise UsageError(f"cannot write {file}: {error.strerror}.") from None

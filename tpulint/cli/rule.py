@@ -7,7 +7,7 @@ from rich.console import Console
 from rich.markdown import Markdown
 
 from tpulint.cli import CLEAN
-from tpulint.rules import RULES, find_rule, page_of
+from tpulint.rules import all_rules, find_rule, page_of
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -16,8 +16,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> int:
     if not options.code:
-        width = max(len(rule.name) for rule in RULES)
-        print("\n".join(f"{rule.code}  {rule.name:{width}}  {rule.summary}" for rule in RULES))
+        width = max(len(rule.name) for rule in all_rules())
+        print("\n".join(f"{rule.code}  {rule.name:{width}}  {rule.summary}" for rule in all_rules()))
     elif sys.stdout.isatty():
         Console().print(Markdown(page_of(find_rule(options.code))))
     else:

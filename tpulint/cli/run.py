@@ -11,7 +11,7 @@ from pathlib import Path
 from tpulint.cli import INTERRUPTED
 from tpulint.cli.baseline import Baseline
 from tpulint.cli.check import add_report_arguments, add_worker_arguments, exit_status, settings_in
-from tpulint.cli.output import progress_display, write_report
+from tpulint.cli.output import check_destination, progress_display, write_report
 from tpulint.engine.config import Config
 from tpulint.engine.run import ScriptCheck
 from tpulint.errors import UsageError
@@ -60,6 +60,7 @@ def run(options: argparse.Namespace) -> int:
     script = _script(options)
     config = Config(settings_in(options, _OWN), options.config, options.isolated)
     settings = config.settings_for(Path.cwd() if script.is_module else Path(os.path.abspath(script.command[0])))
+    check_destination("-o", settings.output_file)
     baseline = Baseline(settings, options.write_baseline)
     with progress_display(enabled=sys.stderr.isatty()) as progress:
         progress(script.command[0], 0)

@@ -1,15 +1,14 @@
 """A chip file: JSON that names a base chip and the figures that differ from it."""
 
-import contextlib
 import json
 import os
-import shutil
 import typing
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from tpulint.atomic import write_atomically
 from tpulint.cost.chips import Chip, published_chip
 from tpulint.errors import UsageError, suggest
 from tpulint.source.files import display_path
@@ -140,21 +139,11 @@ def write_chip_file(path: Path, text: str) -> None:
     real = Path(os.path.realpath(path))
     if os.path.lexists(real) and not _is_replaceable(real):
         raise UsageError(f"{path} is not a chip file that this tpulint reads, so it was left alone. Use another -o.")
-    draft = real.with_name(f".tpulint-{os.urandom(6).hex()}.tmp")
     try:
         real.parent.mkdir(parents=True, exist_ok=True)
-        with draft.open("x", encoding="utf-8") as file:
-            file.write(text)
-            file.flush()
-            os.fsync(file.fileno())
-        if real.exists():
-            shutil.copymode(real, draft)
-        os.replace(draft, real)
+        write_atomically(real, text.encode())
     except OSError as error:
         raise UsageError(f"cannot write {path}: {error.strerror}. Use another -o.") from None
-    finally:
-        with contextlib.suppress(OSError):
-            draft.unlink()
 
 
 def _is_replaceable(path: Path) -> bool:

@@ -1,6 +1,6 @@
 """Prices a traced target and runs the rules on it."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 
 from tpulint.compiler.compilation import read_outcome
@@ -9,14 +9,12 @@ from tpulint.cost.network import ici_stand_in
 from tpulint.cost.verdict import verdict
 from tpulint.engine.compiler_summary import with_compiler
 from tpulint.engine.settings import Settings
-from tpulint.findings import SEVERITIES, Finding, TargetSummary
+from tpulint.findings import Finding, TargetSummary
 from tpulint.messages import Trace
-from tpulint.rules import RULES
+from tpulint.rules import all_rules
 from tpulint.rules.base import Subject
 from tpulint.rules.from_compiler import overruled
 from tpulint.source.files import Sources, display_path
-
-_ONE_PER_LINE = ("TPU206", "TPU207", "TPU3", "TPU4", "TPU5", "TPU704", "TPU705")
 
 
 def analyse(trace: Trace, settings: Settings, sources: Sources, *, alone: bool) -> tuple[TargetSummary, list[Finding]]:
@@ -25,7 +23,7 @@ def analyse(trace: Trace, settings: Settings, sources: Sources, *, alone: bool) 
 
 
 def findings_of(subject: Subject, settings: Settings) -> list[Finding]:
-    findings = [finding for rule in RULES if settings.enables(rule.code) for finding in rule.check(subject)]
+    findings = [finding for rule in all_rules() if settings.enables(rule.code) for finding in rule.check(subject)]
     if subject.compiled:
         findings = [each for each in overruled(findings, subject, subject.compiled) if settings.enables(each.code)]
     return settings.judged(finding for finding in findings if not is_silenced(finding, subject.sources))
@@ -41,41 +39,6 @@ def subject_of(trace: Trace, settings: Settings, sources: Sources, *, alone: boo
 
 def is_silenced(finding: Finding, sources: Sources) -> bool:
     return sources.silences(finding.code, finding.path, finding.line, finding.span.cell)
-
-
-def ranked(findings: Iterable[Finding]) -> tuple[Finding, ...]:
-    """The gravest first, and within a severity the costliest."""
-
-    def rank(finding: Finding) -> tuple[object, ...]:
-        span = finding.span
-        place = span.path, span.cell or 0, span.line, span.column
-        return -SEVERITIES.index(finding.severity), -finding.seconds, place, finding.code, finding.message
-
-    return tuple(sorted(findings, key=rank))
-
-
-def cause_of(finding: Finding) -> tuple[object, ...]:
-    """Equal for findings that tell of one fault, though through different targets."""
-    cost = finding.cost
-    if places := cost.get("origin", {}).get("places"):
-        return finding.code, cost["size"], *(tuple(place.values()) for place in places)
-    gist = cost.get("size") or cost.get("reason") or cost.get("how")
-    gist = gist or ("cause" in cost and (cost["cause"], finding.target))
-    is_one_per_line = finding.code.startswith(_ONE_PER_LINE)
-    return finding.code, finding.span, gist or is_one_per_line or finding.message
-
-
-def once_each(findings: Iterable[tuple[object, Finding]]) -> tuple[Finding, ...]:
-    """Of those with one key, such as a layer that several models share, the one that costs most."""
-    groups: dict[object, list[Finding]] = {}
-    for key, finding in findings:
-        groups.setdefault(key, []).append(finding)
-    kept = []
-    for group in groups.values():
-        first, *others = ranked(group)
-        names = [name for name in dict.fromkeys(other.target for other in others) if name != first.target]
-        kept.append(replace(first, cost={**first.cost, "other_targets": names}) if names else first)
-    return ranked(kept)
 
 
 def summary_of(subject: Subject) -> TargetSummary:

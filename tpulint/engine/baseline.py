@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from tpulint.engine.atomic import write_atomically
+from tpulint.atomic import write_atomically
 from tpulint.errors import UsageError
 from tpulint.findings import SEVERITIES, Finding
 from tpulint.report import Report

@@ -1,27 +1,26 @@
 """Lints files, from their paths to a Report."""
 
+import contextlib
+import functools
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from tpulint.engine.analysis import cause_of, findings_of, is_silenced, once_each, ranked, subject_of, summary_of
+from tpulint.dependencies import state_of
+from tpulint.engine import cache
 from tpulint.engine.config import Config
+from tpulint.engine.file_task import FileTask
 from tpulint.engine.files import collect_files
-from tpulint.engine.orders import NOTHING_FOUND, calls_for, interpreter_remarks, order_for
+from tpulint.engine.merging import distinct, merged, once_each, ranked
+from tpulint.engine.orders import calls_for
+from tpulint.engine.results import FileResult, unused_in
 from tpulint.engine.settings import Settings
-from tpulint.engine.source_check import SourceCheck, distinct, merged
-from tpulint.engine.unused_suppressions import unused_suppressions
-from tpulint.engine.workers import Delivery, Order, trace_files
-from tpulint.findings import Finding, TargetSummary
-from tpulint.graph import Frame
-from tpulint.messages import Failure, Trace
-from tpulint.report import FileRemark, Report
-from tpulint.rules.base import Subject
-from tpulint.rules.unreadable_file import unreadable
+from tpulint.engine.workers import Crew
+from tpulint.findings import Finding
+from tpulint.report import Report
 from tpulint.rules.unused_suppression import unused
 from tpulint.source.files import Sources, display_path
-from tpulint.source.text import Unreadable
 
 Progress = Callable[[str, int], None]
 """Told each file as its turn comes, and how many there are."""
@@ -34,83 +33,64 @@ class Check:
     """By file, targets that take the place of all others."""
     in_hook: bool = False
     on_compile: Callable[[str], None] = lambda what: None
-    _sources: Sources = field(default_factory=Sources)
-    _targets: list[TargetSummary] = field(default_factory=list)
-    _findings: list[tuple[object, Finding]] = field(default_factory=list)
-    _remarks: list[FileRemark] = field(default_factory=list)
-    _from_source: list[Finding] = field(default_factory=list)
-    _subjects: list[Subject] = field(default_factory=list)
-    _has_suppressions: bool = False
-    _declared_failed: bool = False
-
-    def __post_init__(self) -> None:
-        self._source_check = SourceCheck(self._sources)
 
     def run(self, paths: Sequence[str], settings: Settings, progress: Progress) -> Report:
         files, problems = collect_files(paths, self.config, with_declared=self.in_hook)
-        wanted = [each for path, named in files.items() for each in self._orders(path, named and not self.in_hook)]
-        orders = [order for order, _ in wanted]
-        deliveries = trace_files(orders, lambda path: progress(display_path(path), len(orders)), self.on_compile)
-        self._has_suppressions = any("tpulint:" in self._sources.text(str(path)).text for path in files)
-        for (order, own), delivery in zip(wanted, deliveries):
-            path = Path(order.job.path)
-            self._judge(own, path, delivery, named=files[path] and not self.in_hook)
-        for each in unused_suppressions(list(files), self._subjects, self.config, self._sources):
-            found = self.config.settings_for(Path(each.place.path)).judged(
-                [unused(each.place, each.codes, self._sources)]
-            )
-            self._findings += ((each.place, finding) for finding in found)
+        tasks = [self._task(path, named and not self.in_hook) for path, named in files.items()]
+        linted = set(map(os.path.realpath, files))
+        by_path = dict(_kept(tasks, linted))
+        if rest := [task for task in tasks if task.path not in by_path]:
+            by_path.update(zip((task.path for task in rest), self._lint(rest, linted, progress)))
+        results, sources = [by_path[path] for path in files], Sources()
+        findings = [each for result in results for each in result.findings]
+        findings += ((each.span, each) for each in self._unused_suppressions(by_path, sources))
         return Report(
             chip=settings.tpu.name,
-            targets=tuple(self._targets),
-            findings=ranked(merged(once_each(self._findings), distinct(self._from_source))),
+            targets=tuple(target for result in results for target in result.targets),
+            findings=ranked(merged(once_each(findings), distinct(f for each in results for f in each.from_source))),
             problems=tuple(problems),
-            remarks=(*interpreter_remarks(deliveries), *self._remarks),
+            remarks=tuple(dict.fromkeys(remark for result in results for remark in result.remarks)),
             files=len(files),
             traced=not settings.no_trace,
-            incomplete=bool(problems) or self._declared_failed,
-            sources=self._sources,
+            incomplete=bool(problems) or any(result.declared_failed for result in results),
+            sources=sources,
             paths=tuple(map(str, files)),
         )
 
-    def _orders(self, path: Path, named: bool) -> list[tuple[Order, Settings]]:
-        settings = self.config.settings_for(path)
-        calls = calls_for(path, settings, self.calls.get(path, ()))
-        try:
-            tree = self._source_check.tree(path)
-        except Unreadable as error:
-            finding = unreadable(str(path), error, self._sources)
-            if settings.enables(finding.code) and not is_silenced(finding, self._sources):
-                self._findings += ((each.span, each) for each in settings.judged([finding]))
-            self._declared_failed |= bool(calls)
-            return []
-        self._from_source += self._source_check.findings(path, settings)
-        given, orders = self.calls.get(path, ()), []
-        for own in [] if settings.no_trace else [settings] if given else self.config.by_chip(path):
-            order = order_for(path, tree, own, calls_for(path, own, given), named)
-            if isinstance(order, Order):
-                orders.append((order, own))
-            else:
-                self._remarks += order
-        return orders
+    def _task(self, path: Path, named: bool) -> FileTask:
+        settings, given = self.config.settings_for(path), self.calls.get(path, ())
+        chips = [] if settings.no_trace else [settings] if given else self.config.by_chip(path)
+        by_chip = [(own, calls_for(path, own, given)) for own in chips]
+        return FileTask(path, named, settings, calls_for(path, settings, given), by_chip)
 
-    def _judge(self, settings: Settings, path: Path, delivery: Delivery, *, named: bool) -> None:
-        traces = delivery.traces
-        self._remarks += [FileRemark(display_path(path), remark.kind, remark.text) for remark in delivery.remarks]
-        alone = named and not any(trace.program or (trace.failure and trace.failure.is_explained) for trace in traces)
-        nothing_found = Failure(NOTHING_FOUND)
-        placeholder = Trace(os.path.basename(path), str(path), "discovered", Frame(str(path), 1), None, nothing_found)
-        if not traces and not named:
-            self._remarks.append(FileRemark(display_path(path), "no model in", display_path(path)))
-        for trace in traces or [placeholder] * named:
-            subject = subject_of(trace, settings, self._sources, alone=alone)
-            summary, findings = summary_of(subject), findings_of(subject, settings)
-            self._subjects += [subject] * self._has_suppressions
-            if traces:
-                self._targets.append(summary)
-            own = trace.origin == "declared"
-            for finding in findings:
-                # Targets that a file lists in code are often one function at several sizes, each a case of its own.
-                case = finding.label if own and not trace.call and finding.path == summary.path else ""
-                self._findings.append(((cause_of(finding), case), finding))
-            self._declared_failed |= own and trace.failure is not None and not trace.failure.is_explained
+    def _lint(self, tasks: list[FileTask], linted: Collection[str], progress: Progress) -> list[FileResult]:
+        for task in tasks:
+            task.prepare()
+        orders = [order for task in tasks for order, _ in task.orders]
+        with contextlib.closing(Crew(orders)) as crew:
+            deliveries = crew.trace(orders, lambda path: progress(display_path(path), len(orders)), self.on_compile)
+            # Only now, so that the rules load while the workers import jax, and in a cached run not at all.
+            from tpulint.engine.file_check import check_file
+            from tpulint.engine.parallel import map_on_cores
+
+            if not orders:
+                return map_on_cores(check_file, tasks)
+            return [check_file(task, deliveries, linted) for task in tasks]
+
+    def _unused_suppressions(self, results: Mapping[Path, FileResult], sources: Sources) -> Iterator[Finding]:
+        for path, result in results.items():
+            if result.suspects:
+                real = os.path.realpath(path)
+                witnesses = (each for other in results.values() for each in other.witnesses.get(real, ()))
+                found = (
+                    unused(each.place, each.codes, sources) for each in unused_in(str(path), result.suspects, witnesses)
+                )
+                yield from self.config.settings_for(path).judged(found)
+
+
+def _kept(tasks: list[FileTask], linted: Collection[str]) -> Iterator[tuple[Path, FileResult]]:
+    # Files share most of what they read: the libraries.
+    state_now = functools.cache(state_of)
+    for task in tasks:
+        if task.entry and (kept := cache.load(task.entry, state_now)) and kept[0].unexamined.isdisjoint(linted):
+            yield task.path, kept[0]

@@ -1,12 +1,11 @@
 """Asks a worker to compile, and makes sense of how that ended."""
 
-import functools
 import re
 from dataclasses import replace
 
-from tpulint.compiler import cache
 from tpulint.compiler.outcomes import Abandoned, Outcome, Request
 from tpulint.compiler.topologies import FAMILIES
+from tpulint.engine.cache import cache_folder
 from tpulint.engine.server import Attempt
 from tpulint.engine.settings import Settings
 from tpulint.errors import UsageError
@@ -30,16 +29,6 @@ def with_request(job: Job, settings: Settings) -> Job:
             "or --no-compile for the estimates."
         )
     return replace(job, compile=Request(chip.name, cache_folder(settings), chip.topology))
-
-
-def cache_folder(settings: Settings) -> str | None:
-    return None if settings.no_cache else _tidied(cache.default_folder())
-
-
-@functools.cache
-def _tidied(folder: str) -> str:
-    cache.tidy(folder)
-    return folder
 
 
 def outcomes_of(attempt: Attempt, job: Job) -> dict[str, Outcome]:

@@ -21,7 +21,7 @@ def read_table(path: Path) -> Mapping[str, Any] | None:
         if "tpulint" not in text:
             return None
         table = tomllib.loads(text).get("tool", {}).get("tpulint")
-    except (OSError, UnicodeDecodeError, tomllib.TOMLDecodeError, AttributeError) as error:
+    except (OSError, UnicodeDecodeError, tomllib.TOMLDecodeError, AttributeError, RecursionError) as error:
         raise UsageError(f"cannot read {display_path(path)}: {getattr(error, 'strerror', error)}") from None
     if table is not None and not isinstance(table, dict):
         raise UsageError(f"tool.tpulint in {display_path(path)} must be a table: write [tool.tpulint]")
@@ -30,7 +30,7 @@ def read_table(path: Path) -> Mapping[str, Any] | None:
 
 def project_root(folder: Path) -> Path:
     """The nearest folder that looks like a project's, else the current one if it holds this one."""
-    marked = (parent for parent in (folder, *folder.parents) if any((parent / m).exists() for m in _PROJECT_MARKS))
+    marked = (parent for parent in (folder, *folder.parents) if any(os.path.exists(parent / m) for m in _PROJECT_MARKS))
     return next(marked, Path.cwd() if folder.is_relative_to(Path.cwd()) else folder)
 
 
@@ -51,7 +51,7 @@ class Config:
     def by_chip(self, path: Path) -> list[Settings]:
         """One for each chip that the file's targets name, with those targets alone. `--tpu` overrules them."""
         settings = self.settings_for(path)
-        own = [target for target in settings.targets if target.file.resolve() == path.resolve()]
+        own = settings.targets_in(path)
         chips = dict.fromkeys(target.tpu for target in own)
         if "tpu" in self._options or not any(chips):
             return [settings]
@@ -64,7 +64,7 @@ class Config:
         # As in ruff, a file outside any configured project takes the settings of the current folder.
         nearest = [parent / "pyproject.toml" for start in (folder, Path.cwd()) for parent in (start, *start.parents)]
         for file in [self._file] if self._file else [] if self._isolated else nearest:
-            if file.is_file() and (table := read_table(file)) is not None:
+            if os.path.isfile(file) and (table := read_table(file)) is not None:
                 root = file.parent if folder.is_relative_to(file.parent) else project_root(folder)
                 return Settings(root).updated(table, file.parent, lambda key: f"{key!r} in {display_path(file)}")  # noqa: B023
         return Settings(project_root(folder))

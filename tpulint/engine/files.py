@@ -21,12 +21,12 @@ def collect_files(paths: Sequence[str], config: Config, *, with_declared: bool) 
     problems: list[str] = []
     for text in paths:
         path = Path(os.path.abspath(text))
-        if not path.exists():
+        if not os.path.exists(path):
             problems.append(_missing(path, text))
             continue
         settings = config.settings_for(path)
         if path.is_dir():
-            for file in _walk(path, config):
+            for file in _walk(path, config, problems):
                 files.setdefault(file, False)
         elif path.suffix not in ("", *_SUFFIXES):
             problems.append(f"{text} is neither a Python file nor a notebook. Name a .py or .ipynb file, or a folder.")
@@ -62,9 +62,12 @@ def _git_ignored(folder: Path) -> set[Path]:
     return {folder / os.fsdecode(name) for name in listed.split(b"\0") if name}
 
 
-def _walk(top: Path, config: Config) -> Iterator[Path]:
+def _walk(top: Path, config: Config, problems: list[str]) -> Iterator[Path]:
+    def complain(error: OSError) -> None:
+        problems.append(f"cannot list {display_path(error.filename)}: {error.strerror}. Leave it out with --exclude.")
+
     ignored = _git_ignored(top)
-    for name, folders, names in os.walk(top):
+    for name, folders, names in os.walk(top, onerror=complain):
         folder = Path(name)
         settings = config.settings_for(folder)
         folders[:] = [

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from tpulint.engine.atomic import write_atomically
+from tpulint.atomic import write_atomically
 from tpulint.engine.check import Check, Progress
 from tpulint.engine.config import Config
 from tpulint.engine.settings import SETTINGS_VERSION, Settings

@@ -10,7 +10,7 @@ from tpulint.errors import UsageError
 
 def _python_in(environment: Path) -> str | None:
     options = (environment / name for name in ("bin/python", "Scripts/python.exe", "python.exe"))
-    return next((str(path) for path in options if path.is_file()), None)
+    return next((str(path) for path in options if os.path.isfile(path)), None)
 
 
 def candidate_interpreters(chosen: str | None, root: Path) -> tuple[str, ...]:

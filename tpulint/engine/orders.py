@@ -6,7 +6,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from tpulint.engine.compiling import cache_folder, with_request
+from tpulint.engine.cache import cache_folder
+from tpulint.engine.compiling import with_request
 from tpulint.engine.interpreter import candidate_interpreters
 from tpulint.engine.settings import Settings
 from tpulint.engine.workers import Delivery, Order
@@ -22,7 +23,7 @@ _TEST_FILE = re.compile(r"test_.*|.*_test|conftest")
 
 def calls_for(path: Path, settings: Settings, given: Sequence[str]) -> Calls:
     """The one-line targets, each after its name. Those `given` take the place of those in the settings."""
-    declared = [(t.name, t.call) for t in settings.targets if t.file.resolve() == path.resolve()]
+    declared = [(target.name, target.call) for target in settings.targets_in(path)]
     return tuple(dict([(call, call) for call in given] or declared).items())
 
 
@@ -34,13 +35,8 @@ def order_for(path: Path, tree: ast.Module, settings: Settings, calls: Calls, na
     if not (calls or named or found.has_hook) and _TEST_FILE.fullmatch(path.stem):
         return [FileRemark(shown, "skipped tests (name one to lint it)", shown)]
     job = Job(str(path), str(settings.root), calls, found.has_hook, settings.tpu.name, settings.train, settings.timeout)
-    return Order(
-        with_request(
-            replace(job.on(settings.tpu), cache=cache_folder(settings), max_memory=settings.max_memory), settings
-        ),
-        candidate_interpreters(settings.python, settings.root),
-        found.libraries,
-    )
+    job = replace(job.on(settings.tpu), cache=cache_folder(settings), max_memory=settings.max_memory)
+    return Order(with_request(job, settings), candidate_interpreters(settings.python, settings.root), found.libraries)
 
 
 def interpreter_remarks(deliveries: Iterable[Delivery]) -> list[FileRemark]:

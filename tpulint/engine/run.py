@@ -7,17 +7,18 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from tpulint.cost.recompiles import find_recompiles
-from tpulint.engine.analysis import analyse, cause_of, is_silenced, once_each, ranked
+from tpulint.engine.analysis import analyse, is_silenced
 from tpulint.engine.compiling import with_request
 from tpulint.engine.config import Config
+from tpulint.engine.merging import cause_of, merged, once_each, ranked
 from tpulint.engine.observing import Observation, observe
 from tpulint.engine.settings import Settings
-from tpulint.engine.source_check import SourceCheck, merged
+from tpulint.engine.source_check import SourceCheck
 from tpulint.findings import Finding, TargetSummary
 from tpulint.messages import Job
 from tpulint.observations import Script
 from tpulint.report import FileRemark, Report
-from tpulint.rules import RULES
+from tpulint.rules import all_rules
 from tpulint.rules.base import Run
 from tpulint.source.files import Sources, display_path
 from tpulint.units import percent
@@ -43,7 +44,7 @@ class ScriptCheck:
         targets, findings = self._targets(seen)
         run = Run(seen.tally, find_recompiles(seen.tally.calls, seen.compiles), settings.thresholds, self._sources)
         findings += settings.judged(
-            each for rule in RULES for each in rule.check_run(run) if settings.enables(each.code)
+            each for rule in all_rules() for each in rule.check_run(run) if settings.enables(each.code)
         )
         if seen.failed:
             summary, explanations = analyse(seen.failed, settings, self._sources, alone=True)

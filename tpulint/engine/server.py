@@ -1,6 +1,7 @@
 """The engine's handle on one worker process."""
 
 import contextlib
+import errno
 import os
 import pickle
 import re
@@ -17,12 +18,14 @@ from tpulint.compiler.outcomes import STATUS_FILE
 from tpulint.compiler.topologies import OFFLINE
 from tpulint.errors import UsageError
 from tpulint.graph import Frame
-from tpulint.messages import Event, Failure, Job
+from tpulint.messages import CANNOT_WRITE, Event, Failure, Job
 from tpulint.observations import SNAPSHOT_REQUEST
+from tpulint.processes import Descendants
 
 _BOOT = Path(__file__).parents[1] / "worker" / "boot.py"
 _LONGEST_START, _LONGEST_TALLY = 300, 5
-_MOST_PRINTED = 20_000
+_MOST_PRINTED, _MOST_KEPT = 20_000, 64 * 2**20
+_NO_SCRATCH, _MAKE_ROOM = "cannot write temporary files", "Free some space, or set TMPDIR to a folder that has some."
 _ENVIRONMENT = {
     # Tracing needs no accelerator, but the user's code may load libtpu all the same.
     **OFFLINE,
@@ -98,40 +101,47 @@ class Server:
 
     def run(self, job: Job, on_compile: Callable[[str], None] = lambda target: None) -> Attempt:
         """The timeout is for each step: loading the file, tracing a target or compiling one. A script is one step."""
-        if not self._process:
-            self._start()
+        try:
+            if not self._process:
+                self._start()
+            with tempfile.TemporaryDirectory(prefix="tpulint-", ignore_cleanup_errors=True) as scratch:
+                return self._run(job, Path(scratch), on_compile)
+        except OSError as error:
+            if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EFBIG, errno.ENOENT):
+                raise
+            raise UsageError(f"{_NO_SCRATCH} ({error.strerror}). {_MAKE_ROOM}") from None
+
+    def _run(self, job: Job, scratch: Path, on_compile: Callable[[str], None]) -> Attempt:
         process = self._process
         assert process and process.stdin
-        with tempfile.TemporaryDirectory(prefix="tpulint-", ignore_cleanup_errors=True) as name:
-            scratch = Path(name)
-            (scratch / "job").write_bytes(pickle.dumps((os.getcwd(), job), protocol=5))
-            with contextlib.suppress(BrokenPipeError):
-                process.stdin.write(os.fsencode(scratch) + b"\n")
-                process.stdin.flush()
-            answer = self._answer()
-            cut_short = _wait_for(answer, scratch, job, on_compile, process.pid)
+        (scratch / "job").write_bytes(pickle.dumps((os.getcwd(), job), protocol=5))
+        with contextlib.suppress(BrokenPipeError):
+            process.stdin.write(os.fsencode(scratch) + b"\n")
+            process.stdin.flush()
+        answer = self._answer()
+        cut_short = _wait_for(answer, scratch, job, on_compile, Descendants(process.pid))
+        if cut_short:
+            if job.script:
+                _ask_for_tally(scratch / SNAPSHOT_REQUEST)
+            self._ask_where()
+            self._stop()
+            ending = f"it was still running after {job.timeout:g} s, so it timed out (--timeout sets the limit)"
             if cut_short == "memory":
-                self._ask_where(scratch)
-                ending = f"it took over {job.max_memory:g} GiB of memory, so it was stopped (max-memory sets the limit)"
-                self._stop()
-            elif cut_short:
-                if job.script:
-                    _ask_for_tally(scratch / SNAPSHOT_REQUEST)
-                self._ask_where(scratch)
-                ending = f"it was still running after {job.timeout:g} s, so it timed out (--timeout sets the limit)"
-                self._stop()
-            elif answer.result():
-                ending = _ending(int(answer.result()))
-            else:
-                ending = _ending(process.wait())
-                self._stop()
-            if (scratch / "fault").exists():
-                raise WorkerFault((scratch / "fault").read_text(encoding="utf-8"))
-            events, finished = _read_events(scratch / "events")
-            death = None if finished else Failure(ending, _last_frames(scratch, job))
-            return Attempt(events, death, _tail(scratch / "printed"), None if finished else cut_short)
+                ending = f"it took over {job.max_memory:g} GiB of memory, so it was stopped (see --max-memory)"
+        elif not answer.result():
+            ending = _ending(process.wait())
+            self._stop()
+        elif int(answer.result()) == CANNOT_WRITE:
+            raise UsageError(f"{_NO_SCRATCH}. {_MAKE_ROOM}")
+        else:
+            ending = _ending(int(answer.result()))
+        if (scratch / "fault").exists():
+            raise WorkerFault((scratch / "fault").read_text(encoding="utf-8"))
+        events, finished = _read_events(scratch / "events")
+        death = None if finished else Failure(ending, _last_frames(scratch, job))
+        return Attempt(events, death, _tail(scratch / "printed"), None if finished else cut_short)
 
-    def _ask_where(self, scratch: Path) -> None:
+    def _ask_where(self) -> None:
         """The worker answers this signal with its stack."""
         if self._process and hasattr(signal, "SIGUSR1"):
             with contextlib.suppress(OSError):
@@ -141,6 +151,7 @@ class Server:
     def _stop(self) -> None:
         process, self._process = self._process, None
         if process:
+            Descendants(process.pid).kill()
             with contextlib.suppress(OSError):
                 os.killpg(process.pid, signal.SIGKILL) if hasattr(os, "killpg") else process.kill()
             process.wait()
@@ -155,7 +166,7 @@ class Server:
 
 
 def _wait_for(
-    answer: Future[bytes], scratch: Path, job: Job, on_compile: Callable[[str], None], server: int
+    answer: Future[bytes], scratch: Path, job: Job, on_compile: Callable[[str], None], processes: Descendants
 ) -> Literal["timeout", "interrupt", "memory"] | None:
     size, deadline = 0, time.monotonic() + job.timeout
     events, announced = scratch / "events", ""
@@ -167,10 +178,11 @@ def _wait_for(
                 announced = status
                 on_compile(f"{status.rstrip()} for {job.compile.chip}")
                 deadline = time.monotonic() + job.timeout
+            _drop_flood(scratch / "printed")
             if time.monotonic() > deadline:
                 return "timeout"
             # A script's own data, and the compiler, may need any amount.
-            if not job.script and not announced and _memory_of_job(server) > job.max_memory * 2**30:
+            if not job.script and not announced and processes.largest_memory() > job.max_memory * 2**30:
                 return "memory"
     except KeyboardInterrupt:
         if not job.script:
@@ -179,12 +191,11 @@ def _wait_for(
     return None
 
 
-def _memory_of_job(server: int) -> int:
-    """Only Linux tells, so elsewhere there is no limit."""
-    with contextlib.suppress(OSError, ValueError, IndexError):
-        child = Path(f"/proc/{server}/task/{server}/children").read_text().split()[0]
-        return int(Path(f"/proc/{child}/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
-    return 0
+def _drop_flood(printed: Path) -> None:
+    """Only its end is ever shown, and the rest could fill the disk."""
+    with contextlib.suppress(OSError):
+        if printed.stat().st_size > _MOST_KEPT:
+            os.truncate(printed, 0)
 
 
 def _ask_for_tally(request: Path) -> None:

@@ -1,9 +1,9 @@
 """The settings, and the checks that a value from a file or the command line must pass."""
 
 import dataclasses
+import functools
 import math
 import os
-import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -14,7 +14,7 @@ from tpulint.engine.patterns import matches
 from tpulint.errors import UsageError, suggest
 from tpulint.findings import SEVERITIES, Finding, Severity
 from tpulint.notation import parse_target
-from tpulint.rules import RULES
+from tpulint.rules import all_rules, rule_codes
 from tpulint.rules.base import Thresholds
 
 SETTINGS_VERSION = 1
@@ -58,6 +58,21 @@ class Settings:
     """Each pattern, after its folder and before its codes."""
     baseline: Path | None = None
     statistics: bool = False
+
+    def for_one_file(self) -> "Settings":
+        """Without what cannot change a file's findings: how the run is reported, and the list of all targets."""
+        about_the_run = ("output_format", "output_file", "fail_on", "exit_zero", "baseline", "statistics", "targets")
+        return dataclasses.replace(self, **{name: getattr(Settings, name) for name in about_the_run})
+
+    def targets_in(self, path: Path) -> list[DeclaredTarget]:
+        return self._targets_by_file.get(path.resolve(), []) if self.targets else []
+
+    @functools.cached_property
+    def _targets_by_file(self) -> dict[Path, list[DeclaredTarget]]:
+        by_file: dict[Path, list[DeclaredTarget]] = {}
+        for target in self.targets:
+            by_file.setdefault(target.file.resolve(), []).append(target)
+        return by_file
 
     def judged(self, findings: Iterable[Finding]) -> list[Finding]:
         """Without those that their files ignore, and with the severities that the user chose."""
@@ -132,24 +147,28 @@ def _number(value: Any, most: float = math.inf) -> float:
     return value
 
 
-def _timeout(value: Any, _: Path) -> float:
-    if not _number(value):
-        raise UsageError("expected more than 0 seconds")
-    return float(value)
+def _limit(unit: str) -> Callable[[Any, Path], float]:
+    def read(value: Any, _: Path) -> float:
+        if not _number(value):
+            raise UsageError(f"expected more than 0 {unit}")
+        return float(value)
+
+    return read
+
+
+def _selector(text: str) -> str:
+    prefix = "TPU" if text.lower() == "all" else text.upper()
+    if prefix.startswith("TPU") and any(code.startswith(prefix) for code in rule_codes()):
+        return prefix
+    codes = {rule.name: rule.code for rule in all_rules()}
+    if text.lower() not in codes:
+        nearest = suggest(prefix, rule_codes()) or suggest(text, codes)
+        raise UsageError(f"unknown rule {text!r}.{nearest} `tpulint rule` lists them.")
+    return codes[text.lower()]
 
 
 def _selectors(value: Any, _: Path) -> tuple[str, ...]:
-    codes = {rule.name: rule.code for rule in RULES} | {"all": "TPU"}
-    selectors = []
-    for text in _texts(value):
-        selector = codes.get(text.lower(), text.upper())
-        if not re.fullmatch(r"TPU[0-8]?", selector) and not (
-            selector.startswith("TPU") and any(rule.code.startswith(selector) for rule in RULES)
-        ):
-            nearest = suggest(selector, [rule.code for rule in RULES]) or suggest(text, codes)
-            raise UsageError(f"unknown rule {text!r}.{nearest} `tpulint rule` lists them.")
-        selectors.append(selector)
-    return tuple(selectors)
+    return tuple(map(_selector, _texts(value)))
 
 
 def _chip(value: Any, folder: Path) -> Chip:
@@ -192,7 +211,7 @@ def _thresholds(value: Any, _: Path) -> Thresholds:
 
 def _severities(value: Any, folder: Path) -> tuple[tuple[str, str], ...]:
     table = _expect(value, dict, 'a table, such as { TPU101 = "error" }')
-    return tuple((_selectors([rule], folder)[0], _choice(SEVERITIES)(level, folder)) for rule, level in table.items())
+    return tuple((_selector(rule), _choice(SEVERITIES)(level, folder)) for rule, level in table.items())
 
 
 def _per_file_ignores(value: Any, folder: Path) -> tuple[tuple[Path, str, tuple[str, ...]], ...]:
@@ -223,8 +242,8 @@ _READERS: dict[str, Callable[[Any, Path], Any]] = {
     "train": _flag,
     "compile": _flag,
     "python": _python,
-    "timeout": _timeout,
-    "max-memory": lambda value, _: float(_number(value)),
+    "timeout": _limit("seconds"),
+    "max-memory": _limit("GiB"),
     "targets": _targets,
     "thresholds": _thresholds,
     "severity": _severities,

@@ -1,95 +1,96 @@
 """Finds the `# tpulint: ignore` comments that silence nothing, by running the rules with each alone and with none."""
 
 import ast
+import functools
+import os
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
 
 from tpulint.engine.analysis import findings_of
 from tpulint.engine.config import Config
+from tpulint.engine.results import Suspect, Unused, Witness, unused_in
 from tpulint.engine.settings import Settings
 from tpulint.engine.source_check import SourceCheck
-from tpulint.graph import Frame
-from tpulint.rules import RULES
+from tpulint.findings import Finding
+from tpulint.rules import rule_codes
 from tpulint.rules.base import Subject
 from tpulint.source.files import Sources
-from tpulint.source.suppressions import Directive, read_directives
+from tpulint.source.suppressions import Directive
 from tpulint.source.text import Unreadable
 
 _ALSO_IN_A_RUN = ("TPU2", "TPU6")
 
 
-class Unused(NamedTuple):
-    place: Frame
-    codes: tuple[str, ...]
-    remainder: str
-    """The directive without them, or nothing if it has no others."""
-
-
 def unused_suppressions(
     files: Sequence[Path], subjects: Sequence[Subject], config: Config, sources: Sources
 ) -> Iterator[Unused]:
+    met = [(subject, commented_files(subject)) for subject in subjects]
     for path in files:
-        directives, settings = read_directives(sources.text(str(path)).text), config.settings_for(path)
-        if not directives or not settings.enables("TPU003"):
-            continue
-        try:
-            judge = _Judge(path, subjects, settings, sources)
-        except Unreadable:
-            continue
-        for directive in directives:
-            if unused := tuple(code for code in directive.codes if judge.is_unused(directive, code)):
-                kept = ", ".join(code for code in directive.codes if code not in unused)
-                remainder = kept and f"# tpulint: ignore{'-file' * (directive.lines is None)}[{kept}]"
-                place = Frame(str(path), directive.line, directive.column, directive.line, directive.end_column)
-                yield Unused(place, unused, remainder)
+        settings, real = config.settings_for(path), os.path.realpath(path)
+        witnesses = (witness(subject, settings, real) for subject, paths in met if real in paths)
+        if found := suspects(path, settings, sources):
+            yield from unused_in(str(path), found, witnesses)
 
 
-class _Judge:
-    def __init__(self, path: Path, subjects: Sequence[Subject], settings: Settings, sources: Sources) -> None:
-        self._path, self._settings, self._sources = str(path), settings, sources
-        self._nodes = list(ast.walk(sources.text(self._path).parse()))
-        lines = [(subject, self._lines_run(subject)) for subject in subjects]
-        self._subjects = [subject for subject, run in lines if run or subject.trace.path == self._path]
-        self._run = {line for _, run in lines for line in run}
-        self._results: dict[object, object] = {}
+def _only(code: str, settings: Settings) -> Settings:
+    return replace(settings, select=(code or "TPU",), extend_select=())
 
-    def _lines_run(self, subject: Subject) -> set[int]:
-        chains = {op.frames for op, _ in subject.estimate.ops()} if subject.estimate else set()
-        chains |= set(subject.estimate.program.made_at.values()) if subject.estimate else set()
-        return {frame.line for frames in chains for frame in frames if frame.path == self._path}
 
-    def is_unused(self, directive: Directive, code: str) -> bool:
-        codes = [rule.code for rule in RULES if rule.code.startswith(code)]
+def suspects(path: Path, settings: Settings, sources: Sources) -> list[Suspect]:
+    directives = sources.directives(str(path))
+    if not directives or not settings.enables("TPU003"):
+        return []
+    try:
+        nodes = list(ast.walk(sources.text(str(path)).parse()))
+    except Unreadable:
+        return []
+    # `tpulint run` sees recompiles and stalls that no reading can, at any call or subscript.
+    acts = {node.lineno for node in nodes if isinstance(node, ast.Call | ast.Subscript | ast.If | ast.While)}
+    functions = [range(n.lineno, (n.end_lineno or 0) + 1) for n in nodes if isinstance(n, ast.FunctionDef)]
+
+    @functools.cache
+    def findings(code: str, directive: Directive | None) -> list[Finding]:
+        return SourceCheck(sources.with_only(str(path), directive)).findings(path, _only(code, settings))
+
+    def suspect(directive: Directive, code: str) -> Suspect | None:
+        codes, lines = [each for each in rule_codes() if each.startswith(code)], directive.lines
         if not codes:
-            return True
-        if not all(map(self._settings.enables, codes)) or "TPU003" in directive.codes:
-            return False
-        if any(each.startswith(_ALSO_IN_A_RUN) for each in codes) and self._may_matter_in_a_run(directive):
-            return False
-        if not all(each.startswith(_ALSO_IN_A_RUN) for each in codes) and not self._was_traced(directive):
-            return False
-        return self._findings(code, directive._replace(codes=(code,))) == self._findings(code, None)
+            return Suspect(directive, code)
+        in_a_run = [each.startswith(_ALSO_IN_A_RUN) for each in codes]
+        if not all(map(settings.enables, codes)) or "TPU003" in directive.codes:
+            return None
+        if any(in_a_run) and (lines is None or not acts.isdisjoint(lines)):
+            return None
+        if findings(code, directive._replace(codes=(code,))) != findings(code, None):
+            return None
+        around = (span for span in functions if lines and lines[0] in span)
+        return Suspect(directive, code, not all(in_a_run), min(around, key=len, default=None))
 
-    def _may_matter_in_a_run(self, directive: Directive) -> bool:
-        """`tpulint run` sees recompiles and stalls that no reading can, at any call or subscript."""
-        lines = directive.lines
-        acts = (node for node in self._nodes if isinstance(node, ast.Call | ast.Subscript | ast.If | ast.While))
-        return lines is None or any(node.lineno in lines for node in acts)
+    return [found for directive in directives for code in directive.codes if (found := suspect(directive, code))]
 
-    def _was_traced(self, directive: Directive) -> bool:
-        """A comment in a function that no target reached may serve a model that is not in sight."""
-        if not self._run or not all(subject.estimate for subject in self._subjects):
-            return False
-        spans = (range(n.lineno, (n.end_lineno or 0) + 1) for n in self._nodes if isinstance(n, ast.FunctionDef))
-        around = [span for span in spans if directive.lines and directive.lines[0] in span]
-        return not around or any(line in self._run for line in min(around, key=len))
 
-    def _findings(self, code: str, directive: Directive | None) -> object:
-        if (code, directive) not in self._results:
-            sources = self._sources.with_only(self._path, directive)
-            settings = replace(self._settings, select=(code or "TPU",), extend_select=())
-            found = [findings_of(replace(subject, sources=sources), settings) for subject in self._subjects]
-            self._results[code, directive] = found, SourceCheck(sources).findings(Path(self._path), settings)
-        return self._results[code, directive]
+def _lines_run(subject: Subject) -> dict[str, set[int]]:
+    chains = {op.frames for op, _ in subject.estimate.ops()} if subject.estimate else set()
+    chains |= set(subject.estimate.program.made_at.values()) if subject.estimate else set()
+    lines: dict[str, set[int]] = {}
+    for frame in {frame for frames in chains for frame in frames}:
+        lines.setdefault(frame.path, set()).add(frame.line)
+    return lines
+
+
+def commented_files(subject: Subject) -> set[str]:
+    """The real paths of those whose comments may bear on a target, once its rules have run."""
+    paths = {subject.trace.path, *_lines_run(subject), *subject.sources.consulted}
+    return {os.path.realpath(path) for path in paths if subject.sources.directives(path)}
+
+
+def witness(subject: Subject, settings: Settings, real_path: str) -> Witness:
+    @functools.cache
+    def findings(code: str, directive: Directive | None) -> list[Finding]:
+        return findings_of(subject.silenced_by(subject.sources.with_only(real_path, directive)), _only(code, settings))
+
+    pairs = ((directive, code) for directive in subject.sources.directives(real_path) for code in directive.codes)
+    used = ((d, code) for d, code in pairs if findings(code, d._replace(codes=(code,))) != findings(code, None))
+    run = (line for path, lines in _lines_run(subject).items() if os.path.realpath(path) == real_path for line in lines)
+    return Witness(frozenset(run), subject.estimate is not None, frozenset(used))

@@ -1,22 +1,25 @@
 """Shares files out among worker processes, and carries on past the targets that hang or crash."""
 
 import contextlib
-import os
+import functools
 import queue
+import re
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from tpulint.compiler.outcomes import Abandoned, Outcome
-from tpulint.dependencies import Dependencies
-from tpulint.engine import trace_cache
+from tpulint.dependencies import Dependencies, joined, state_of
+from tpulint.engine import cache
 from tpulint.engine.compiling import UNREACHED, outcomes_of
-from tpulint.engine.server import Server
-from tpulint.messages import Compiling, Job, Remark, Started, Trace
+from tpulint.engine.server import Attempt, Server
+from tpulint.messages import Compiling, Job, Read, Remark, Started, Trace
+from tpulint.processes import usable_cores
 
 _MOST_SERVERS = 8
+_BAD_LUCK = re.compile(r"MemoryError|RESOURCE_EXHAUSTED|OSError|BlockingIOError|TimeoutError|RuntimeError: can't start")
 
 
 class Order(NamedTuple):
@@ -31,21 +34,22 @@ class Delivery:
     remarks: list[Remark] = field(default_factory=list)
     python: str = ""
     passed_over: tuple[str, ...] = ()
+    read: Dependencies | None = None
+    """None if it may not be kept."""
 
 
 def trace_files(
     orders: Sequence[Order], on_start: Callable[[str], None], on_compile: Callable[[str], None] = lambda what: None
 ) -> list[Delivery]:
     with contextlib.closing(Crew(orders)) as crew:
-        return crew.trace(orders, on_start, on_compile)
+        return list(crew.trace(orders, on_start, on_compile))
 
 
 class Crew:
     """Servers for orders like these, of which each may come `repeats` times. They start when first needed."""
 
     def __init__(self, orders: Sequence[Order], repeats: int = 1) -> None:
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-        count = max(1, min(cores, _MOST_SERVERS, len(orders) * repeats))
+        count = max(1, min(usable_cores(), _MOST_SERVERS, len(orders) * repeats))
         uses = Counter(library for order in orders for library in order.libraries)
         preload = [library for library, files in uses.items() if files * repeats > count]
         self._idle: dict[tuple[str, ...], queue.LifoQueue[Server]] = {}
@@ -59,24 +63,25 @@ class Crew:
 
     def trace(
         self, orders: Sequence[Order], on_start: Callable[[str], None], on_compile: Callable[[str], None]
-    ) -> list[Delivery]:
+    ) -> Iterator[Delivery]:
+        """They start at once, and come in order."""
+
         def fulfil(order: Order) -> Delivery:
             job = order.job
-            entry = trace_cache.entry_for(job.cache, job, order.interpreters) if job.cache and job.is_kept else None
-            if entry and isinstance(kept := trace_cache.load(entry), Delivery):
-                return kept
+            entry = cache.entry_for(job.cache, job, order.interpreters) if job.cache and job.is_kept else None
+            if entry and (kept := cache.load(entry)):
+                return replace(cast(Delivery, kept[0]), read=kept[1])
             server = self._idle[order.interpreters].get()
             try:
                 on_start(job.path)
-                delivery, read = _trace_file(server, job, on_compile)
+                delivery = _trace_file(server, job, on_compile)
             finally:
                 self._idle[order.interpreters].put(server)
-            # A failure may come of a timeout, and an interpreter that was passed over may be mended.
-            if entry and read and not delivery.passed_over and all(trace.program for trace in delivery.traces):
-                trace_cache.store(entry, read, delivery)
+            if entry and delivery.read:
+                cache.store(entry, delivery.read, replace(delivery, read=None))
             return delivery
 
-        return list(self._pool.map(fulfil, orders))
+        return self._pool.map(fulfil, orders)
 
     def close(self) -> None:
         self._pool.shutdown(wait=False, cancel_futures=True)
@@ -84,32 +89,20 @@ class Crew:
             server.close()
 
 
-def _trace_file(server: Server, job: Job, on_compile: Callable[[str], None]) -> tuple[Delivery, Dependencies | None]:
-    """With what it read, if every process lived to tell."""
-    read: Dependencies | None = Dependencies({}, frozenset())
+def _trace_file(server: Server, job: Job, on_compile: Callable[[str], None]) -> Delivery:
     traces: dict[str, Trace] = {}
     remarks: dict[Remark, None] = {}
     outcomes: dict[str, Outcome] = {}
+    attempts: list[Attempt] = []
     while True:
         request = job.compile._replace(settled=frozenset(outcomes)) if job.compile else None
         # A jaxpr dies with its process, so a target that has yet to be compiled is traced again.
         skip = frozenset(name for name, trace in traces.items() if not (request and trace.program))
-        attempt = server.run(replace(job, skip=skip, compile=request), on_compile)
-        events, death = attempt.events, attempt.death
+        attempts.append(attempt := server.run(replace(job, skip=skip, compile=request), on_compile))
         outcomes |= outcomes_of(attempt, job)
-        if any(isinstance(event, Compiling) for event in events):
-            # Every trace was in by then, and the outcomes tell of the death.
-            death = None
-        told = next((event for event in events if isinstance(event, Dependencies)), None)
-        read = Dependencies(told.states | read.states, told.variables | read.variables) if told and read else None
-        underway = None
-        for event in events:
-            if isinstance(event, Remark):
-                remarks[event] = None
-            elif isinstance(event, Started):
-                underway = event.trace
-            elif isinstance(event, Trace):
-                traces[event.name], underway = event, None
+        # Every trace is in by the first compile, and the outcomes tell of a death after that.
+        death = None if any(isinstance(event, Compiling) for event in attempt.events) else attempt.death
+        underway = _collect(attempt, traces, remarks)
         wanted = max((trace.failure.devices or 0 for trace in traces.values() if trace.failure), default=0)
         if wanted > (job.devices or 0) and not job.on_slice:
             # The device count is fixed once a backend starts, so more devices take a new process.
@@ -118,12 +111,38 @@ def _trace_file(server: Server, job: Job, on_compile: Callable[[str], None]) -> 
             traces = {name: trace for name, trace in traces.items() if not (trace.failure and trace.failure.devices)}
         elif death and underway:
             traces[underway.name] = replace(underway, failure=death)
-        elif attempt.death and not death and any(t.program and t.name not in outcomes for t in traces.values()):
-            continue
-        else:
-            if death:
-                unfinished = replace(job, skip=frozenset(traces)).unstarted()
-                traces |= {trace.name: replace(trace, failure=death) for trace in unfinished}
-            missed = UNREACHED if request else None
-            delivered = [replace(trace, compiled=outcomes.get(name, missed)) for name, trace in traces.items()]
-            return Delivery(delivered, list(remarks), server.python or "", tuple(server.passed_over)), read
+        elif death or not attempt.death or all(t.name in outcomes for t in traces.values() if t.program):
+            break
+    if death:
+        unfinished = replace(job, skip=frozenset(traces)).unstarted()
+        traces |= {trace.name: replace(trace, failure=death) for trace in unfinished}
+    missed = UNREACHED if request else None
+    delivered = [replace(trace, compiled=outcomes.get(name, missed)) for name, trace in traces.items()]
+    # An interpreter that was passed over may be mended, which nothing that was read would show.
+    is_repeatable = not server.passed_over and not any(
+        t.failure and _BAD_LUCK.search(t.failure.reason) for t in delivered
+    )
+    read = _read_by(attempts) if is_repeatable else None
+    return Delivery(delivered, list(remarks), server.python or "", tuple(server.passed_over), read)
+
+
+def _collect(attempt: Attempt, traces: dict[str, Trace], remarks: dict[Remark, None]) -> Trace | None:
+    """Adds the attempt's own, and returns the target that was under way at its end."""
+    underway = None
+    for event in attempt.events:
+        if isinstance(event, Remark):
+            remarks[event] = None
+        elif isinstance(event, Started):
+            underway = event.trace
+        elif isinstance(event, Trace):
+            traces[event.name], underway = event, None
+    return underway
+
+
+def _read_by(attempts: list[Attempt]) -> Dependencies | None:
+    """None unless every process lived to tell."""
+    told = [event.states for attempt in attempts for event in attempt.events if isinstance(event, Read)]
+    if len(told) < len(attempts):
+        return None
+    # A worker's environment is not quite the user's, so it only names the variables.
+    return {key: state or state_of(*key) for key, state in functools.reduce(joined, told).items()}

@@ -1,14 +1,14 @@
 """The project with edits made in memory, and how it reaches the disk."""
 
+import contextlib
 import difflib
 import os
-import shutil
-import tempfile
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from tpulint.atomic import staged
 from tpulint.errors import UsageError
 from tpulint.fixing.edits import Edit, Uneditable, edited
 from tpulint.source.files import display_path
@@ -63,24 +63,18 @@ class Draft:
 
     def write(self) -> None:
         """Every file is staged before any is replaced, so a full disk or a refusal leaves them all as they were."""
-        staged: dict[str, str] = {}
         try:
-            for path in self.changed:
-                if not os.access(path, os.W_OK):
-                    raise PermissionError(0, "it is read-only")
-                handle, staged[path] = tempfile.mkstemp(prefix=".tpulint-", dir=os.path.dirname(path))
-                with open(handle, "wb") as file:
-                    file.write(self.files[path])
-                    file.flush()
-                    os.fsync(handle)
-                shutil.copymode(path, staged[path])
-            for path in self.changed:
-                if Path(path).read_bytes() != self.on_disk[path]:
-                    raise UsageError(f"{display_path(path)} changed meanwhile, so nothing was written. Run it again.")
-            for path in self.changed:
-                os.replace(staged[path], path)
+            with contextlib.ExitStack() as drafts:
+                commits = {}
+                for path in self.changed:
+                    if not os.access(path, os.W_OK):
+                        raise PermissionError(0, "it is read-only")
+                    commits[path] = drafts.enter_context(staged(path, self.files[path]))
+                for path in self.changed:
+                    if Path(path).read_bytes() != self.on_disk[path]:
+                        name = display_path(path)
+                        raise UsageError(f"{name} changed meanwhile, so nothing was written. Run it again.")
+                for path in self.changed:
+                    commits[path]()
         except OSError as error:
             raise UsageError(f"cannot write {display_path(path)}: {error.strerror}. The edits are above.") from None
-        finally:
-            for leftover in staged.values():
-                Path(leftover).unlink(missing_ok=True)

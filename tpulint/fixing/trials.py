@@ -78,7 +78,7 @@ class Trials:
         """All at once, so that they share the cores. `only` has, for each draft, the one file to trace."""
         each = [[order for order in self.orders if not only or order.job.path == only[n]] for n in range(len(drafts))]
         orders = [_with(order, draft) for draft, own in zip(drafts, each) for order in own]
-        deliveries = iter(self.crew.trace(orders, lambda path: self.progress(path, len(orders)), self.on_compile))
+        deliveries = self.crew.trace(orders, lambda path: self.progress(path, len(orders)), self.on_compile)
         outcomes = []
         for draft, own in zip(drafts, each):
             outcome = Outcome(draft, Sources(draft.files), {}, {order.job.path for order in own})

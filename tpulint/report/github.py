@@ -12,7 +12,9 @@ _MOST_ROWS = 1000
 
 
 def as_text(report: Report) -> str:
-    return "".join(f"{line}\n" for line in [*map(_annotation, report.findings), report.closing_line()])
+    # It may name a chip file, and is no command, so the runner would search it for one of the older form.
+    closing = report.closing_line().replace("##[", "## [")
+    return "".join(f"{line}\n" for line in [*map(_annotation, report.findings), closing])
 
 
 def step_summary(report: Report) -> str:

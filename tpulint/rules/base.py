@@ -1,21 +1,27 @@
 """What a rule is, and what it is given."""
 
+from __future__ import annotations
+
+import copy
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from tpulint.compiler.compilation import Compilation
 from tpulint.cost.chips import Chip
-from tpulint.cost.estimate import Estimate
-from tpulint.cost.recompiles import Recompiles
 from tpulint.findings import Finding, Related, Severity
 from tpulint.graph import Frame, Op
 from tpulint.messages import Trace
 from tpulint.observations import Tally
-from tpulint.rules.size_origins import SizeOrigins
 from tpulint.source.files import Sources
+
+# The settings import this file, and a cached run should not load the cost model.
+if TYPE_CHECKING:
+    from tpulint.compiler.compilation import Compilation
+    from tpulint.cost.estimate import Estimate
+    from tpulint.cost.recompiles import Recompiles
+    from tpulint.rules.size_origins import SizeOrigins
 
 
 def _share(default: float) -> Any:
@@ -75,8 +81,16 @@ class Subject:
 
     @cached_property
     def origins(self) -> SizeOrigins:
+        from tpulint.rules.size_origins import SizeOrigins
+
         assert self.estimate
         return SizeOrigins(self.trace, self.estimate, self.sources, self.root)
+
+    def silenced_by(self, sources: Sources) -> Subject:
+        """The same text with other comments. Unlike `replace`, it keeps the origins, which are slow to find."""
+        other = copy.copy(self)
+        vars(other)["sources"] = sources
+        return other
 
     def silenced(self, code: str) -> Callable[[Op], bool]:
         """A comment on any line of an op's call chain silences it."""

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from tpulint.findings import Span
 from tpulint.graph import Frame
-from tpulint.source.suppressions import Directive, Suppressions, read_suppressions
+from tpulint.source.suppressions import Directive, Suppressions, read_directives
 from tpulint.source.text import SourceText, Unreadable, read_source
 
 
@@ -26,7 +26,9 @@ class Sources:
     def __init__(self, substitutes: Mapping[str, bytes] = {}) -> None:
         self._substitutes = substitutes
         self._texts: dict[str, SourceText] = {}
+        self._directives: dict[str, list[Directive]] = {}
         self._suppressions: dict[str, Suppressions] = {}
+        self._only: dict[str, list[Directive]] = {}
 
     def text(self, path: str) -> SourceText:
         if path not in self._texts:
@@ -34,7 +36,7 @@ class Sources:
                 self._texts[path] = read_source(Path(path), self._substitutes)
             except Unreadable:
                 # A running notebook keeps its cells only there.
-                self._texts[path] = SourceText("".join(linecache.getlines(path)))
+                self._texts[path] = SourceText("" if os.path.exists(path) else "".join(linecache.getlines(path)))
         return self._texts[path]
 
     def line(self, span: Span) -> str:
@@ -51,16 +53,25 @@ class Sources:
         cell, line = source.in_cell(frame.line)
         return Span(display_path(frame.path), line, column + 1, line + end - frame.line, end_column + 1, cell)
 
+    def directives(self, path: str) -> list[Directive]:
+        if path not in self._directives:
+            self._directives[path] = read_directives(self.text(path).text)
+        return self._directives[path]
+
     def with_only(self, path: str, directive: Directive | None) -> "Sources":
         """As if that file had no other suppression."""
         other = copy.copy(self)
-        alone = Suppressions([directive] if directive else [])
-        other._suppressions = {path: alone, display_path(path): alone}
+        other._suppressions, other._only = {}, {os.path.realpath(path): [directive] if directive else []}
         return other
+
+    @property
+    def consulted(self) -> list[str]:
+        """The files whose comments were asked about."""
+        return list(self._suppressions)
 
     def silences(self, code: str, path: str, line: int, cell: int | None = None) -> bool:
         if path not in self._suppressions:
-            self._suppressions[path] = read_suppressions(self.text(path).text)
+            self._suppressions[path] = Suppressions(self._only.get(os.path.realpath(path), self.directives(path)))
         return self._suppressions[path].silences(code, self.text(path).joined_line(cell, line))
 
 

@@ -1,7 +1,6 @@
 """Finds the Python loops around a line."""
 
 import ast
-import functools
 
 from tpulint.graph import Frame
 from tpulint.source.text import SourceText, Unreadable
@@ -10,7 +9,6 @@ _COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
 
 
-@functools.lru_cache(32)
 def _tree(source: SourceText) -> ast.AST:
     try:
         return source.parse()

@@ -36,10 +36,6 @@ class Suppressions:
         return code.startswith((*self.whole_file, *self.by_line.get(line, ())))
 
 
-def read_suppressions(text: str) -> Suppressions:
-    return Suppressions(read_directives(text))
-
-
 def read_directives(text: str) -> list[Directive]:
     """A comment covers the statement that it stands in, or the next one if it has a line to itself."""
     found: list[Directive] = []

@@ -36,10 +36,10 @@ def survey(tree: ast.Module) -> Survey:
             has_hook |= getattr(node, "name", None) == "tpulint_targets" or getattr(node, "id", "") == "tpulint_targets"
         elif isinstance(node, ast.ClassDef) and node.bases:
             has_layer |= any(getattr(member, "name", "") in ("__call__", "setup") for member in node.body)
-            has_module |= any("Module" in ast.unparse(base) for base in node.bases)
+            has_module |= any(_mentions(base, "Module") for base in node.bases)
     uses_jax = any(name.partition(".")[0] in _FRAMEWORKS for name in imported)
     other_framework = any(name.partition(".")[0] in ("torch", "tensorflow", "keras") for name in imported)
-    is_script = any(isinstance(node, ast.If) and "__main__" in ast.unparse(node.test) for node in tree.body)
+    is_script = any(isinstance(node, ast.If) and _mentions(node.test, "__main__") for node in tree.body)
     if uses_jax:
         may_hold_model = has_layer or has_module or is_script or bool(words & (_TRANSFORMS | _MATMULS | _LAYERS))
     else:
@@ -48,6 +48,11 @@ def survey(tree: ast.Module) -> Survey:
     libraries = {library for library in _PRELOADABLE if any(f"{name}.".startswith(f"{library}.") for name in imported)}
     has_hook |= "tpulint_targets" in words
     return Survey(has_hook, may_hold_model or has_hook, frozenset(libraries), uses_jax)
+
+
+def _mentions(expression: ast.expr, word: str) -> bool:
+    """Not by `ast.unparse`, which recurses."""
+    return any(word in part for node in ast.walk(expression) for part in vars(node).values() if isinstance(part, str))
 
 
 def _is_project_import(node: ast.stmt) -> bool:

@@ -2,6 +2,7 @@
 
 import ast
 import bisect
+import functools
 import io
 import json
 import os
@@ -11,12 +12,17 @@ import tokenize
 import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
+from typing import Any
+
+from tpulint.source import disk
 
 SUBSTITUTES: dict[str, bytes] = {}
 """By real path, what a worker reads in place of a file, to try an edit."""
-_MOST_MIB = 8
+_MOST_MIB, _MOST_NOTEBOOK_MIB, _MOST_LEVELS = 8, 256, 1000
+_TOO_DEEP = f"the code is nested more than {_MOST_LEVELS:,} levels deep, which is tpulint's limit"
+_LEAVES = {str, bytes, int, float, complex, bool, type(None), type(...), ast.Load, ast.Store}
+_TREES_KEPT = 32
 _PYTHON_CELL_MAGICS = ("time", "timeit", "capture", "prun", "debug")
 # IPython runs these without their `%` too.
 _BARE_MAGICS = "pip|conda|ls|cd|cat|mkdir|env|matplotlib|time|timeit|prun|run|load_ext|autoreload"
@@ -41,7 +47,7 @@ class SourceText:
     cells: tuple[tuple[int, int], ...] = ()
     """For a notebook, whose code cells are joined: each one's first line, and its number among all the cells."""
 
-    @cached_property
+    @functools.cached_property
     def lines(self) -> list[str]:
         # Not `splitlines`, which also cuts at form feeds and other marks that Python does not count.
         return self.text.split("\n")
@@ -60,14 +66,20 @@ class SourceText:
         return next((first + line - 1 for first, number in self.cells if number == cell), line)
 
     def parse(self) -> ast.Module:
+        """The tree is shared, so it must not be changed."""
+        return _shared_tree(self)
+
+    def own_tree(self) -> ast.Module:
         try:
             with warnings.catch_warnings(action="ignore"):
                 return ast.parse(self.text)
         except SyntaxError as error:
             line = error.lineno or 1
             raise Unreadable(f"syntax error: {error.msg}{self._newer_syntax(line)}", line, error.offset or 1) from None
-        except (ValueError, RecursionError, MemoryError) as error:
-            raise Unreadable(f"Python cannot parse it: {error or 'it is nested too deeply'}") from None
+        except ValueError as error:
+            raise Unreadable(f"Python cannot parse it: {error}") from None
+        except (RecursionError, MemoryError):
+            raise Unreadable(_TOO_DEEP) from None
 
     def _newer_syntax(self, line: int) -> str:
         for version, pattern in reversed(_NEWER_SYNTAX.items()):
@@ -77,16 +89,31 @@ class SourceText:
         return ""
 
 
+@functools.lru_cache(_TREES_KEPT)
+def _shared_tree(source: SourceText) -> ast.Module:
+    """Its depth has one limit, since Python's own varies with the version."""
+    tree = source.own_tree()
+    level: list[Any] = [tree]
+    for _ in range(_MOST_LEVELS):
+        parts = [part for node in level for part in vars(node).values() if type(part) not in _LEAVES]
+        level = [n for part in parts for n in (part if type(part) is list else (part,)) if type(n) not in _LEAVES]
+        if not level:
+            return tree
+    raise Unreadable(_TOO_DEEP, next((node.lineno for node in level if hasattr(node, "lineno")), 1))
+
+
 def read_source(path: Path, substitutes: Mapping[str, bytes] = SUBSTITUTES) -> SourceText:
+    # A notebook is mostly its outputs.
+    most_mib = _MOST_NOTEBOOK_MIB if path.suffix == ".ipynb" else _MOST_MIB
     try:
         data = substitutes.get(os.path.realpath(path)) if substitutes else None
-        data = path.read_bytes() if data is None else data
+        data = disk.read_bytes(path, most_mib * 2**20) if data is None else data
     except OSError as error:
         raise Unreadable(f"cannot read the file: {error.strerror}") from None
+    if data is None:
+        raise Unreadable(f"the file is larger than {most_mib} MiB, which is tpulint's limit")
     if path.suffix == ".ipynb":
         return _notebook(data)
-    if len(data) > _MOST_MIB * 2**20:
-        raise Unreadable(f"the file is larger than {_MOST_MIB} MiB, which is tpulint's limit")
     try:
         return SourceText(decoded(data))
     except (SyntaxError, UnicodeDecodeError, LookupError) as error:
@@ -114,8 +141,10 @@ def _notebook(data: bytes) -> SourceText:
             for number, cell in enumerate(notebook["cells"], 1)
             if cell["cell_type"] == "code" and language.lower().startswith("python")
         }
-    except (ValueError, KeyError, TypeError, AttributeError) as error:
+    except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
         raise Unreadable(f"the file is not a Jupyter notebook of format 4 ({type(error).__name__}: {error})") from None
+    if sum(map(len, sources.values())) > _MOST_MIB * 2**20:
+        raise Unreadable(f"its code is larger than {_MOST_MIB} MiB, which is tpulint's limit")
     lines: list[str] = []
     cells = []
     for number, source in sources.items():
@@ -144,7 +173,7 @@ def _without_magics(cell: str) -> list[str]:
 
 def _parses(code: str) -> bool:
     try:
-        SourceText(code).parse()
+        SourceText(code).own_tree()
     except Unreadable:
         return False
     return True

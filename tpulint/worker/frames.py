@@ -26,6 +26,10 @@ def claim(path: str) -> None:
     is_user_file.cache_clear()
 
 
+def is_tool_file(path: str) -> bool:
+    return path.startswith(_TOOL)
+
+
 def is_library_file(path: str) -> bool:
     real = os.path.realpath(path)
     if {"site-packages", "dist-packages"} & set(real.split(os.sep)) or real.startswith((_STANDARD_LIBRARY, _TOOL)):
@@ -59,7 +63,7 @@ def frame_at(frame: FrameType) -> Frame:
 
 def _starts_trace(path: str) -> bool:
     # The observer's functions, and the wrapper of `device_put`, stand in the middle of the user's stack.
-    return path.startswith(_TOOL) and not path.startswith(OBSERVER) and not path.endswith("indivisible.py")
+    return is_tool_file(path) and not path.startswith(OBSERVER) and not path.endswith("indivisible.py")
 
 
 def frames_of_equation(traceback: Any, outer: tuple[Frame, ...], callers: tuple[Frame, ...]) -> tuple[Frame, ...]:

@@ -7,8 +7,9 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from tpulint.dependencies import Dependencies
 from tpulint.graph import Frame
-from tpulint.messages import Event, Job, NoCompiler, Remark, Started, Trace
+from tpulint.messages import Event, Job, NoCompiler, Read, Remark, Started, Trace
 from tpulint.source.text import SUBSTITUTES
 from tpulint.worker import surroundings
 from tpulint.worker.abstract import Workshop
@@ -21,19 +22,19 @@ from tpulint.worker.frames import definition_of
 from tpulint.worker.guard import install_guard
 from tpulint.worker.host_arrays import limit_host_arrays
 from tpulint.worker.loader import Project
-from tpulint.worker.reading import watch_reads
+from tpulint.worker.reading import Reads
 from tpulint.worker.references import scope_of
 from tpulint.worker.scope import Unbound
 from tpulint.worker.standins import IMPORTS
 from tpulint.worker.tracer import CAUGHT, Tracer
 
 
-def run_job(job: Job, scratch: Path, send: Callable[[Event], None]) -> None:
+def run_job(job: Job, scratch: Path, send: Callable[[Event], None], installed: Dependencies) -> None:
     if job.compile and (reason := libtpu.why_missing()):
         send(NoCompiler(reason))
         return
     backlog = Backlog(job.compile, scratch, send) if job.compile else None
-    read_so_far = watch_reads(scratch) if job.is_kept else None
+    reads = Reads(scratch, installed) if job.is_kept else None
     SUBSTITUTES.update(job.substitutes)
     surroundings.prepare(job.path, job.chip, job.devices)
     install_guard(scratch, cache=job.compile.cache if job.compile else None)
@@ -41,8 +42,8 @@ def run_job(job: Job, scratch: Path, send: Callable[[Event], None]) -> None:
     Workshop.open(lambda workshop: _trace_file(Tracer(job, workshop, *hooks)))
     for package in IMPORTS.stood_in:
         send(Remark("stood in for", package))
-    if read_so_far:
-        send(read_so_far())
+    if reads:
+        send(Read(reads.so_far()))
     if backlog:
         backlog.compile_all()
 

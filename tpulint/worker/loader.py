@@ -116,7 +116,7 @@ def _parse(path: Path) -> ast.Module:
         source = read_source(path)
         # So that `inspect` finds a notebook's code, not its JSON.
         linecache.cache[str(path)] = (len(source.text), None, [f"{line}\n" for line in source.lines], str(path))
-        return source.parse()
+        return source.own_tree()
     except Unreadable as error:
         raise SyntaxError(
             str(error).removeprefix("syntax error: "), (str(path), error.line, error.column, "")

@@ -5,43 +5,68 @@ there too, so they outlive a crash. The server answers with the exit status of t
 """
 
 import contextlib
+import ctypes
 import faulthandler
-import functools
+import gc
 import importlib
 import os
 import pickle
 import re
+import select
+import shutil
 import signal
 import sys
 import tempfile
-import threading
 import traceback
 import warnings
 from pathlib import Path
-from typing import NoReturn
+from typing import BinaryIO, NoReturn
+
+from tpulint.dependencies import Dependencies
+from tpulint.messages import CANNOT_WRITE, Event
+from tpulint.processes import Descendants
 
 OLDEST_JAX = (0, 10, 2)
+_PR_SET_CHILD_SUBREAPER = 36
+_OBJECTS_BETWEEN_COLLECTIONS = 100_000
 
 
 def serve() -> None:
     requests, answers = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb", buffering=0)
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
+    # Imports and traces make many objects and little garbage, and a collection copies the pages that forks share.
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     _import_libraries(sys.argv[1:])
+    gc.freeze()
+
+    from tpulint.worker.reading import installed
+
+    at_start, descendants = installed(), Descendants(os.getpid())
+    if sys.platform == "linux":
+        # A process that leaves its parent and its session then stays below this one.
+        ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    if hasattr(signal, "SIGUSR1"):
+        # It asks the whole group where the job is.
+        signal.signal(signal.SIGUSR1, lambda *_: None)
     answers.write(b"ready\n")
     for line in requests:
         scratch = Path(os.fsdecode(line.rstrip(b"\n")))
         if not hasattr(os, "fork"):
-            _work(scratch)
+            _work(scratch, at_start)
         with warnings.catch_warnings():
             # jax warns of any fork, but it has started no thread before it has a backend.
             warnings.simplefilter("ignore")
             child = os.fork()
         if not child:
             answers.close()
-            threading.Thread(target=_end_with_engine, args=(requests.fileno(),), daemon=True).start()
-            _work(scratch)
-        answers.write(b"%d\n" % os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
+            _work(scratch, at_start)
+        status = _wait_for(child, requests)
+        descendants.kill()
+        if status is None:
+            shutil.rmtree(scratch, ignore_errors=True)
+            os.killpg(0, signal.SIGKILL)
+        answers.write(b"%d\n" % (status or 0))
 
 
 def _import_libraries(optional: list[str]) -> None:
@@ -58,18 +83,39 @@ def _import_libraries(optional: list[str]) -> None:
             importlib.import_module(name)
 
 
-def _end_with_engine(requests: int) -> None:
-    """The engine sends nothing during a job, so this read returns only when the engine is gone."""
-    os.read(requests, 1)
-    os.killpg(0, signal.SIGKILL)
+def _wait_for(child: int, requests: BinaryIO) -> int | None:
+    """Its exit status, or None if the engine is gone. The engine sends nothing during a job but the pipe's end."""
+    while True:
+        # Any child, so that adopted ones do not linger as zombies.
+        ended, status = os.waitpid(-1, os.WNOHANG)
+        if ended == child:
+            return os.waitstatus_to_exitcode(status)
+        if not ended and select.select([requests], [], [], 0.01)[0]:
+            return None
 
 
-def _work(scratch: Path) -> NoReturn:
+def _work(scratch: Path, at_start: Dependencies) -> NoReturn:
     from tpulint.worker.job import run_job
 
-    status = 0
+    status, pid = 0, os.getpid()
+
+    def send(event: Event | None) -> None:
+        if os.getpid() != pid:
+            # A fork that has run on past the user's code.
+            os._exit(0)
+        data = pickle.dumps(event, protocol=5)
+        try:
+            events.write(data)
+            events.flush()
+        except OSError:
+            os._exit(CANNOT_WRITE)
+
     try:
         output = os.open(scratch / "output", os.O_WRONLY | os.O_CREAT)
+        events = (scratch / "events").open("wb")
+    except OSError:
+        os._exit(CANNOT_WRITE)
+    try:
         silence = os.open(os.devnull, os.O_WRONLY)
         os.dup2(silence, 1)
         os.dup2(silence, 2)
@@ -77,18 +123,17 @@ def _work(scratch: Path) -> NoReturn:
         if hasattr(faulthandler, "register"):
             faulthandler.register(signal.SIGUSR1, output)
         tempfile.tempdir = os.environ["TMPDIR"] = str(scratch)
-        with (scratch / "events").open("wb", buffering=0) as events:
-            folder, job = pickle.loads((scratch / "job").read_bytes())
-            os.chdir(folder)
-            send = functools.partial(pickle.dump, file=events, protocol=5)
-            if job.script:
-                from tpulint.worker.observe import run_script
+        folder, job = pickle.loads((scratch / "job").read_bytes())
+        os.chdir(folder)
+        if job.script:
+            from tpulint.worker.observe import run_script
 
-                run_script(job, job.script, scratch, send)
-            run_job(job, scratch, send)
-            pickle.dump(None, events)
+            run_script(job, job.script, scratch, send)
+        run_job(job, scratch, send, at_start)
+        send(None)
     except BaseException:
-        (scratch / "fault").write_text(traceback.format_exc(), encoding="utf-8")
         status = 1
+        with contextlib.suppress(OSError):
+            (scratch / "fault").write_text(traceback.format_exc(), encoding="utf-8")
     # The user's exit handlers and threads are part of their job, so they do not get to run.
     os._exit(status)

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator
 from functools import cached_property
 from pathlib import Path
 
+from tpulint.source import disk
 from tpulint.source.text import SourceText, Unreadable, read_source
 
 # Known by their interface, even in a checkout of their own source.
@@ -76,7 +77,6 @@ class Index:
     def __init__(self) -> None:
         self._modules: dict[str, Module] = {}
         self._found: dict[tuple[str, str, int], Module | None] = {}
-        self._listings: dict[str, frozenset[str]] = {}
         self._latest: Module | None = None
 
     def open(self, path: str) -> Module:
@@ -102,30 +102,16 @@ class Index:
         return self._below(folder, name) if file == "__init__.py" else None
 
     def _below(self, folder: str, name: str) -> Module | None:
-        *packages, last = name.split(".")
-        for package in packages:
-            if package not in self._listing(folder):
-                return None
-            folder = os.path.join(folder, package)
-        if f"{last}.py" in self._listing(folder):
-            path = os.path.join(folder, f"{last}.py")
-        elif not last or last in self._listing(folder):
-            path = os.path.join(folder, last, "__init__.py")
-            if not any(entry.endswith(".py") for entry in self._listing(os.path.dirname(path))):
-                return None
+        stem = os.path.join(folder, *name.split("."))
+        if name and disk.is_file(f"{stem}.py"):
+            path, source = f"{stem}.py", None
+        elif disk.is_file(path := os.path.join(stem, "__init__.py")):
+            source = None
+        elif any(entry.endswith(".py") for entry in disk.listing(stem)):
+            source = SourceText("")
         else:
             return None
-        if path not in self._modules:
-            self._modules[path] = Module(path, None if os.path.isfile(path) else SourceText(""))
-        return self._modules[path]
-
-    def _listing(self, folder: str) -> frozenset[str]:
-        if folder not in self._listings:
-            try:
-                self._listings[folder] = frozenset(os.listdir(folder))
-            except OSError:
-                self._listings[folder] = frozenset()
-        return self._listings[folder]
+        return self._modules.setdefault(path, Module(path, source))
 
 
 def _roots(folder: str, level: int) -> Iterator[str]:
@@ -135,7 +121,7 @@ def _roots(folder: str, level: int) -> Iterator[str]:
         return
     for root in folders[:_MOST_PARENTS]:
         yield from (str(root), str(root / "src"))
-        if os.path.exists(root / ".git"):
+        if disk.exists(root / ".git"):
             return
 
 

@@ -1,7 +1,6 @@
 """The files in which a size may be set, with the ways to find a node in them."""
 
 import ast
-import os
 import re
 from collections import defaultdict
 from collections.abc import Iterator
@@ -9,6 +8,7 @@ from functools import cached_property
 from pathlib import Path
 
 from tpulint.graph import Frame
+from tpulint.source import disk
 from tpulint.source.files import Sources
 from tpulint.source.text import SourceText, Unreadable
 
@@ -76,9 +76,9 @@ class Project:
         """Scripts and configs beside the model, or one folder up or down."""
         home = Path(self.main.path).parent
         folders = [home, *([home.parent] if self._root in home.parents else [])]
-        found = (path for folder in folders for pattern in ("*.py", "*/*.py") for path in sorted(folder.glob(pattern)))
+        found = (path for folder in folders for path in _modules_in_and_below(folder))
         own = (str(path) for path in found if not any(map(_NOT_SETTINGS.search, (path.stem, path.parent.name))))
-        return list(dict.fromkeys(own))[:_MOST_NEARBY] if os.path.isfile(self.main.path) else []
+        return list(dict.fromkeys(own))[:_MOST_NEARBY] if disk.is_file(self.main.path) else []
 
     def rings(self, word: str, first: File) -> Iterator[list[File]]:
         """The files that have this word: those at hand, and then the ones nearby, which are not read before."""
@@ -93,6 +93,14 @@ class Project:
         for folder in parents[level - 1 : level] if level else [*parents[:1], *inside, self._root / "src"]:
             stem = folder.joinpath(*filter(None, module.split(".")))
             for path in (stem.with_name(f"{stem.name}.py"), stem / "__init__.py") if stem.name else ():
-                if path.is_file():
+                if disk.is_file(path):
                     return self.file(str(path))
         return None
+
+
+def _modules_in_and_below(folder: Path) -> Iterator[Path]:
+    names = disk.listing(folder)
+    yield from (folder / name for name in names if name.endswith(".py"))
+    # A name with a dot is a file, or a folder such as `.git`, which changes all the time.
+    for child in (folder / name for name in names if "." not in name):
+        yield from (child / name for name in disk.listing(child) if name.endswith(".py"))
