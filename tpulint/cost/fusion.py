@@ -5,7 +5,7 @@ computed again in each. Then it joins kernels that can share one pass over an ar
 """
 
 import heapq
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
@@ -18,6 +18,8 @@ _TAKES_PRODUCERS = ("map", "fill", "slice", "join", "reduce", "matmul", "window"
 _RECOMPUTABLE = ("map", "fill", "slice", "join")
 _MOST_WORKS = 400
 """In work that is computed again in each reader."""
+_READERS_PER_RANKING = 64
+"""Ranking a producer visits all its readers, so one with many waits for as many changes. Else time is quadratic."""
 _WIDEST_NESTED = 512
 """The compiler runs two layers as one kernel if the second has no more outputs than this, and their weights fit."""
 
@@ -80,8 +82,10 @@ class _Fusion:
         order = {group: index for index, group in enumerate(self.groups)}
         ranks: dict[Group, int] = {}
         queue: list[tuple[int, int, int, Group]] = []
+        changes: Counter[Group] = Counter()
 
         def rank(group: Group) -> None:
+            del changes[group]
             saving = self._plan(group)[0]
             if saving != ranks.get(group, 0):
                 ranks[group] = saving
@@ -90,7 +94,10 @@ class _Fusion:
 
         for group in self.groups:
             rank(group)
-        while queue:
+        while queue or changes:
+            if not queue:
+                rank(next(iter(changes)))
+                continue
             saving, _, _, group = heapq.heappop(queue)
             if group not in self.groups or ranks[group] != -saving:
                 continue
@@ -101,7 +108,9 @@ class _Fusion:
             self._fuse(group, takers)
             ranks[group] = 0
             for other in dict.fromkeys([*takers, *self._large_producers(group)]):
-                rank(other)
+                changes[other] += 1
+                if changes[other] * _READERS_PER_RANKING >= sum(len(self.readers[out]) for out in other.writes):
+                    rank(other)
 
     def _large_producers(self, group: Group) -> Iterator[Group]:
         return (self.maker[array] for array in group.reads if array.bytes and array in self.maker)

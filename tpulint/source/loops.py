@@ -1,6 +1,7 @@
 """Finds the Python loops around a line."""
 
 import ast
+import functools
 
 from tpulint.graph import Frame
 from tpulint.source.text import SourceText, Unreadable
@@ -9,11 +10,13 @@ _COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
 
 
-def _tree(source: SourceText) -> ast.AST:
+@functools.lru_cache(16)
+def _all_loops(source: SourceText) -> list[ast.AST]:
+    """Each before those inside it."""
     try:
-        return source.parse()
+        return [node for node in ast.walk(source.parse()) if isinstance(node, (ast.For, ast.While, *_COMPREHENSIONS))]
     except Unreadable:
-        return ast.Module([], [])
+        return []
 
 
 def _holds(node: ast.AST, frame: Frame) -> bool:
@@ -26,8 +29,8 @@ def _holds(node: ast.AST, frame: Frame) -> bool:
 def loops_around(source: SourceText, frame: Frame) -> list[Frame]:
     """The headers of those in the frame's own function that repeat it, outermost first."""
     loops: list[Frame] = []
-    node = _tree(source)
-    while child := next((child for child in ast.iter_child_nodes(node) if _holds(child, frame)), None):
+    node = next((loop for loop in _all_loops(source) if _holds(loop, frame)), None)
+    while node and (child := next((child for child in ast.iter_child_nodes(node) if _holds(child, frame)), None)):
         if isinstance(node, _FUNCTIONS):
             loops.clear()
         elif isinstance(node, ast.For | ast.While) and child in node.body:
