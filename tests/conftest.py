@@ -1,6 +1,9 @@
+import functools
 import importlib.util
 import json
 import os
+import subprocess
+import sys
 import textwrap
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,6 +21,18 @@ settings.register_profile("seeded", derandomize=True, database=None, deadline=No
 settings.load_profile("seeded")
 
 HEADER = "import jax\nimport jax.numpy as jnp\n"
+
+
+@functools.cache
+def nnx_import_error():
+    result = subprocess.run([sys.executable, "-c", "import flax.nnx"], capture_output=True, text=True)
+    return result.stderr.splitlines()[-1] if result.returncode else None
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("nnx") and nnx_import_error():
+        pytest.skip(f"flax.nnx does not import under this jax: {nnx_import_error()}")
 
 
 @dataclass

@@ -1,7 +1,6 @@
 import flax.linen as nn
 import jax.numpy as jnp
 import pytest
-from flax import nnx
 
 import tpulint
 
@@ -26,7 +25,10 @@ def test_a_notebook_gets_html_with_the_source_escaped(bf16):
     assert "<b>" not in html
 
 
+@pytest.mark.nnx
 def test_it_takes_modules_and_real_arrays_and_leaves_them_unchanged():
+    from flax import nnx
+
     model = nnx.Sequential(nnx.Linear(128, 256, rngs=nnx.Rngs(0)), nnx.Dropout(0.5, rngs=nnx.Rngs(0)))
     for module in (model, nn.Dense(256)):
         assert tpulint.lint(module, jnp.ones((8, 128))).targets[0].matmul_flops == 2 * 8 * 128 * 256

@@ -55,6 +55,7 @@ def test_a_script_with_no_guard_is_linted_without_being_trained(project, checkou
     assert list(project.root.iterdir()) == []
 
 
+@pytest.mark.nnx
 def test_an_aligned_llama_is_quiet(project, checkout):
     result, target = lint(project, checkout, "nnx_llama.py", "--tpu", "v5p")
     assert 8.0e9 < target["argument_bytes"] / 2 < 8.1e9
@@ -73,6 +74,7 @@ def test_ranks_that_follow_the_data_recompile_until_they_are_coarsened(project, 
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+@pytest.mark.nnx
 def test_eight_billion_parameters_trace_in_under_500_mb(project, checkout):
     source = (checkout / "fixtures/nnx_llama.py").read_text()
     # The last target reports the worker's own peak, which covers the traces before it.

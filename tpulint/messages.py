@@ -88,7 +88,7 @@ class Failure:
     devices: int | None = None
     """How many devices the code asked for, when it stopped for lack of them."""
     advice: str = ""
-    """The way out, for a script that did not run."""
+    """The way out, where the worker knows better than the rule."""
     uneven: Uneven | None = None
     """When it stopped on a dimension that the mesh does not divide."""
 

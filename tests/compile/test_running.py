@@ -12,6 +12,7 @@ import pytest
 import tpulint
 from tpulint.compiler import cache
 from tpulint.compiler.outcomes import Executable, Rejection
+from tpulint.compiler.refusals import refusal_kind
 from tpulint.engine.cache import tidied
 
 MODEL = "def dense(x, w):\n    return x @ w\n"
@@ -19,7 +20,7 @@ CALL = "dense(bf16[128, 300], bf16[300, 128])"
 
 
 def entries():
-    return list(Path(os.environ["TPULINT_CACHE_DIR"]).iterdir())
+    return list(Path(os.environ["TPULINT_CACHE_DIR"]).glob(f"*{cache.SUFFIX}"))
 
 
 def test_a_check_and_a_profile_share_the_cache_at_once(project, libtpu):
@@ -128,3 +129,8 @@ def test_a_script_has_its_calls_compiled_when_it_ends(project, libtpu):
     assert [(row["line"], row["runs"]) for row in square["matmuls"]] == [(4, 1)]
     assert fill["result_bytes"] == add["donated_bytes"] == 4 * 8 * 384
     assert len(entries()) == 3
+
+
+def test_a_libtpu_that_cannot_read_this_jax_is_no_fault_of_the_program():
+    mismatch = "INTERNAL: Failed to deserialize the Mosaic module: Unsupported version: expected <= 22 but got 23"
+    assert [refusal_kind(f"{text} (of type f32)") for text in (mismatch, "Unsupported cast")] == [None, "unsupported"]

@@ -138,3 +138,12 @@ def test_a_model_that_eats_memory_is_stopped_and_named(project):
 def test_a_huge_file_is_refused_at_a_stated_limit(project):
     project.write("model.py", "x = 1\n" * 1_500_000)
     assert "larger than 8 MiB" in project.check("model.py").findings("TPU002")[0]["message"]
+
+
+def test_a_library_that_is_broken_or_missing_gets_advice_on_the_environment(project, monkeypatch):
+    project.write("env/site-packages/outdated/__init__.py", "from jax import long_gone\n")
+    monkeypatch.setenv("PYTHONPATH", str(project.root / "env/site-packages"))
+    project.model("import absent\ndef f(x):\n    import outdated\ndef g(x):\n    return absent.layer(x)\n")
+    helps = {f["target"]: f["help"] for f in project.targets("f(f32[8])", "g(f32[8])").findings("TPU001")}
+    assert helps["f(f32[8])"].startswith("outdated does not import beside jax")
+    assert helps["g(f32[8])"].startswith("install absent, name an interpreter that has it with --python")

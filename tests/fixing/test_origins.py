@@ -2,6 +2,8 @@
 
 import re
 
+import pytest
+
 MODELS = """
 import argparse
 import dataclasses
@@ -109,6 +111,7 @@ def tpulint_targets():
 """
 
 
+@pytest.mark.nnx
 def test_each_way_to_set_a_size(project):
     path = project.model(MODELS)
     project.write("sizes.py", "OTHER = 380\nHIDDEN = 380\n")

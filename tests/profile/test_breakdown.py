@@ -5,7 +5,6 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import pytest
-from flax import nnx
 
 from tpulint.cost.breakdown import Breakdown
 from tpulint.cost.chips import find_chip
@@ -105,7 +104,10 @@ def test_each_matmul_keeps_its_line_and_a_loop_is_multiplied_in(bf16):
     assert breakdown.seconds_under[__file__, first + 5] == pytest.approx(estimate.seconds)
 
 
+@pytest.mark.nnx
 def test_nnx_layers_are_named_after_their_attributes(bf16):
+    from flax import nnx
+
     class Mlp(nnx.Module):
         def __init__(self):
             self.up = nnx.Linear(128, 512, rngs=nnx.Rngs(0))

@@ -5,7 +5,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from flax import nnx
 
 import tpulint
 
@@ -163,19 +162,21 @@ def test_f32_norms_chosen_layers_and_logits_are_quiet(variant):
     assert lint(Stack(variant), X) == ()
 
 
-class Normed(nnx.Module):
-    def __init__(self, dtype):
-        self.norm = nnx.LayerNorm(256, dtype=dtype, rngs=nnx.Rngs(0))
-        self.linear = nnx.Linear(256, 256, param_dtype=BF16, rngs=nnx.Rngs(0))
-
-    def __call__(self, x):
-        for _ in range(2):
-            normed = self.norm(x)
-            x = x + self.linear(normed)
-        return x
-
-
+@pytest.mark.nnx
 def test_an_nnx_norm_whose_f32_reaches_the_bf16_layers():
+    from flax import nnx
+
+    class Normed(nnx.Module):
+        def __init__(self, dtype):
+            self.norm = nnx.LayerNorm(256, dtype=dtype, rngs=nnx.Rngs(0))
+            self.linear = nnx.Linear(256, 256, param_dtype=BF16, rngs=nnx.Rngs(0))
+
+        def __call__(self, x):
+            for _ in range(2):
+                normed = self.norm(x)
+                x = x + self.linear(normed)
+            return x
+
     (finding,) = lint(nnx.eval_shape(lambda: Normed(None)), X)
     assert (finding.severity, line_of(finding)) == ("warning", "normed = self.norm(x)")
     assert [related.span.line for related in finding.related] == [finding.line + 1]

@@ -102,7 +102,7 @@ def test_libtpus_flag_sets_the_default_limit(cases, monkeypatch):
 
 
 def test_a_kernel_for_a_gpu_is_neither_judged_nor_priced():
-    from jax.experimental.pallas import triton
+    triton = pytest.importorskip("jax.experimental.pallas.triton", reason="jax 0.12.2 dropped this backend")
 
     def kernel(x, out):
         out[...] = x[...]

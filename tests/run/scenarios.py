@@ -1,6 +1,7 @@
 """A script with one function for each way to recompile, or not to. Run alone, it prints JAX's own compile counts."""
 
 import collections
+import contextlib
 import json
 import types
 
@@ -9,7 +10,6 @@ import flax.struct
 import jax
 import jax.numpy as jnp
 import numpy as np
-from flax import nnx
 
 jax.config.update("jax_num_cpu_devices", 2)
 compiles = collections.Counter()
@@ -126,10 +126,13 @@ filtered = eqx.filter_jit(named("filtered", lambda x, step: x * step))
 for step in range(3, 6):
     filtered(ones(8), step)
 
-model = nnx.Linear(8, 8, rngs=nnx.Rngs(0))
-nnx_ragged = nnx.jit(named("nnx_ragged", lambda model, x: model(x)))
-for rows in (16, 16, 5):
-    nnx_ragged(model, ones(rows, 8))
+with contextlib.suppress(ImportError):
+    from flax import nnx
+
+    model = nnx.Linear(8, 8, rngs=nnx.Rngs(0))
+    nnx_ragged = nnx.jit(named("nnx_ragged", lambda model, x: model(x)))
+    for rows in (16, 16, 5):
+        nnx_ragged(model, ones(rows, 8))
 
 mapped = jax.pmap(named("mapped"))
 for rows in (64, 64, 32):

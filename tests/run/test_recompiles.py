@@ -31,6 +31,11 @@ WARNINGS = {
     "placement": ("TPU205", "x: uncommitted → device 1", 2),
     "structure": ("TPU205", "state: absent → f32[8]", 2),
 }
+try:
+    import flax.nnx  # noqa: F401
+except ImportError:
+    # A new jax can break it until flax catches up, and the other cases matter most just then.
+    del WARNINGS["nnx_ragged"]
 
 
 @pytest.fixture(scope="module", params=[[], ["--execute"]], ids=["faked", "executed"])
@@ -56,7 +61,7 @@ def test_counts_equal_those_of_jax(report, real_counts):
     counts = Counter()
     for target in report["targets"]:
         counts[target["name"].split("(")[0].strip()] += target["compiles"]
-    assert len(counts) == 30
+    assert len(counts) == len(WARNINGS) + 10
     assert counts == {name: real_counts.get(name) for name in counts}
     for name, finding in recompiles(report).items():
         assert finding["cost"]["compiles"] == real_counts[name.split("(")[0]]

@@ -43,6 +43,7 @@ def test_a_slice_that_does_not_exist(name):
         find_chip(name)
 
 
+@pytest.mark.nnx
 def test_each_way_to_state_a_sharding(project):
     project.model(
         MESH
@@ -187,6 +188,7 @@ def test_the_axis_at_fault_is_named():
     assert alarms(*arguments(65536)) == []
 
 
+@pytest.mark.nnx
 def test_contexts_that_the_targets_were_built_under_stay_in_force(project):
     project.model("""
     import flax.linen as nn

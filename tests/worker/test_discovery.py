@@ -157,6 +157,7 @@ INPUTS = """
 """
 
 
+@pytest.mark.nnx
 def test_inputs_come_from_weights_settings_docstrings_annotations_and_names(project):
     project.model(INPUTS)
     assert calls(project.check("model.py")) == [

@@ -118,6 +118,7 @@ FRAMEWORKS = """
 
 
 @pytest.mark.parametrize(("options", "matmuls"), [((), 2), (("--train",), 5)])
+@pytest.mark.nnx
 def test_every_framework_gives_the_same_work_and_takes_its_weights_as_arguments(project, options, matmuls):
     project.model(FRAMEWORKS)
     result = project.targets(
@@ -149,6 +150,7 @@ def test_targets_in_code_take_trees_and_real_arrays_and_fail_one_by_one(project)
     assert result.status == 2
 
 
+@pytest.mark.nnx
 def test_a_constructor_that_needs_a_value_still_allocates_no_large_array(project):
     project.model("""
         from flax import nnx

@@ -18,6 +18,7 @@ _KINDS: tuple[tuple[Kind, str], ...] = (
         r"|(not implemented|not supported|unsupported|only .* supported) on TPU",
     ),
 )
+_MISMATCHED_VERSIONS = re.compile(r"Failed to deserialize|Unsupported version")
 _SIZE = r"([\d.]+)([KMGT]?)"
 _NEEDED = {
     "hbm": (rf"required for HLO temporaries \({_SIZE}", rf"Used {_SIZE} of", rf"Allocation \(size={_SIZE}"),
@@ -51,6 +52,8 @@ def gist(text: str) -> str:
 
 
 def refusal_kind(text: str) -> Kind | None:
+    if _MISMATCHED_VERSIONS.search(text[:2000]):
+        return None
     return next((kind for kind, pattern in _KINDS if re.search(pattern, text[:2000], re.S | re.I)), None)
 
 

@@ -1,3 +1,4 @@
+import re
 import shlex
 from collections.abc import Iterator
 
@@ -6,6 +7,8 @@ from tpulint.messages import Trace
 from tpulint.notation import EXAMPLE, is_complete
 from tpulint.rules.base import Rule, Subject
 from tpulint.source.files import display_path
+
+_MISSING_MODULE = re.compile(r"ModuleNotFoundError: No module named '([^']+)'")
 
 
 def check(subject: Subject) -> Iterator[Finding]:
@@ -33,6 +36,8 @@ def _advice(trace: Trace) -> str:
     if trace.call and not is_complete(trace.call):
         return f"define tpulint_targets() in the file, to return {{{trace.name!r}: (function, args)}}"
     opening = "fix the error or the target" if trace.origin == "declared" else "say how to call it, with its real sizes"
+    if trace.failure and (missing := _MISSING_MODULE.match(trace.failure.reason)):
+        opening = f"install {missing[1]}, name an interpreter that has it with --python, or declare a call without it"
     return f"{opening}: tpulint {shell_word(display_path(trace.path))} --target {shell_word(trace.call or EXAMPLE)}"
 
 

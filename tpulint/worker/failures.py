@@ -1,7 +1,9 @@
 """Explains why a trace stopped."""
 
+import itertools
 import math
 import re
+import sys
 
 import jax
 
@@ -42,7 +44,25 @@ def describe(error: BaseException, *, under_jit: bool = False) -> Failure:
     """`under_jit` says that the code which raised is meant to be compiled, so it may not need its data's values."""
     dynamic = _dynamic_construct(error) if under_jit else None
     return Failure(
-        reason_of(error), frames_of_error(error), dynamic, devices=_devices_asked(error), uneven=uneven_in(error)
+        reason_of(error),
+        frames_of_error(error),
+        dynamic,
+        devices=_devices_asked(error),
+        uneven=uneven_in(error),
+        advice=_broken_library(error),
+    )
+
+
+def _broken_library(error: BaseException) -> str:
+    """Advice, if it arose while an installed package was being imported. No target would get past that."""
+    inside = itertools.takewhile(lambda entry: not is_user_file(entry[0].co_filename), stack_of(error.__traceback__))
+    paths = [code.co_filename for code, _ in inside if code.co_name == "<module>"]
+    package = re.search(r"-packages[/\\](\w+)", paths[-1]) if paths else None
+    if not package:
+        return ""
+    return (
+        f"{package[1]} does not import beside jax {jax.__version__} under {sys.executable}: install versions that "
+        "work together, or name the project's interpreter with --python"
     )
 
 

@@ -75,7 +75,8 @@ class Backlog:
             advice = f"install the libtpu that goes with this jax: pip install 'jax[tpu]=={jax.__version__}'"
             return Outcome(Abandoned(f"libtpu {version} did not start for {request.chip}: {error}", advice), version)
         try:
-            lowered = lower(traced, devices_for)
+            with libtpu.lowering_for_this_version():
+                lowered = lower(traced, devices_for)
             text = _OUR_FRAME.sub("", lowered.as_text(debug_info=True))
             inputs = text, request.chip, request.topology, *libtpu.identity()
         except Exception as error:

@@ -106,7 +106,8 @@ def given_call(dispatch: Dispatch, callers: Callers) -> tuple[Any, tuple[Any, ..
         names = dict(wrapper.f_locals)
         # `pmap` keeps the function only in a helper's closure.
         if inspect.isfunction(helper := names.get("infer_params")):
-            names["fun"] = getattr(inspect.getclosurevars(helper).nonlocals.get("wrapped_fun"), "f", None)
+            kept = inspect.getclosurevars(helper).nonlocals
+            names["fun"] = kept.get("fun") or getattr(kept.get("wrapped_fun"), "f", None)
         owner = names.get("self") or names.get("f") or names.get("fun") or dispatch.function
         return owner, tuple(names.get("args", ())), dict(names.get("kwargs", {}))
     if is_control_flow(dispatch):
