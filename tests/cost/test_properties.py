@@ -1,11 +1,19 @@
-from hypothesis import given
+import jax
+import jax.numpy as jnp
+import pytest
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
+from tpulint.cost.breakdown import Breakdown, Cost
 from tpulint.cost.buckets import propose_buckets
 from tpulint.cost.chips import CHIPS
+from tpulint.cost.estimate import Estimate
 from tpulint.cost.layout import hbm_bytes
 from tpulint.cost.mxu import Matmul, padded_flops
-from tpulint.graph import Tensor
+from tpulint.graph import Frame, Tensor
+from tpulint.messages import Trace
+from tpulint.worker.frameworks import Call
+from tpulint.worker.tracer import trace_here
 
 sizes, chips = st.integers(1, 5000), st.sampled_from(CHIPS)
 
@@ -35,3 +43,36 @@ def test_buckets_hold_every_size_at_the_padding_that_they_state(low, extent, ste
         padded = [min(bucket for bucket in plan.sizes if bucket >= size) for size in declared]
         assert len(plan.sizes) <= most
         assert abs(plan.padding - (1 - sum(declared) / sum(padded))) < 1e-9
+
+
+LAYERS = {
+    "dense": lambda x, size: x @ jnp.ones((x.shape[1], size), x.dtype),
+    "looped": lambda x, size: jax.lax.fori_loop(0, 3, lambda _, x: x @ (x.T @ x), x),
+    "softmax": lambda x, size: jax.nn.softmax(x),
+    "joined": lambda x, size: jnp.concatenate([x, x[:, :size]], 1),
+    "transposed": lambda x, size: jnp.tanh(x.T),
+    "sorted": lambda x, size: jnp.sort(x),
+}
+
+
+@settings(max_examples=40)
+@example(1, [("looped", 1)], True, CHIPS[-1])
+@given(sizes, st.lists(st.tuples(st.sampled_from(sorted(LAYERS)), sizes), min_size=1, max_size=5), st.booleans(), chips)
+def test_the_parts_of_a_step_add_up_to_its_totals(rows, layers, with_gradient, chip):
+    def model(x):
+        for name, size in layers:
+            x = LAYERS[name](x, size)
+        return x.sum()
+
+    step = jax.value_and_grad(model) if with_gradient else model
+    call = Call(lambda: step, (jax.ShapeDtypeStruct((rows, 300), "bfloat16"),), {})
+    trace = trace_here(Trace("t", __file__, "declared", Frame(__file__, 1)), call, train=False)
+    estimate = Estimate(trace.program, chip)
+    breakdown, seconds = Breakdown(estimate), pytest.approx(estimate.seconds)
+    totals = estimate.matmul_flops, estimate.padded_matmul_flops, estimate.traffic_bytes, seconds
+    for parts in (breakdown.lines, breakdown.kernels):
+        whole = sum(parts.values(), Cost())
+        assert (whole.flops, whole.padded_flops, whole.traffic_bytes, whole.seconds) == totals
+        assert all(0 <= part.flops <= part.padded_flops and part.seconds >= 0 for part in parts.values())
+    assert sum(held.bytes for held in breakdown.at_peak) == estimate.memory.peak_bytes >= estimate.argument_bytes
+    assert (sum(estimate.bound_shares.values()), 0 <= estimate.mxu_use <= 1) == (pytest.approx(1), True)

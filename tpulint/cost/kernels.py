@@ -8,7 +8,7 @@ from tpulint.cost.chips import Chip
 from tpulint.cost.fusion import Group
 from tpulint.cost.indexing import LOOP_KERNELS, index_count, is_indexed, is_serial, least_bytes, touched_bytes
 from tpulint.cost.kinds import kind_of
-from tpulint.cost.lowering import Array
+from tpulint.cost.lowering import Array, Work
 from tpulint.cost.mxu import matmul_of, mxu_seconds, padded_flops, peak_rate, weight_tile_bytes
 from tpulint.cost.network import network_seconds
 from tpulint.cost.pallas_kernel import PallasKernel, kernel_of
@@ -68,8 +68,11 @@ class Kernel:
         return "mxu" if self.mxu_seconds >= self.vector_seconds else "vector"
 
 
-def price(group: Group, chip: Chip, resident: set[Array], staged: int) -> Kernel | None:
-    """None for a loop or a branch, whose bodies are priced, and for an unknown op. `resident` arrays stay in VMEM."""
+def price(group: Group, chip: Chip, resident: set[Array], staged: int, earlier: set[Work]) -> Kernel | None:
+    """None for a loop or a branch, whose bodies are priced, and for an unknown op.
+
+    `resident` arrays stay in VMEM. `earlier` work is in other kernels too, which count its FLOPs.
+    """
     root = group.lead.op
     if kind_of(root) in _UNPRICED:
         return None
@@ -88,7 +91,7 @@ def price(group: Group, chip: Chip, resident: set[Array], staged: int) -> Kernel
     traffic = sum(reads.values()) + written
     through_hbm = max(0, traffic - unread - sum(size for array, size in reads.items() if array in resident))
     computed = [] if group.role == "copy" else ops
-    matmuls = [op for op in computed if kind_of(op) == "matmul"]
+    matmuls = [work.op for work in works if computed and kind_of(work.op) == "matmul" and work not in earlier]
     if chip.holds_weights:
         through_hbm = sum(weight_tile_bytes(op, chip) for op in matmuls)
     if group.role != "copy" and not group.matmuls:

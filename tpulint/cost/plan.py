@@ -11,7 +11,7 @@ from tpulint.cost.chips import Chip
 from tpulint.cost.fusion import Group, fuse
 from tpulint.cost.kernels import Kernel, price
 from tpulint.cost.kinds import kind_of
-from tpulint.cost.lowering import Array, Lowered, lower
+from tpulint.cost.lowering import Array, Lowered, Work, lower
 from tpulint.cost.narrowing import narrow_operands
 from tpulint.cost.vmem import staged_bytes
 from tpulint.graph import Block, Op, Program
@@ -88,10 +88,12 @@ def _plan(block: Block, chip: Chip, writable: frozenset[int], shape: LoopShape |
     constants = lowered.inputs[: shape.constants] if shape else []
     resident = set(constants) if sum(array.bytes for array in constants) <= chip.spare_vmem_bytes else set()
     steps, order = [], _schedule(fuse(lowered, chip))
+    earlier: set[Work] = set()
     for group, staged in zip(order, staged_bytes(order, chip)):
         op = group.lead.op
         bodies = tuple(_plan_body(op, body, chip) for body in op.bodies) if kind_of(op) == "control" else ()
-        steps.append(Step(group, price(group, chip, resident, staged), bodies))
+        steps.append(Step(group, price(group, chip, resident, staged, earlier), bodies))
+        earlier.update(group.works)
     return Plan(block, lowered, steps)
 
 
