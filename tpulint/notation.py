@@ -2,6 +2,7 @@
 
 import ast
 import re
+import warnings
 
 from tpulint.errors import UsageError
 from tpulint.messages import Varying
@@ -17,14 +18,16 @@ DTYPES = {
     **{f"c{bits}": f"complex{bits}" for bits in (64, 128)},
 }
 EXAMPLE = "Model(width=512)(f32[128, 784])"
+_STRING_OR_SCALAR = re.compile(rf"""('(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*")|\b({"|".join(DTYPES)})\[\s*\]""")
 
 
 def parse_target(text: str) -> ast.expr:
-    scalars_spelled_out = re.sub(rf"\b({'|'.join(DTYPES)})\[\s*\]", r"\1[()]", text.strip())
+    scalars_spelled_out = _STRING_OR_SCALAR.sub(lambda match: match[1] or f"{match[2]}[()]", text.strip())
     try:
-        tree = ast.parse(scalars_spelled_out, mode="eval").body
-    except (SyntaxError, ValueError, RecursionError) as error:
-        cause = getattr(error, "msg", error)
+        with warnings.catch_warnings(action="ignore"):
+            tree = ast.parse(scalars_spelled_out, mode="eval").body
+    except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
+        cause = getattr(error, "msg", error if isinstance(error, ValueError) else "it is nested too deeply")
         raise UsageError(f"the target {text!r} is not Python: {cause}. Write a call, such as {EXAMPLE}.") from None
     if not any(isinstance(node, ast.Call) for node in ast.walk(tree)):
         raise UsageError(f"the target {text!r} calls nothing. Write a call with its inputs, such as {EXAMPLE}.")
