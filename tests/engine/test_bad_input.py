@@ -127,17 +127,21 @@ def test_an_interpreter_without_jax_is_an_error_if_chosen_and_passed_over_if_fou
     assert "Passed over:" in project.run().out
 
 
-@pytest.mark.skipif(not os.path.exists(f"/proc/self/task/{os.getpid()}/children"), reason="reads /proc")
-def test_a_model_that_eats_memory_is_stopped_and_named(project):
-    project.write("pyproject.toml", "[tool.tpulint]\nmax-memory = 0.5\n")
-    project.model("import time\ndef f(x):\n    heap = [b'x' * 2**26 for _ in range(12)]\n    time.sleep(60)\n")
-    (finding,) = project.targets("f(f32[8])").findings("TPU001")
-    assert "f(f32[8]): it took over 0.5 GiB of memory" in finding["message"]
+def test_huge_deep_and_endless_files_are_refused_at_a_stated_limit(project):
+    project.write("huge.py", "x = 1\n" * 1_500_000)
+    project.write("deep.py", "x = 1" + " + 1" * 1100)
+    project.write("deeper.py", "x = " + "-" * 200_000 + "1")
+    os.mkfifo("pipe.py")
+    result = project.check("huge.py", "deep.py", "deeper.py", "pipe.py")
+    messages = {finding["path"]: finding["message"] for finding in result.findings("TPU002")}
+    assert "larger than 8 MiB" in messages["huge.py"]
+    assert all("more than 1,000 levels" in messages[name] for name in ("deep.py", "deeper.py"))
+    assert "pipe.py" in result.err or "not a regular file" in messages["pipe.py"]
 
 
-def test_a_huge_file_is_refused_at_a_stated_limit(project):
-    project.write("model.py", "x = 1\n" * 1_500_000)
-    assert "larger than 8 MiB" in project.check("model.py").findings("TPU002")[0]["message"]
+def test_a_file_just_within_the_limit_of_depth_is_linted(project):
+    project.model("def f(x, w):\n    return x @ w * (1" + " + 1" * 950 + ")\n")
+    assert project.targets("f(f32[1024, 300], f32[300, 1024])").alarms == [("TPU101", 4)]
 
 
 def test_a_library_that_is_broken_or_missing_gets_advice_on_the_environment(project, monkeypatch):

@@ -3,6 +3,7 @@
 import json
 import re
 
+import jsonschema
 import pytest
 
 MODEL = "HIDDEN = 1030\nw = jnp.zeros((4096, HIDDEN), 'bfloat16')\ndef mlp(x):\n    return x @ w @ w.T\n"
@@ -49,15 +50,16 @@ def test_a_baseline_survives_moved_lines_and_lets_worse_findings_through(project
     assert json.loads((project.root / "tpulint-baseline.json").read_text()) == {"version": 1, "findings": []}
 
 
-def test_a_baseline_of_version_1_is_read_and_keeps_the_files_that_were_not_linted(project):
+def test_a_baseline_of_version_1_is_read_and_keeps_what_was_not_looked_for(project):
     set_up(project)
     entry = {"code": "TPU101", "path": "model.py", "function": "mlp", "subject": "1030", "severity": "warning"}
     stored = {"version": 1, "findings": [entry | {"cost": 5e9}]}
     path = project.write("old.json", json.dumps(stored))
     assert project.run("--baseline", "old.json").status == 0
     project.write("other.py", "x = 1\n")
-    project.run("other.py", "--no-trace", "--write-baseline", "old.json")
-    assert json.loads(path.read_text()) == stored
+    for narrower in (["other.py", "--ignore", "TPU001"], ["--no-trace"], ["--select", "TPU3"]):
+        project.run(*narrower, "--write-baseline", "old.json")
+        assert json.loads(path.read_text()) == stored
 
 
 @pytest.mark.parametrize("text", ["{", "[]", '{"version": 2}', '{"version": 1, "findings": [{"code": 1}]}'])
@@ -81,3 +83,19 @@ def test_a_target_has_its_own_chip_unless_the_command_line_names_one(project):
     set_up(project, TARGET.format(file="model.py", rows=512) + "tpu = 'v6e'\n")
     assert [target["chip"] for target in project.check().report["targets"]] == ["v6e", "v5e"]
     assert [target["chip"] for target in project.check("--tpu", "v4").report["targets"]] == ["v4", "v4"]
+
+
+def test_sarif_is_valid_with_notebooks_related_places_failures_and_nothing_at_all(project, checkout):
+    schema = json.loads((checkout / "tests/report/schemas/sarif-2.1.0-rtm.5.json").read_text())
+    validator = jsonschema.Draft4Validator(schema, format_checker=jsonschema.FormatChecker())
+    set_up(project, file="a b/é.py")
+    sweep = "import jax\nfor scale in range(100):\n    jax.jit(lambda x: x * scale)(1.0)\n"
+    project.write("sweep.ipynb", json.dumps({"cells": [{"cell_type": "code", "source": sweep}]}))
+    project.write("broken.py", "x = (")
+    project.write("empty.py", "")
+    full = project.run("--output-format", "sarif", ".", "absent.py").report
+    empty = project.run("--output-format", "sarif", "--no-trace", "empty.py").report
+    assert {"TPU002", "TPU101", "TPU203"} <= {result["ruleId"] for result in full["runs"][0]["results"]}
+    assert [list(validator.iter_errors(log)) for log in (full, empty)] == [[], []]
+    full["runs"][0]["results"][0]["level"] = "notice"
+    assert not validator.is_valid(full)

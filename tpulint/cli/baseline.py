@@ -30,7 +30,7 @@ class Baseline:
     """It is read before the run, so that a bad one costs no time and is never written over."""
 
     def __init__(self, settings: Settings, to_write: str | None) -> None:
-        self._writes = to_write is not None
+        self._writes, self._enables = to_write is not None, settings.enables
         self._path = Path(os.path.abspath(to_write)) if to_write else settings.baseline
         if self._writes and not self._path:
             self._path = settings.root / _DEFAULT_NAME
@@ -44,7 +44,7 @@ class Baseline:
         if self._writes and report.incomplete:
             print(printable(f"tpulint: {name} was not written, since not everything was linted"), file=sys.stderr)
         elif self._writes:
-            self._entries = write_baseline(self._path, report, self._entries)
+            self._entries = write_baseline(self._path, report, self._entries, self._enables)
             print(printable(f"Wrote {plural(len(self._entries), 'finding')} to {name}."), file=sys.stderr)
         # What stops a run with status 2 must stay in sight.
         entries = [entry for entry in self._entries if not (report.incomplete and entry.code.startswith("TPU0"))]

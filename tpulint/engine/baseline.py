@@ -4,6 +4,7 @@ import json
 import math
 import os
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -76,16 +77,18 @@ def without_known(report: Report, entries: list[Entry], folder: Path) -> Report:
     return replace(report, findings=tuple(kept), in_baseline=len(report.findings) - len(kept))
 
 
-def write_baseline(path: Path, report: Report, earlier: list[Entry]) -> list[Entry]:
-    """Entries stay for the files that this run did not look at."""
+def write_baseline(path: Path, report: Report, earlier: list[Entry], enables: Callable[[str], bool]) -> list[Entry]:
+    """Entries stay if this run could not have found them: it left out their file, their rule, or the tracing."""
     found = [_entry(finding, report, path.parent) for finding in report.findings]
     seen = {Path(os.path.abspath(each)) for each in (*report.paths, *(finding.path for finding in report.findings))}
+    renewed = {entry[:4] for entry in found}
 
-    def is_unseen(entry: Entry) -> bool:
+    def stays(entry: Entry) -> bool:
         file = Path(os.path.abspath(path.parent / entry.path))
-        return file.exists() and file not in seen
+        was_sought = file in seen and report.traced and enables(entry.code)
+        return file.exists() and not was_sought and entry[:4] not in renewed
 
-    entries = sorted([*found, *filter(is_unseen, earlier)])
+    entries = sorted([*found, *filter(stays, earlier)])
     data = {"version": BASELINE_VERSION, "findings": [entry._asdict() for entry in entries]}
     try:
         write_atomically(path, (json.dumps(data, indent=2) + "\n").encode())
