@@ -7,10 +7,10 @@ from typing import Literal, NamedTuple
 from tpulint.compiler.outcomes import Outcome, Request
 from tpulint.cost.chips import Chip
 from tpulint.dependencies import Dependencies
+from tpulint.findings import Origin
 from tpulint.graph import Frame, Program, Uneven
 from tpulint.observations import Compile, Script, Site, Static, Tally
 
-Origin = Literal["declared", "discovered", "observed"]
 CANNOT_WRITE = 174
 """The exit status of a job that could not write to its scratch folder."""
 

@@ -1,6 +1,5 @@
 """Lints files, from their paths to a Report."""
 
-import contextlib
 import functools
 import os
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
@@ -13,14 +12,12 @@ from tpulint.engine.config import Config
 from tpulint.engine.file_task import FileTask
 from tpulint.engine.files import collect_files
 from tpulint.engine.merging import distinct, merged, once_each, ranked
-from tpulint.engine.orders import calls_for
 from tpulint.engine.results import FileResult, unused_in
 from tpulint.engine.settings import Settings
-from tpulint.engine.workers import Crew
 from tpulint.findings import Finding
 from tpulint.report import Report
 from tpulint.rules.unused_suppression import unused
-from tpulint.source.files import Sources, display_path
+from tpulint.source.files import Sources
 
 Progress = Callable[[str, int], None]
 """Told each file as its turn comes, and how many there are."""
@@ -40,7 +37,10 @@ class Check:
         linted = set(map(os.path.realpath, files))
         by_path = dict(_kept(tasks, linted))
         if rest := [task for task in tasks if task.path not in by_path]:
-            by_path.update(zip((task.path for task in rest), self._lint(rest, linted, progress)))
+            # Only now, since its imports would slow a cached run.
+            from tpulint.engine.fresh_check import check_afresh
+
+            by_path.update(zip((task.path for task in rest), check_afresh(rest, linted, progress, self.on_compile)))
         results, sources = [by_path[path] for path in files], Sources()
         findings = [each for result in results for each in result.findings]
         findings += ((each.span, each) for each in self._unused_suppressions(by_path, sources))
@@ -60,22 +60,8 @@ class Check:
     def _task(self, path: Path, named: bool) -> FileTask:
         settings, given = self.config.settings_for(path), self.calls.get(path, ())
         chips = [] if settings.no_trace else [settings] if given else self.config.by_chip(path)
-        by_chip = [(own, calls_for(path, own, given)) for own in chips]
-        return FileTask(path, named, settings, calls_for(path, settings, given), by_chip)
-
-    def _lint(self, tasks: list[FileTask], linted: Collection[str], progress: Progress) -> list[FileResult]:
-        for task in tasks:
-            task.prepare()
-        orders = [order for task in tasks for order, _ in task.orders]
-        with contextlib.closing(Crew(orders)) as crew:
-            deliveries = crew.trace(orders, lambda path: progress(display_path(path), len(orders)), self.on_compile)
-            # Only now, so that the rules load while the workers import jax, and in a cached run not at all.
-            from tpulint.engine.file_check import check_file
-            from tpulint.engine.parallel import map_on_cores
-
-            if not orders:
-                return map_on_cores(check_file, tasks)
-            return [check_file(task, deliveries, linted) for task in tasks]
+        by_chip = [(own, own.calls_in(path, given)) for own in chips]
+        return FileTask(path, named, settings, settings.calls_in(path, given), by_chip)
 
     def _unused_suppressions(self, results: Mapping[Path, FileResult], sources: Sources) -> Iterator[Finding]:
         for path, result in results.items():

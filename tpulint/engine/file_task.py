@@ -1,19 +1,18 @@
 """One file to lint: what is to be traced in it, and where its result is kept."""
 
-import contextlib
 import functools
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from tpulint.dependencies import Dependencies
 from tpulint.engine import cache
 from tpulint.engine.interpreter import candidate_interpreters
-from tpulint.engine.orders import Calls, order_for
-from tpulint.engine.settings import Settings
-from tpulint.engine.workers import Order
+from tpulint.engine.settings import Calls, Settings
 from tpulint.report import FileRemark
-from tpulint.source import disk
-from tpulint.source.text import Unreadable, read_source
+
+if TYPE_CHECKING:
+    from tpulint.engine.workers import Order
 
 
 @dataclass
@@ -24,7 +23,7 @@ class FileTask:
     calls: Calls
     by_chip: list[tuple[Settings, Calls]]
     """Empty if nothing is to be traced."""
-    orders: list[tuple[Order, Settings]] = field(default_factory=list)
+    orders: list[tuple["Order", Settings]] = field(default_factory=list)
     remarks: list[FileRemark] = field(default_factory=list)
     read: Dependencies = field(default_factory=dict)
 
@@ -37,13 +36,3 @@ class FileTask:
         pythons = candidate_interpreters(settings.python, settings.root) if self.by_chip else ()
         traced = [(own.tpu, calls) for own, calls in self.by_chip]
         return cache.entry_for(folder, self.path, self.named, settings.for_one_file(), self.calls, traced, pythons)
-
-    def prepare(self) -> None:
-        # The rules report a file that cannot be read.
-        with contextlib.suppress(Unreadable), disk.noting(self.read):
-            for own, calls in self.by_chip:
-                order = order_for(self.path, read_source(self.path).parse(), own, calls, self.named)
-                if isinstance(order, Order):
-                    self.orders.append((order, own))
-                else:
-                    self.remarks += order

@@ -7,7 +7,7 @@ from pathlib import Path
 from tpulint.engine.check import Progress
 from tpulint.engine.config import Config
 from tpulint.engine.files import collect_files
-from tpulint.engine.orders import NOTHING_FOUND, calls_for, order_for
+from tpulint.engine.orders import NOTHING_FOUND, order_for
 from tpulint.engine.workers import Crew, Order
 from tpulint.fixing.draft import Draft
 from tpulint.fixing.plan import Plan
@@ -36,7 +36,7 @@ def plan_fixes(
         except Unreadable as error:
             problems.append(f"{display_path(path)}:{error.line}: {error}")
             continue
-        order = order_for(path, tree, settings, calls_for(path, settings, calls.get(path, ())), named)
+        order = order_for(path, tree, settings, settings.calls_in(path, calls.get(path, ())), named)
         if settings.no_trace:
             problems.append(f"a fix is proved by running {display_path(path)}, but its settings say no-trace.")
         elif isinstance(order, Order):

@@ -2,29 +2,22 @@
 
 import ast
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
 from tpulint.engine.cache import cache_folder
 from tpulint.engine.compiling import with_request
 from tpulint.engine.interpreter import candidate_interpreters
-from tpulint.engine.settings import Settings
+from tpulint.engine.settings import Calls, Settings
 from tpulint.engine.workers import Delivery, Order
 from tpulint.messages import Job
 from tpulint.report import FileRemark
 from tpulint.source.files import display_path
 from tpulint.source.survey import survey
 
-Calls = tuple[tuple[str, str], ...]
 NOTHING_FOUND = "it has no module, jitted function or script call that tpulint recognises"
 _TEST_FILE = re.compile(r"test_.*|.*_test|conftest")
-
-
-def calls_for(path: Path, settings: Settings, given: Sequence[str]) -> Calls:
-    """The one-line targets, each after its name. Those `given` take the place of those in the settings."""
-    declared = [(target.name, target.call) for target in settings.targets_in(path)]
-    return tuple(dict([(call, call) for call in given] or declared).items())
 
 
 def order_for(path: Path, tree: ast.Module, settings: Settings, calls: Calls, named: bool) -> Order | list[FileRemark]:

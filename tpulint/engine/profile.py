@@ -11,7 +11,7 @@ from tpulint.engine.check import Progress
 from tpulint.engine.chip_dependence import asks_for_chip
 from tpulint.engine.config import Config
 from tpulint.engine.files import collect_files
-from tpulint.engine.orders import NOTHING_FOUND, calls_for, interpreter_remarks, order_for
+from tpulint.engine.orders import NOTHING_FOUND, interpreter_remarks, order_for
 from tpulint.engine.settings import Settings
 from tpulint.engine.workers import Delivery, Order, trace_files
 from tpulint.messages import Trace
@@ -60,7 +60,7 @@ class Profiler:
     def _orders(self, path: Path, named: bool) -> list[Order]:
         """One for each chip, or none. They are equal wherever one trace will do."""
         settings, shown = self.configs[0].settings_for(path), display_path(path)
-        calls = calls_for(path, settings, self.calls.get(path, ()))
+        calls = settings.calls_in(path, self.calls.get(path, ()))
         try:
             tree = read_source(path).parse()
         except Unreadable as error:

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import math
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -17,6 +17,8 @@ from tpulint.notation import parse_target
 from tpulint.rules import all_rules, rule_codes
 from tpulint.rules.base import Thresholds
 
+Calls = tuple[tuple[str, str], ...]
+"""One-line targets, each after its name."""
 SETTINGS_VERSION = 1
 OUTPUT_FORMATS = ("full", "concise", "json", "github", "gitlab", "sarif")
 
@@ -63,6 +65,11 @@ class Settings:
         """Without what cannot change a file's findings: how the run is reported, and the list of all targets."""
         about_the_run = ("output_format", "output_file", "fail_on", "exit_zero", "baseline", "statistics", "targets")
         return dataclasses.replace(self, **{name: getattr(Settings, name) for name in about_the_run})
+
+    def calls_in(self, path: Path, given: Sequence[str]) -> Calls:
+        """Those `given` take the place of those in the settings."""
+        declared = [(target.name, target.call) for target in self.targets_in(path)]
+        return tuple(dict([(call, call) for call in given] or declared).items())
 
     def targets_in(self, path: Path) -> list[DeclaredTarget]:
         return self._targets_by_file.get(path.resolve(), []) if self.targets else []

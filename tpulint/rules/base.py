@@ -12,15 +12,15 @@ from typing import TYPE_CHECKING, Any
 from tpulint.cost.chips import Chip
 from tpulint.findings import Finding, Related, Severity
 from tpulint.graph import Frame, Op
-from tpulint.messages import Trace
-from tpulint.observations import Tally
 from tpulint.source.files import Sources
 
-# The settings import this file, and a cached run should not load the cost model.
+# The settings import this file, and a cached run should load neither the cost model nor the workers' messages.
 if TYPE_CHECKING:
     from tpulint.compiler.compilation import Compilation
     from tpulint.cost.estimate import Estimate
     from tpulint.cost.recompiles import Recompiles
+    from tpulint.messages import Trace
+    from tpulint.observations import Tally
     from tpulint.rules.size_origins import SizeOrigins
 
 
