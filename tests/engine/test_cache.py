@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from tpulint.engine import workers
+from tpulint.engine import file_check, workers
 
 MODEL = """
     import glob, json, os
@@ -139,3 +139,13 @@ def test_a_cached_run_gives_the_same_bytes_and_imports_neither_jax_nor_the_cost_
     log.unlink()
     assert (first.returncode, other_seed.stdout, run("2").stdout) == (1, first.stdout, first.stdout)
     assert {"jax", "tpulint.cost.estimate"}.isdisjoint(log.read_text().split())
+
+
+def test_a_model_is_not_linted_again_for_an_edit_to_an_unrelated_neighbour(project, checkout, monkeypatch):
+    linted, real = [], file_check.check_file
+    monkeypatch.setattr(file_check, "check_file", lambda *arguments: linted.append(1) or real(*arguments))
+    shutil.copy(checkout / "fixtures/linen_encoder.py", project.root)
+    for text in ("Module = 1\n", "Module = 2\n"):
+        project.write("other.py", text)
+        assert project.check("linen_encoder.py").alarms == [("TPU101", 15)]
+    assert len(linted) == 1

@@ -142,7 +142,7 @@ class Evaluator:
     def _Attribute(self, node: ast.Attribute, context: Context) -> list[Value]:
         owners = self.values(node.value, context)
         found: list[Value] = []
-        is_known = node.attr in ("shape", "size", "ndim")
+        is_known = node.attr in ("shape", "size", "ndim") or context.file.is_from_library(node)
         for owner in owners:
             if isinstance(owner, Instance):
                 found, is_known = found + self._member(owner, node.attr), True

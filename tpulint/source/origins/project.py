@@ -15,6 +15,7 @@ from tpulint.source.text import SourceText, Unreadable
 TARGET = "<target>"
 Function = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 _MOST_NEARBY = 200
+_LIBRARIES = {"jax", "flax", "equinox", "haiku", "optax", "numpy", "math"}
 _NOT_SETTINGS = re.compile(r"(^|_)tests?($|_)|^conftest$|benchmark")
 
 
@@ -36,6 +37,23 @@ class File:
     @cached_property
     def calls(self) -> list[ast.Call]:
         return [node for node in self.parents if isinstance(node, ast.Call)]
+
+    @cached_property
+    def _library_names(self) -> set[str]:
+        imports = (node for node in self.parents if isinstance(node, ast.Import | ast.ImportFrom))
+        return {
+            alias.asname or alias.name.partition(".")[0]
+            for node in imports
+            for alias in node.names
+            if not getattr(node, "level", 0)
+            and (getattr(node, "module", None) or alias.name).partition(".")[0] in _LIBRARIES
+        }
+
+    def is_from_library(self, node: ast.expr) -> bool:
+        """As `nn.Module` is, which no file of the project sets."""
+        while isinstance(node, ast.Attribute):
+            node = node.value
+        return isinstance(node, ast.Name) and node.id in self._library_names
 
     @cached_property
     def _by_end(self) -> dict[tuple[int | None, int | None], list[ast.expr]]:
