@@ -91,3 +91,9 @@ def test_the_hook_traces_under_the_projects_environment(repository, project, tmp
     tracing, reading = result.stdout.split("tpulint (source rules)")
     assert ("warning[TPU101]: matmul contracts over 300" in tracing, "warning[TPU001]" in tracing) == (True, False)
     assert ("warning[TPU203]" in reading, "Traced 0 models" in reading, "TPU101" in reading) == (True, True, False)
+
+    # An environment that is active, and outside the project.
+    elsewhere = (project.root / ".venv").rename(tmp_path_factory.mktemp("elsewhere") / "env")
+    active = {"VIRTUAL_ENV": str(elsewhere), "PATH": f"{elsewhere / 'bin'}{os.pathsep}{os.environ['PATH']}"}
+    result = run(sys.executable, "-m", "pre_commit", "run", "tpulint", "-a", env=os.environ | options | active)
+    assert "warning[TPU101]: matmul contracts over 300" in result.stdout

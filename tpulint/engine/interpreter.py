@@ -13,6 +13,12 @@ def _python_in(environment: Path) -> str | None:
     return next((str(path) for path in options if os.path.isfile(path)), None)
 
 
+def _environments_on_path() -> list[Path]:
+    """Virtual ones, and any other Python that has jax, as a container's may."""
+    prefixes = (Path(folder).parent for folder in os.get_exec_path() if os.path.isabs(folder))
+    return [p for p in prefixes if os.path.exists(p / "pyvenv.cfg") or any(p.glob("lib/python3*/*-packages/jax"))]
+
+
 def candidate_interpreters(chosen: str | None, root: Path) -> tuple[str, ...]:
     """In order. The first that has jax is used, so an explicit choice is the only candidate."""
     if chosen:
@@ -23,9 +29,11 @@ def candidate_interpreters(chosen: str | None, root: Path) -> tuple[str, ...]:
             )
         return (os.path.abspath(python),)
     active = [Path(os.environ[name]) for name in ("VIRTUAL_ENV", "CONDA_PREFIX") if os.environ.get(name)]
-    if os.environ.get("PRE_COMMIT"):
-        # pre-commit activates the hook's own environment, which lacks the project's packages.
-        active = [folder for folder in active if folder.resolve() != Path(sys.prefix).resolve()]
     local = [folder / name for folder in (root, Path.cwd(), *root.parents) for name in (".venv", "venv")]
-    found = filter(None, map(_python_in, active + local))
+    environments = active + local
+    if os.environ.get("PRE_COMMIT"):
+        # pre-commit activates the hook's own environment, so only the PATH still shows the one that was active.
+        own = Path(sys.prefix).resolve()
+        environments = [folder for folder in (*environments, *_environments_on_path()) if folder.resolve() != own]
+    found = filter(None, map(_python_in, environments))
     return tuple(dict.fromkeys([*found, sys.executable]))
