@@ -62,6 +62,14 @@ def test_a_baseline_of_version_1_is_read_and_keeps_what_was_not_looked_for(proje
         assert json.loads(path.read_text()) == stored
 
 
+@pytest.mark.parametrize("path", [".", "model.py"])
+def test_a_path_after_write_baseline_is_linted(path, project):
+    set_up(project)
+    assert project.run("--write-baseline", path).status == 0
+    assert project.check("--baseline", "tpulint-baseline.json").report["in_baseline"] == 1
+    assert "model.py is source code" in project.run("run", "--write-baseline", "model.py").err
+
+
 @pytest.mark.parametrize("text", ["{", "[]", '{"version": 2}', '{"version": 1, "findings": [{"code": 1}]}'])
 def test_a_corrupt_baseline_is_an_error_and_is_never_written_over(text, project):
     set_up(project)

@@ -7,7 +7,7 @@ from rich.console import Console
 from rich.text import Text
 
 from tpulint.cli import CLEAN, TROUBLE, complain
-from tpulint.cli.check import (
+from tpulint.cli.options import (
     add_config_arguments,
     add_selection_arguments,
     add_target_argument,

@@ -4,7 +4,7 @@ import argparse
 import sys
 
 from tpulint.cli import CLEAN, TROUBLE, complain
-from tpulint.cli.check import add_tracing_arguments, common_folder, settings_in
+from tpulint.cli.options import add_tracing_arguments, common_folder, settings_in
 from tpulint.cli.output import progress_display
 from tpulint.engine.config import Config
 from tpulint.engine.init import write_targets

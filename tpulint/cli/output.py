@@ -12,6 +12,7 @@ from rich.console import Console
 
 from tpulint.atomic import write_atomically
 from tpulint.cli.streams import Commands
+from tpulint.engine.files import SOURCE_SUFFIXES
 from tpulint.engine.settings import Settings
 from tpulint.errors import UsageError
 from tpulint.report import Report, concise, full, github, gitlab, json, sarif, statistics
@@ -25,7 +26,6 @@ _FORMATS: dict[str, Callable[[Report], str]] = {
     "gitlab": gitlab.as_text,
     "sarif": sarif.as_text,
 }
-_SOURCE_SUFFIXES = (".py", ".ipynb")
 
 
 class Display:
@@ -90,7 +90,7 @@ def write_report(report: Report, settings: Settings, *, verbose: bool) -> None:
 
 def check_destination(option: str, file: Path | None) -> None:
     """Before the trace, which can take a while."""
-    if file and file.suffix in _SOURCE_SUFFIXES:
+    if file and file.suffix in SOURCE_SUFFIXES:
         name = display_path(file)
         raise UsageError(f"{option} takes the file to write, and {name} is source code. Name another after it.")
 

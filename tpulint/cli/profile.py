@@ -8,7 +8,7 @@ from pathlib import Path
 from rich.console import Console
 
 from tpulint.cli import CLEAN, TROUBLE, complain
-from tpulint.cli.check import (
+from tpulint.cli.options import (
     add_config_arguments,
     add_target_argument,
     add_tracing_arguments,

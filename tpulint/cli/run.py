@@ -10,7 +10,7 @@ from pathlib import Path
 
 from tpulint.cli import INTERRUPTED
 from tpulint.cli.baseline import Baseline
-from tpulint.cli.check import add_report_arguments, add_worker_arguments, exit_status, settings_in
+from tpulint.cli.options import add_report_arguments, add_worker_arguments, exit_status, settings_in
 from tpulint.cli.output import check_destination, progress_display, write_report
 from tpulint.engine.config import Config
 from tpulint.engine.run import ScriptCheck
@@ -57,6 +57,7 @@ def _script(options: argparse.Namespace) -> Script:
 
 
 def run(options: argparse.Namespace) -> int:
+    check_destination("--write-baseline", Path(options.write_baseline or ""))
     script = _script(options)
     config = Config(settings_in(options, _OWN), options.config, options.isolated)
     settings = config.settings_for(Path.cwd() if script.is_module else Path(os.path.abspath(script.command[0])))

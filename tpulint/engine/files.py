@@ -11,7 +11,7 @@ from tpulint.engine.settings import Settings
 from tpulint.errors import suggest
 from tpulint.source.files import display_path
 
-_SUFFIXES = (".py", ".ipynb")
+SOURCE_SUFFIXES = (".py", ".ipynb")
 _NEVER_WALKED = {"__pycache__", "__pypackages__", "_build", "dist", "node_modules", "site-packages", "venv"}
 
 
@@ -28,7 +28,7 @@ def collect_files(paths: Sequence[str], config: Config, *, with_declared: bool) 
         if path.is_dir():
             for file in _walk(path, config, problems):
                 files.setdefault(file, False)
-        elif path.suffix not in ("", *_SUFFIXES):
+        elif path.suffix not in ("", *SOURCE_SUFFIXES):
             problems.append(f"{text} is neither a Python file nor a notebook. Name a .py or .ipynb file, or a folder.")
         elif not (settings.force_exclude and _is_excluded(path, settings)):
             files[path] = True
@@ -77,7 +77,7 @@ def _walk(top: Path, config: Config, problems: list[str]) -> Iterator[Path]:
             and folder / child not in ignored
             and not _is_excluded(folder / child, settings)
         ]
-        for file in (folder / child for child in names if child.endswith(_SUFFIXES)):
+        for file in (folder / child for child in names if child.endswith(SOURCE_SUFFIXES)):
             if file.is_file() and file not in ignored and not _is_excluded(file, settings):
                 yield file
 
