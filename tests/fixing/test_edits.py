@@ -84,6 +84,13 @@ def test_a_file_that_changed_meanwhile_stops_every_write(tmp_path):
         ("first = state\nfor x in xs:\n    state = step(state, x)", False),
         ("for x in xs:\n    state = step(state, x)\n    history.append(state)", False),
         ("for x in xs:\n    state = step(state, x)\n    best = state.params", False),
+        ("for x in xs:\n    state = step(state, state.params)", False),
+        ("state = State(params=weights, ema=weights)\nfor x in xs:\n    state = step(state, x)", False),
+        ("state = (net.params, net.params)\nfor x in xs:\n    state = step(state, x)", False),
+        (
+            "N = 8\nstate = make(N, N, cfg.depth, cfg.rate, c[0], c[1])\nfor x in xs:\n    state = step(state, x)",
+            True,
+        ),
         ("def train(state):\n    state = step(state, x)", False),
         ("state = step(state, x)\nrun(step)", False),
         ("", False),

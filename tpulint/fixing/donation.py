@@ -1,6 +1,7 @@
 """Adds `donate_argnums` to a jit, for the arguments whose old value nothing can read after the call."""
 
 import ast
+from collections import Counter
 from collections.abc import Iterator
 
 from tpulint.fixing.edits import Edit
@@ -99,43 +100,58 @@ def _has_one_owner(name: ast.Name, statement: ast.Assign, file: File) -> bool:
     region = loops[-1] if loops else statement
     if isinstance(scope, Function) and name.id in parameters(scope):
         return False
-    for read in _reads(name.id, scope, file):
+    for read in _reads(name.id, scope):
         is_deferred = next(node for node in file.around(read) if isinstance(node, Function | ast.Module)) is not scope
         is_after = read.lineno > (region.end_lineno or 0)
-        if read is not name and (is_deferred or not is_after) and _is_kept(read, name.id, file):
+        if read is not name and (is_deferred or not is_after) and _is_kept(read, statement, file):
             return False
     made = [value for value, _ in bindings_in(scope).get(name.id, ()) if value is not statement.value]
-    sources = {each for value in made for each in _held_names(value)} - {name.id}
-    late = (read for each in sources for read in _reads(each, scope, file) if read.lineno >= region.lineno)
+    if any(_holds_twice(value, file) for value in made):
+        return False
+    sources = {held.partition(".")[0] for value in made for held in _held_names(value)} - {name.id}
+    late = (read for each in sources for read in _reads(each, scope) if read.lineno >= region.lineno)
     is_borrowed = isinstance(scope, Function) and not sources.isdisjoint(parameters(scope))
     return bool(made) and not any(late) and not is_borrowed
 
 
-def _reads(name: str, scope: ast.AST, file: File) -> Iterator[ast.Name]:
-    def own(node: ast.AST) -> Iterator[ast.Name]:
-        for child in ast.iter_child_nodes(node):
-            if isinstance(child, ast.Name) and _is_read(child, name):
-                yield child
-            elif not (isinstance(child, Function) and (name in parameters(child) or name in bindings_in(child))):
-                yield from own(child)
-
-    return own(scope)
+def _reads(name: str, node: ast.AST) -> Iterator[ast.Name]:
+    for child in ast.iter_child_nodes(node):
+        if isinstance(child, ast.Name) and _is_read(child, name):
+            yield child
+        elif not (isinstance(child, Function) and (name in parameters(child) or name in bindings_in(child))):
+            yield from _reads(name, child)
 
 
-def _is_kept(read: ast.Name, name: str, file: File) -> bool:
+def _is_kept(read: ast.Name, step: ast.Assign, file: File) -> bool:
+    """Another argument of the `step` itself counts, since jax refuses to read a buffer that the call donates."""
     for node in file.around(read):
         if isinstance(node, ast.Compare | ast.JoinedStr) or last_name(getattr(node, "func", node)) in _KEEPS_NOTHING:
             return False
         if isinstance(node, ast.stmt):
             targets = node.targets if isinstance(node, ast.Assign) else []
-            return [ast.unparse(target) for target in targets] != [name]
+            return node is step or [ast.unparse(target) for target in targets] != [read.id]
     return True
 
 
+def _holds_twice(value: ast.AST, file: File) -> bool:
+    """As `State(params=w, ema=w)` does. jax refuses to donate a buffer twice, and no trace shows that."""
+    constants = {
+        name
+        for name, bindings in bindings_in(file.tree).items()
+        if all(isinstance(node, ast.Constant | ast.Import | ast.ImportFrom) for node, _ in bindings)
+    }
+    counts = Counter(held for held in _held_names(value) if held.partition(".")[0] not in constants)
+    return any(count > 1 for count in counts.values())
+
+
 def _held_names(value: ast.AST) -> Iterator[str]:
-    """The variables whose arrays the value may be made of."""
+    """The variables, or their parts after a dot, whose arrays the value may be made of."""
     if isinstance(value, ast.Name):
         yield value.id
+    elif isinstance(value, ast.Subscript):
+        yield from (f"{held}.{ast.unparse(value.slice)}" for held in _held_names(value.value))
+    elif isinstance(value, ast.Attribute):
+        yield from (f"{held}.{value.attr}" for held in _held_names(value.value))
     elif isinstance(value, ast.Call):
         callee = ast.unparse(value.func)
         if "init" not in callee and "random" not in callee and not callee.endswith(("zeros", "ones", "zeros_like")):
