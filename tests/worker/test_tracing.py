@@ -1,3 +1,5 @@
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 import pytest
@@ -62,6 +64,25 @@ def test_a_while_loop_counts_once_and_says_so(bf16):
 )
 def test_train_adds_the_gradients_of_the_weights_only(bf16, function, matmuls):
     assert lint(function, bf16(128, 128), bf16(128, 128), train=True).targets[0].matmul_flops == matmuls * ONE
+
+
+def test_train_finds_the_weights_that_a_partial_holds(bf16):
+    def predict(params, x):
+        return jnp.tanh(x @ params) @ params
+
+    for function in (
+        partial(predict, bf16(128, 128)),
+        partial(lambda x, params: predict(params, x), params=bf16(128, 128)),
+    ):
+        (target,) = lint(function, bf16(128, 128), train=True).targets
+        assert (target.matmul_flops, list(target.assumed)) == (5 * ONE, ["--train takes params as the weights"])
+
+
+def test_train_does_not_take_a_keywords_name_for_a_positional_argument(bf16):
+    (target,) = lint(
+        lambda *xs, w: jnp.tanh(xs[0] @ w) @ w, bf16(128, 128), kwargs={"w": bf16(128, 128)}, train=True
+    ).targets
+    assert (target.matmul_flops, list(target.assumed)) == (5 * ONE, ["--train takes w as the weights"])
 
 
 def test_each_call_of_a_cached_function_keeps_its_own_caller(project):

@@ -38,7 +38,7 @@ class Pure(NamedTuple):
 
 
 def library(framework: Framework) -> Any:
-    """The framework's package if the user's code has imported it. tpulint never imports one itself."""
+    """The framework's package if it has been imported. None is imported just to ask."""
     return sys.modules.get(_PACKAGES[framework])
 
 
@@ -72,11 +72,7 @@ def _dotted(path: Sequence[Any]) -> str:
 
 def _argument_namer(callee: Any) -> Namer:
     """Names a path into `(args, kwargs)`."""
-    try:
-        parameters = inspect.signature(callee).parameters.values()
-    except (TypeError, ValueError):
-        parameters = inspect.Signature().parameters.values()
-    names = [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+    names = positional_names(callee)
 
     def name(path: Sequence[Any]) -> str:
         if path[0].idx == 1:
@@ -119,9 +115,25 @@ def _lift(
     return Pure(function, arrays, [slot < weight_count for slot in slots], names, made)
 
 
-def purify(callee: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Pure:
+def without_partials(
+    callee: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> tuple[Any, tuple[Any, ...], dict[str, Any]]:
+    """The same call, with what a `partial` holds among its arguments."""
     while type(callee) is functools.partial:
         callee, args, kwargs = callee.func, (*callee.args, *args), {**callee.keywords, **kwargs}
+    return callee, args, kwargs
+
+
+def positional_names(callee: Any) -> list[str]:
+    try:
+        parameters = inspect.signature(callee).parameters.values()
+    except (TypeError, ValueError):
+        return []
+    return [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+
+
+def purify(callee: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Pure:
+    callee, args, kwargs = without_partials(callee, args, kwargs)
     owner, method = (callee.__self__, callee.__name__) if inspect.ismethod(callee) else (callee, "__call__")
     if (
         framework_of(type(owner)) == "linen"

@@ -1,6 +1,5 @@
 """Adds the backward pass to a traced call."""
 
-import inspect
 import re
 from typing import Any
 
@@ -8,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax.extend.core import jaxprs_in_params
 
-from tpulint.worker.frameworks import Call, Pure, is_array
+from tpulint.worker.frameworks import Call, Pure, is_array, positional_names, without_partials
 
 _WEIGHT_NAME = re.compile(
     r"(^|_)(params?|parameters|weights?|variables|kernels?|theta|bias|model|[wb]\d*|ws)($|_)", re.I
@@ -68,12 +67,10 @@ def _has_backward_pass(jaxpr: Any) -> bool:
 
 def _weight_arguments(callee: Any, call: Call) -> tuple[list[str], list[bool]]:
     """A plain function's weights: the arguments named like weights, else the first tree of arrays, else the first."""
-    try:
-        names = [name for name, p in inspect.signature(callee).parameters.items() if p.kind != p.VAR_POSITIONAL]
-    except (TypeError, ValueError):
-        names = []
-    names += [f"argument {index + 1}" for index in range(len(names), len(call.args))]
-    arguments = dict(zip(names, call.args)) | dict(sorted(call.kwargs.items()))
+    callee, args, kwargs = without_partials(callee, call.args, call.kwargs)
+    names = positional_names(callee)
+    names += [f"argument {index + 1}" for index in range(len(names), len(args))]
+    arguments = dict(zip(names, args)) | dict(sorted(kwargs.items()))
     held = {name: [leaf for leaf in jax.tree.leaves(value) if is_array(leaf)] for name, value in arguments.items()}
     floats = [name for name in held if any(map(_is_float, held[name]))]
     trees = [name for name in floats if not is_array(arguments[name])]
