@@ -44,6 +44,18 @@ def test_jax_settings_hold_for_their_file_only(project):
     assert [target["argument_bytes"] // 128**2 for target in project.check().report["targets"]] == [8, 8, 4, 4, 4]
 
 
+def test_a_jax_setting_may_be_given_by_keyword(project):
+    project.model("jax.config.update('jax_enable_x64', val=True)\ndef f(x):\n    return x * 2")
+    assert project.targets("f(f64[128, 128])").report["targets"][0]["argument_bytes"] == 8 * 128**2
+
+
+def test_annotations_are_postponed_after_other_future_imports(project):
+    futures = ("absolute_import", "division", "print_function", "annotations")
+    header = "".join(f"from __future__ import {name}\n" for name in futures)
+    project.write("model.py", f"{header}def f(x: OnlyForTypeCheckers):\n    return x @ x")
+    assert flops(project.targets(CALL)) == [ONE]
+
+
 def test_flags_and_arguments_take_their_defaults(project):
     project.model("""
         import argparse
@@ -52,6 +64,7 @@ def test_flags_and_arguments_take_their_defaults(project):
         parser = argparse.ArgumentParser()
         parser.add_argument("--data", required=True)
         parser.add_argument("--factor", type=int, default=2)
+        parser.add_mutually_exclusive_group(required=True).add_argument("--resume")
         args = parser.parse_args()
         def f(x):
             return x @ jnp.ones((128, flags.FLAGS.half * args.factor))
@@ -175,6 +188,16 @@ def test_large_numpy_weights_are_not_allocated(project):
             return [x @ w for w in weights]
     """)
     assert flops(project.targets(CALL)) == [2 * 2 * 128 * 128 * 2**33]
+
+
+def test_a_numpy_draw_with_no_size_is_a_number(project):
+    project.model("""
+        import numpy as np
+        def f(x):
+            assert type(np.random.uniform(0, 1, None)) is type(np.random.default_rng(0).random(None)) is float
+            return x @ x
+    """)
+    assert flops(project.targets(CALL)) == [ONE]
 
 
 def test_a_librarys_function_is_not_taken_for_a_method_that_builds_it_up(project):

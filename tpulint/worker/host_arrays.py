@@ -26,7 +26,8 @@ def limit_host_arrays(workshop: Workshop) -> None:
         def make_or_pretend(*args: Any, **kwargs: Any) -> Any:
             nonlocal made
             given = args[isinstance(next(iter(args), None), np.random.Generator | np.random.RandomState) :]
-            shape = given if shape_at is None else kwargs.get("size", kwargs.get("shape", given[shape_at:][:1] or None))
+            placed = given if shape_at is None else next(iter(given[shape_at:]), None)
+            shape = kwargs.get("size", kwargs.get("shape", placed))
             shape = tuple(map(int, np.ravel(shape))) if shape is not None else ()
             if math.prod(shape) > _SMALL and is_user_file(sys._getframe(1).f_code.co_filename):
                 made += math.prod(shape)

@@ -86,7 +86,8 @@ class Scope:
                 self.setters[name].append(index)
         self.hidden: set[str] = {*self.setters, *self.arguments, *(parent.hidden if parent else ())}
         self.reader = JobReader(self)
-        postponed = any(isinstance(n, ast.ImportFrom) and "annotations" in ast.dump(n) for n in body[:3])
+        futures = (node for node in body if isinstance(node, ast.ImportFrom) and node.module == "__future__")
+        postponed = any(alias.name == "annotations" for node in futures for alias in node.names)
         self._flags: int = parent._flags if parent else __future__.annotations.compiler_flag * postponed
         self._outcomes: dict[object, Any] = {}
         self._running: set[int] = set()

@@ -80,9 +80,9 @@ def _present_tpu(kind: str) -> None:
 def _keep_our_options() -> None:
     update: Callable[[str, Any], None] = jax.config.update
 
-    def update_unless_ours(name: str, value: Any) -> None:
+    def update_unless_ours(name: str, val: Any) -> None:
         if name.upper() not in _OURS:
-            update(name, value)
+            update(name, val)
 
     jax.config.update = update_unless_ours  # type: ignore[method-assign]
 
@@ -93,6 +93,8 @@ def _parse_no_arguments() -> None:
     def parse_defaults(parser: argparse.ArgumentParser, args: Any = None, namespace: Any = None) -> Any:
         for action in parser._actions:
             action.required = False
+        for group in parser._mutually_exclusive_groups:
+            group.required = False
         return parse(parser, args, namespace)
 
     argparse.ArgumentParser.parse_known_args = parse_defaults  # type: ignore[method-assign, assignment]
