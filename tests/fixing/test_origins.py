@@ -4,6 +4,11 @@ import re
 
 import pytest
 
+from tpulint.source.files import Sources
+from tpulint.source.origins.evaluation import Evaluator
+from tpulint.source.origins.project import Project
+from tpulint.source.origins.values import Context
+
 MODELS = """
 import argparse
 import dataclasses
@@ -148,3 +153,11 @@ def test_a_comment_at_the_origin_silences_every_line_and_an_idle_one_is_noted(pr
         ("TPU003", 4, [""]),
         ("TPU003", 9, ["TPU999"]),
     ]
+
+
+def test_a_class_that_is_redefined_from_itself_is_followed(tmp_path):
+    path = tmp_path / "model.py"
+    path.write_text("class Config:\n    width = 300\n" + "class Config(Config):\n    pass\n" * 2 + "Config().width\n")
+    sources = Project(str(path), tmp_path, Sources())
+    numbers = Evaluator(sources, None).numbers(sources.main.tree.body[-1].value, Context(sources.main))
+    assert [(number.value, number.place.line) for number in numbers] == [(300, 2)]

@@ -21,6 +21,14 @@ FIRES = {
             if jnp.any(jnp.isnan(x)):  # error: TPU201
                 return x
     """,
+    "mask made by its dtype": """
+        @jax.jit
+        def g(x, keep):
+            a = x[jnp.asarray(keep, dtype=bool)]  # error: TPU201
+            b = x[jnp.asarray(keep, dtype=jnp.bool)]  # error: TPU201
+            c = x[jnp.asarray(keep, dtype=np.bool_)]  # error: TPU201
+            d = x[keep.astype(np.bool)]  # error: TPU201
+    """,
     "mask made by the caller": """
         g = jax.jit(lambda x, keep: x[keep])  # error: TPU201
         g(x, np.arange(8) > 3)

@@ -9,7 +9,8 @@ from typing import NamedTuple
 from tpulint.graph import Frame
 from tpulint.source.text import SourceText, Unreadable
 
-_OFF = (None, False, 0, "default", "bfloat16", "fastest")
+_OFF = ("none", "false", "f", "no", "n", "off", "0", "default", "bfloat16", "fastest")
+"""As lower-case text, since an environment variable gives its value so."""
 
 
 class Setting(NamedTuple):
@@ -43,7 +44,7 @@ def _name_and_value(node: ast.AST) -> list[ast.expr]:
     """As in `config.update(name, value)` and `environ[name] = value`."""
     if isinstance(node, ast.Assign) and isinstance(node.targets[0], ast.Subscript):
         return [node.targets[0].slice, node.value]
-    return node.args if isinstance(node, ast.Call) else []
+    return [*node.args, *(keyword.value for keyword in node.keywords)] if isinstance(node, ast.Call) else []
 
 
 def _is_name(node: ast.expr, option: str) -> bool:
@@ -51,7 +52,7 @@ def _is_name(node: ast.expr, option: str) -> bool:
 
 
 def _is_on(values: list[ast.expr]) -> bool:
-    return not any(isinstance(value, ast.Constant) and value.value in _OFF for value in values)
+    return not any(isinstance(value, ast.Constant) and str(value.value).lower() in _OFF for value in values)
 
 
 def _frame(path: str, node: ast.expr) -> Frame:

@@ -36,6 +36,7 @@ _MASKS = _words(
     "isnan isinf isfinite isin isclose logical_and logical_or logical_not logical_xor greater greater_equal less"
     " less_equal equal not_equal bernoulli"
 )
+BOOLEANS = tuple(map(Library, ("bool", "jax.numpy.bool", "jax.numpy.bool_", "numpy.bool", "numpy.bool_")))
 _SAME_SHAPE = _MASKS | _words(
     "abs exp log log1p sqrt square tanh sin cos sign negative maximum minimum clip where add subtract multiply divide"
     " power round floor ceil cumsum sort argsort flip roll relu gelu silu sigmoid softmax log_softmax stop_gradient"
@@ -84,7 +85,7 @@ def call_array_function(walk: Walk, name: str, call: Call, kind: Kind) -> Value:
         if first.kind == "number" and name in _SAME_SHAPE:
             return rounded(first) if name in ("ceil", "floor", "round") else derived(call.values, "number")
     result = _result(walk, name, call, kind)
-    if name in _MASKS or call.get(None, "dtype") in (Library("bool"), Library("jax.numpy.bool_")):
+    if name in _MASKS or call.get(None, "dtype") in BOOLEANS:
         result = result._replace(role="mask")
     if kind == "numpy":
         return result._replace(traced=Traced.NO)

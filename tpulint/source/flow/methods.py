@@ -3,7 +3,7 @@
 import ast
 
 from tpulint.source.flow.arithmetic import concatenated, elementwise
-from tpulint.source.flow.arrays import RANDOM_DRAWS, REDUCTIONS, dimensions, random_numbers, reduced
+from tpulint.source.flow.arrays import BOOLEANS, RANDOM_DRAWS, REDUCTIONS, dimensions, random_numbers, reduced
 from tpulint.source.flow.builtin_calls import as_number
 from tpulint.source.flow.datasets import dataset_method
 from tpulint.source.flow.hazards import needs_concrete, selects_by_content
@@ -11,7 +11,6 @@ from tpulint.source.flow.names import replace_in_place
 from tpulint.source.flow.values import (
     UNKNOWN,
     Data,
-    Library,
     Value,
     as_data,
     derived,
@@ -26,7 +25,6 @@ LOGGERS = frozenset({"info", "warning", "add_scalar", "scalar", "set_postfix", "
 _UPDATES = ("set", "add", "multiply", "mul", "min", "max")
 _SAME_SHAPE = ("astype", "copy", "clip", "round", "cumsum", "numpy", "cpu", "detach")
 _RESHAPES = ("reshape", "ravel", "flatten", "squeeze", "transpose", "swapaxes")
-_BOOLEANS = (Library("bool"), Library("jax.numpy.bool_"), Library("jax.numpy.bool"), Library("numpy.bool_"))
 
 
 def call_method(walk: Walk, owner: Data, method: ast.Attribute, call: Call) -> Value:
@@ -105,7 +103,7 @@ def _of_array(walk: Walk, owner: Data, method: ast.Attribute, call: Call) -> Val
     if is_update:
         return result._replace(traced=max(result.traced, call.data(0).traced), loops=result.loops | call.data(0).loops)
     if name in _SAME_SHAPE:
-        is_mask = call.get(0) in _BOOLEANS if name == "astype" else owner.role == "mask"
+        is_mask = call.get(0) in BOOLEANS if name == "astype" else owner.role == "mask"
         return result._replace(role="mask" if is_mask else "", joins=owner.joins)
     result = result._replace(length=None, varies=None)
     if name in REDUCTIONS:

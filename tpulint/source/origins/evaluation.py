@@ -179,10 +179,17 @@ class Evaluator:
         yield from [] if known else [call]
 
     def _lineage(self, kind: Code) -> list[Code]:
-        """The class, then its bases in the project."""
-        bases = self._each(getattr(kind.node, "bases", ()), kind.context)
-        classes = (b for b in bases if isinstance(b, Code) and isinstance(b.node, ast.ClassDef) and b.node != kind.node)
-        return [kind, *(each for base in classes for each in self._lineage(base))]
+        """The class, then its bases in the project. Each comes once, since a redefined name can make a cycle."""
+        found: dict[ast.AST, Code] = {}
+
+        def visit(each: Code) -> None:
+            found[each.node] = each
+            for base in self._each(getattr(each.node, "bases", ()), each.context):
+                if isinstance(base, Code) and isinstance(base.node, ast.ClassDef) and base.node not in found:
+                    visit(base)
+
+        visit(kind)
+        return list(found.values())
 
     def _member(self, instance: Instance, name: str) -> list[Value]:
         lineage, found = self._lineage(instance.kind), []
