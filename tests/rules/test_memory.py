@@ -97,3 +97,18 @@ def test_scores_warn_by_their_share_of_the_chip(bf16):
     assert (finding.severity, finding.cost["kind"], finding.cost["bytes"]) == ("warning", "scores", 4 * GIB)
     assert found("TPU503", attend, *[bf16(8, 16384, 128)] * 3, tpu="v5p")[0].severity == "note"
     assert not found("TPU503", attend, *[bf16(4096, 128, 128)] * 3)
+
+
+def test_an_argument_with_no_name_is_donated_by_number(bf16):
+    (unnamed,) = found("TPU502", jax.jit(lambda *arrays: arrays[0].at[0].set(1)), bf16(16384, 16384))
+    (named,) = found("TPU502", jax.jit(lambda cache: cache.at[0].set(1)), bf16(16384, 16384))
+    assert unnamed.help.startswith("pass donate_argnums to jit")
+    assert named.help.startswith("pass donate_argnames=('cache',) to jit")
+
+
+def test_the_exponential_of_an_inner_product_is_no_softmax(bf16):
+    def scaled(x, y):
+        sums = jnp.cumsum(x)
+        return jnp.exp(sums @ y) * jnp.cumsum(sums)
+
+    assert not found("TPU503", scaled, bf16(2**28), bf16(2**28))

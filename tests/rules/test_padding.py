@@ -133,3 +133,11 @@ def test_padded_memory_is_reported_only_where_xla_cannot_avoid_it(bf16):
     finding = only(lint(jnp.tanh, bf16(129, 129, 129, 129)), "TPU103")
     assert (finding.severity, finding.cost["padded_bytes"]) == ("warning", 2 * 129 * 129 * 136 * 256)
     assert only(lint(jnp.tanh, bf16(129, 129, 129, 17)), "TPU103").severity == "note"
+
+
+def test_a_call_with_no_arguments_is_linted():
+    def product():
+        return jnp.ones((512, 300)) @ jnp.ones((300, 512))
+
+    cost = only(lint(product), "TPU101").cost
+    assert (cost["size"], cost["padded_size"], cost["origin"]["fixed_by"]) == (300, 384, None)

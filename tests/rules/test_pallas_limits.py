@@ -83,6 +83,13 @@ def test_the_advised_block_is_taken(cases, shape, block, advised):
     assert findings(advised) == ()
 
 
+@pytest.mark.parametrize(("dtype", "least"), [("bool", 128), ("int8", 512), ("bfloat16", 256)])
+def test_the_least_vector_block_that_is_named_is_the_one_that_is_advised(cases, dtype, least):
+    function, arguments = cases.blocked((4096,), (64,), dtype, interpret=True)
+    (finding,) = lint(function, *arguments, select=["TPU801"]).findings
+    assert (f"a power of two from {least}," in finding.message, finding.help) == (True, f"use ({least},)")
+
+
 def test_one_line_is_one_finding_even_in_a_branch_that_is_not_taken(cases):
     refused, (x,) = cases.blocked((1024, 1024), (4, 512))
     large, _ = cases.blocked((1024, 1024), (512, 1024), limit=MIB)

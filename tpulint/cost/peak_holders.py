@@ -28,7 +28,7 @@ def peak_holders(estimate: Estimate) -> Iterator[Holder]:
     for op, mixes in softmax_inputs(estimate):
         shape = _long(op.outputs[0].shape)
         own = [a for a in unclaimed if shape in (_long(a.tensor.shape), _long(a.tensor.shape[1:]))]
-        if own and (mixes or max(op.outputs[0].shape[-2:]) >= _FEWEST_CLASSES):
+        if shape and own and (mixes or max(op.outputs[0].shape[-2:]) >= _FEWEST_CLASSES):
             unclaimed = [array for array in unclaimed if array not in own]
             yield Holder("scores" if mixes else "logits", op, own)
 

@@ -31,7 +31,7 @@ def needless_sorts(estimate: Estimate) -> Iterator[Waste]:
         for kernel in sorts:
             op = kernel.root
             depth = max(_depth_read(tensor, op.params["dimension"], readers, results) for tensor in op.outputs)
-            if 0 < depth <= min(MOST_QUICK_K, sorted_length(op) // _LEAST_DISCARDED):
+            if op.inputs[0].size and 0 < depth <= min(MOST_QUICK_K, sorted_length(op) // _LEAST_DISCARDED):
                 kept = sorting_slots(op.inputs[0].size, depth) / vector_slots(op)
                 yield Waste(op, kernel.seconds * (1 - kept) * times, kernel.hbm_bytes * times, times, str(depth))
 

@@ -8,6 +8,8 @@ from tpulint.units import duration, memory, percent
 
 _NOTE_FROM = 1 / 8
 """Of the threshold."""
+_UNNAMED = re.compile(r"argument ?\d+")
+"""What the worker calls an argument that goes to `*args`."""
 
 
 def check(subject: Subject) -> Iterator[Finding]:
@@ -30,7 +32,8 @@ def check(subject: Subject) -> Iterator[Finding]:
         excuse = f"; cheap, at under {memory(threshold)}" if size < threshold else ""
     severity: Severity = "note" if excuse else "warning"
     what = ", ".join(f"`{name}`" for name in names) or "state"
-    option = f"donate_argnames={tuple(names)!r}" if names else "donate_argnums"
+    has_names = names and not any(map(_UNNAMED.fullmatch, names))
+    option = f"donate_argnames={tuple(names)!r}" if has_names else "donate_argnums"
     copying = estimate.seconds - state.if_donated.seconds
     yield RULE.finding(
         subject,

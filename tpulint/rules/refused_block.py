@@ -5,6 +5,7 @@ from tpulint.cost.chips import LANES, Chip
 from tpulint.cost.kinds import every_op
 from tpulint.cost.pallas_blocks import MOST_BUFFERS, SUBLANES, RefusedBlock, least_vector_block, refused_blocks
 from tpulint.cost.pallas_kernel import PallasKernel, kernel_of
+from tpulint.cost.pallas_layout import block_of
 from tpulint.findings import Finding
 from tpulint.graph import Frame, Op
 from tpulint.rules.base import Rule, Subject, unless_guessed
@@ -58,10 +59,8 @@ def _explained(refused: RefusedBlock, call: Op, kernel: PallasKernel, chip: Chip
             advice = f"ask for at most {MOST_BUFFERS}, or pipeline inside the kernel with `pltpu.emit_pipeline`"
             return f"`pallas_call` cannot give a block {window.buffers} buffers", advice
         case "vector":
-            rule = (
-                f"a multiple of {chip.sublanes * LANES}, a power of two from {least_vector_block(array.bits)}, "
-                "or the whole vector"
-            )
+            least = least_vector_block(block_of(window, call).bits)
+            rule = f"a multiple of {chip.sublanes * LANES}, a power of two from {least}, or the whole vector"
             return f"a TPU refuses the block shape {window.block}: it must be {rule}", f"use {refused.nearest}"
     rule = f"its last two sizes must be multiples of {SUBLANES} and {LANES}, or equal the array's"
     advice = f"use {refused.nearest}, and change the grid to match"

@@ -118,11 +118,10 @@ class SizeOrigins:
 
     def _fixed_by(self, dimension: Dimension, numbers: frozenset[Number]) -> str:
         arguments, names = self._program.arguments, [number.name for number in numbers]
-        first = self._program.body.inputs[0].id
         knows_weights = any(argument.is_weight for argument in arguments.values())
         for tensor, _ in dimension.inputs:
             argument = arguments.get(tensor.id, Input("", is_weight=True))
-            is_data = BATCH_NAME.search(argument.name) or (tensor.id == first and not knows_weights)
+            is_data = BATCH_NAME.search(argument.name) or (tensor == self._program.body.inputs[0] and not knows_weights)
             if is_data and not argument.is_weight and not any(map(_OF_THE_MODEL.search, names)):
                 return "the data"
         is_output = not dimension.is_contracted and not any(map(_OF_THE_MODEL.search, names))
