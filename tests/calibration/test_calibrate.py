@@ -186,6 +186,12 @@ def test_the_user_names_the_base_of_an_unknown_chip(calibrate, chip):
     assert find_chip("chip.json").name == "v6e"
 
 
+@pytest.mark.parametrize(("chip", "named"), [("TPU v5 lite", "v5e-8"), ("v5litepod-8", "v5e")])
+def test_a_slice_is_of_the_same_chip(calibrate, chip, named):
+    assert calibrate(hbm(chip=chip), options=["--tpu", named]).status == 0
+    assert (find_chip("chip.json").name, rates()) == ("v5e", {"hbm_rate": 700e9})
+
+
 MATMUL = {"m": 8192, "k": 8192, "n": 8192}
 GROUP = {"rank": 4, "replica_group_type": "parallel", "transferred_data (GB)": 0.4}
 

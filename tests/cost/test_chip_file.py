@@ -40,6 +40,7 @@ def test_chips_shows_where_each_figure_is_from_and_keeps_text_as_text(project):
     assert "MXU width 256 128 set by hand" in out
     assert "bf16 TFLOP/s 197 197 published: JAX" in out
     assert "\x1b" not in out
+    assert "devices" not in out
 
 
 @pytest.mark.parametrize(
@@ -56,6 +57,7 @@ def test_chips_shows_where_each_figure_is_from_and_keeps_text_as_text(project):
         (chip_text(version=True), 'Write "version": 1'),
         (chip_text(base="v99"), "unknown chip 'v99'"),
         (chip_text(hbm_rat=1e9), "Did you mean hbm_rate?"),
+        (chip_text(devices=8), "unknown key 'devices'"),
         (chip_text(hbm_rate=700), "700 GB/s is 700e9"),
         (chip_text(hbm_rate="7e11"), '"hbm_rate" must be a number'),
         (chip_text(hbm_rate=None), "not null"),

@@ -26,7 +26,7 @@ def base_chip(results: Sequence[Result], named: str | None) -> tuple[Chip, list[
         if platform.lower() not in ("", "tpu"):
             raise UsageError(f"{result.file} is from a run on {platform!r}, not on a TPU. Run the suite on a TPU.")
         chip = _chip_of(version)
-        if chip and asked and chip != asked:
+        if chip and asked and chip.name != asked.name:
             raise UsageError(
                 f"{result.file} is from a {chip.name}, but --tpu names {asked.name}. Leave out one of them."
             )

@@ -17,8 +17,9 @@ FORMAT_VERSION = 1
 FIGURES = {
     name: kind
     for name, kind in typing.get_type_hints(Chip).items()
-    if kind in (bool, int, float, int | None, float | None)
+    if kind in (bool, int, float, int | None, float | None) and name != "devices"
 }
+"""Those of one device. How many devices there are follows from the slice's name."""
 MEASURED = "measured: "
 _KEYS = ("version", "base", "notes", *FIGURES)
 _EXAMPLE = f'{{"version": {FORMAT_VERSION}, "base": "v5e", "hbm_rate": 700e9}}'

@@ -17,7 +17,7 @@ DEFAULT_CHIP = "v5e"
 
 @dataclass(frozen=True)
 class Chip:
-    """A chip file can set any field that is a number or a flag. Rates are per second."""
+    """A chip file can set any of one device's numbers and flags. Rates are per second."""
 
     name: str
     """With a chip file, that of its base."""
