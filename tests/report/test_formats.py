@@ -5,6 +5,9 @@ import sys
 
 import pytest
 
+from tpulint.findings import Finding, Related, Span
+from tpulint.report import Report
+
 MODEL = 'def f(x, w):\n    é = "[bold]\x1b[31m日本"; return x @ w\n'
 CALL = "f(f32[1024, 300], f32[300, 1000])"
 
@@ -81,3 +84,9 @@ def test_many_targets_take_a_line_each_and_toys_do_not_warn(project):
     assert "... and 5 cheaper notes (-v lists them)" in result.out
     assert sum(line.startswith("model.py  f") for line in result.out.splitlines()) == 20
     assert project.run("model.py", "-v").out.count("note[TPU101]") == 20
+
+
+def test_a_place_that_is_only_listed_keeps_its_cell():
+    related = tuple(Related(Span("net.ipynb", line=2, cell=cell), "here too") for cell in range(1, 6))
+    finding = Finding("TPU101", "misaligned-matmul", "warning", "pads", "", Span("net.ipynb", cell=1), related=related)
+    assert "= also: net.ipynb:cell 4:2, net.ipynb:cell 5:2\n" in repr(Report("v5e", (), (finding,)))

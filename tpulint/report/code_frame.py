@@ -6,7 +6,7 @@ from rich.cells import cell_len
 from rich.text import Text
 
 from tpulint.findings import Finding, Span
-from tpulint.report.text import printable
+from tpulint.report.text import line_text, printable
 from tpulint.source.files import Sources
 
 COLOURS = {"error": "bold red", "warning": "bold yellow", "note": "bold cyan"}
@@ -26,7 +26,7 @@ def code_frame(finding: Finding, sources: Sources, *, in_target: str | None) -> 
         if (span.path, span.cell) != (finding.span.path, finding.span.cell):
             yield Text.assemble((f"{margin}::: ", _GUTTER), printable(str(span)))
         yield from _excerpt(span, message, "-", _GUTTER, margin, sources)
-    more = ", ".join(f"{span.path}:{span.line}" for span, _ in finding.related[_MOST_RELATED:])
+    more = ", ".join(line_text(span) for span, _ in finding.related[_MOST_RELATED:])
     basis = "the TPU compiler" if finding.basis == "compiler" else ""
     notes = {"also": more, "model": in_target, "cost": finding.detail, "basis": basis, "help": finding.help}
     for title, text in notes.items():

@@ -11,6 +11,7 @@ from tpulint.cost.verdict import Verdict
 from tpulint.findings import Span, TargetSummary
 from tpulint.graph import Frame
 from tpulint.report import FileRemark, compiler_tally
+from tpulint.report.text import line_text
 from tpulint.source.files import Sources
 
 
@@ -87,7 +88,7 @@ class Profile:
         return self.sources.text(line.path).line(line.number).strip() if line else ""
 
     def place(self, line: Line | None) -> str:
-        return str(self.span(line)).rpartition(":")[0] if line else "(no source line)"
+        return line_text(self.span(line)) if line else "(no source line)"
 
     def closing_line(self) -> str:
         traced = sum(not target.failures for target in self.targets)
