@@ -4,7 +4,6 @@ from pathlib import Path
 import jax.numpy as jnp
 import pytest
 
-from tpulint.cost.chips import find_chip
 from tpulint.cost.precision import mxu_passes, vector_factor
 from tpulint.graph import Op, Tensor
 from tpulint.worker.flatten import short_dtype
@@ -26,7 +25,7 @@ def test_passes_follow_the_compilers_cycles(chip):
     cycles_per_pass = []
     for row in rows(chip, "matmul"):
         operands = tuple(Tensor(0, (2048, 2048), short(name), 0) for name in row["dtypes"])
-        passes = mxu_passes(Op("dot_general", operands, (), {"precision": (row["precision"],) * 2}), find_chip(chip))
+        passes = mxu_passes(Op("dot_general", operands, (), {"precision": (row["precision"],) * 2}))
         # At this size, one pass on v6e waits for memory.
         if row["dtypes"][0] != "int8" and (chip == "v5e" or passes > 1):
             cycles_per_pass.append(row["cycles"] / passes)

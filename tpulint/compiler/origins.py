@@ -66,7 +66,7 @@ class Origins:
             others = onward or [operand for operand in instruction.operands if operand not in seen]
             seen.update(others)
             waiting.extend(others)
-        yield from (operand for operand in start.operands)
+        yield from start.operands
 
     def rearrangement(self, instruction: Instruction, op: Op) -> list[Op]:
         """The run of rearranging ops that a copy belongs to, the nearest first."""

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from tpulint.compiler.hlo import Instruction, Module
 from tpulint.compiler.origins import Origins
+from tpulint.cost.sites import frame_of
 from tpulint.graph import Frame, Tensor
 
 _COLLECTIVE = re.compile(
@@ -39,15 +40,14 @@ def collectives(module: Module, origins: Origins) -> Counter[Collective]:
         for op in kernel.fused():
             if not (named := _COLLECTIVE.fullmatch(op.opcode)):
                 continue
-            kind, operands = (
-                named[1],
-                [buffer for operand in op.operands for buffer in operand.results if buffer.tensor.bits],
-            )
             # One that overlaps with other work is repeated in each fusion that it spans.
-            chain = op.attribute(r'chain_id="(\d+)"')
-            if chain and (key := (chain, op.attribute(r"channel_id=(\d+)"))) in channels:
-                continue
-            channels |= {key} if chain else set()
+            if chain := op.attribute(r'chain_id="(\d+)"'):
+                channel = chain, op.attribute(r"channel_id=(\d+)")
+                if channel in channels:
+                    continue
+                channels.add(channel)
+            kind = named[1]
+            operands = [buffer for operand in op.operands for buffer in operand.results if buffer.tensor.bits]
             if kind == "all-reduce" and "all-reduce-scatter" in kernel.attribute(r"calls=%([\w.\-]+)"):
                 kind = "reduce-scatter"
             gathered = op.results[len(operands) : 2 * len(operands)] if named[2] else op.results
@@ -68,5 +68,4 @@ def matmuls(module: Module, origins: Origins) -> Counter[DeviceMatmul]:
 
 
 def _frame(instruction: Instruction, kernel: Instruction, origins: Origins) -> Frame | None:
-    op = origins.own_op(instruction) or origins.op_of(kernel)
-    return op.frames[0] if op and op.frames else None
+    return frame_of(origins.own_op(instruction) or origins.op_of(kernel))

@@ -1,7 +1,7 @@
 """Shares a step's time out among its source lines and modules, and its peak memory among its arrays."""
 
 import re
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -227,13 +227,6 @@ class Breakdown:
             for (array, role, _, line), group in groups.items()
         )
         return sorted(rows, key=lambda row: -row.bytes)
-
-    @property
-    def bytes_by_role(self) -> dict[str, int]:
-        sizes: Counter[str] = Counter()
-        for row in self.at_peak:
-            sizes[row.role] += row.bytes
-        return dict(sizes.most_common())
 
 
 def _line(frame: Frame) -> Line:

@@ -121,6 +121,11 @@ _FLOPS_PER_VECTOR_SLOT = {"v2": 32, "v3": 64, "v4": 128, "v5e": 32, "v5p": 32, "
 _ICI_RATES = {"v4": 45e9, "v5e": 45e9, "v5p": 90e9, "v6e": 90e9}
 
 
+def nearest_known(name: str) -> str:
+    """The chip that lends this one the figures that nobody has published."""
+    return "v6e" if name.startswith(("v7", "v8")) else "v4"
+
+
 def _completed(chip: Chip) -> Chip:
     name = chip.name
     usable = (chip.hbm_bytes, "assumed to be all of the HBM")
@@ -128,7 +133,7 @@ def _completed(chip: Chip) -> Chip:
         usable = (_USABLE_GIB[name] * _GIB, _COMPILER)
     elif name == "v7":
         usable = (_USABLE_GIB["v7x"] * _GIB, "assumed from v7x")
-    nearest = "v6e" if name.startswith(("v7", "v8")) else "v4"
+    nearest = nearest_known(name)
     host = (_HOST_RATES[name], _BOOK) if name in _HOST_RATES else (_HOST_RATES[nearest], f"assumed from {nearest}")
     like = name if name in _FLOPS_PER_VECTOR_SLOT else nearest
     vector = "the compiler's cycles for additions and for a matmul" if like == name else f"assumed from {like}"

@@ -13,8 +13,10 @@ from tpulint.cost.pallas_kernel import kernel_of
 from tpulint.cost.plan import Plan, Step, loop_shape
 from tpulint.cost.vmem import free_vmem, longest_life
 from tpulint.graph import Op, Program, Tensor
+from tpulint.units import memory
 
 _BORROWING_ROUNDS = 4
+_PLURALS = {"temporary": "temporaries"}
 
 
 class LiveArray(NamedTuple):
@@ -48,6 +50,9 @@ class MemoryUse(NamedTuple):
         for array in self.at_peak:
             sizes[array.role] += array.bytes
         return dict(sizes.most_common())
+
+    def roles_in_words(self) -> str:
+        return ", ".join(f"{memory(size)} of {_PLURALS.get(role, role + 's')}" for role, size in self.by_role().items())
 
     def least_bytes(self, margin: float) -> float:
         """The peak if the temporaries are overestimated by this share. The rest is exact."""

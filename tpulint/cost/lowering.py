@@ -46,7 +46,10 @@ class Work:
     op: Op
     """For a copy, the op that makes it necessary."""
     role: str
-    """How it fuses: `map`, `fill`, `slice`, `join`, `reduce`, `matmul`, `update`, or not: `copy`, `pallas`, `alone`."""
+    """How it fuses: `map`, `fill`, `slice`, `join`, `reduce`, `window`, `matmul` or `update`.
+
+    A `copy`, `pallas` or `alone` does not fuse. A `barrier` is no kernel, and only keeps its input in memory.
+    """
     position: int
     inputs: tuple[Array, ...]
     outputs: tuple[Array, ...] = ()
@@ -94,6 +97,7 @@ class _Lowering:
         for position, op in enumerate(self.block.ops):
             self.position, kind = position, kind_of(op)
             if kind not in _REPEATABLE or not self._repeats(op):
+                # Each kind of op has a method of its name.
                 getattr(self, f"_{kind}", self._alone)(op)
         for tensor in self.block.outputs:
             view = self.view(tensor)

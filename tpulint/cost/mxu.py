@@ -148,7 +148,7 @@ def mxu_seconds(op: Op, chip: Chip) -> float:
     matmul = matmul_of(op)
     if not matmul.on_mxu:
         return 0.0
-    return padded_flops(matmul, chip) * mxu_passes(op, chip) / peak_rate(op, chip)
+    return padded_flops(matmul, chip) * mxu_passes(op) / peak_rate(op, chip)
 
 
 def peak_rate(op: Op, chip: Chip) -> float:

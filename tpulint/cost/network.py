@@ -3,7 +3,7 @@
 import math
 from typing import NamedTuple
 
-from tpulint.cost.chips import Chip, published_chip
+from tpulint.cost.chips import Chip, nearest_known, published_chip
 from tpulint.cost.slices import devices_per_chip, topology_of, wraps
 from tpulint.graph import Op
 
@@ -24,7 +24,7 @@ def group_size(op: Op) -> int:
 
 def ici_stand_in(chip: Chip) -> str | None:
     """The chip whose interconnect is assumed, if this one's has no published rate."""
-    return None if chip.ici_rate else "v6e" if chip.name.startswith(("v7", "v8")) else "v4"
+    return None if chip.ici_rate else nearest_known(chip.name)
 
 
 def _route(devices: int, chip: Chip) -> _Route:

@@ -41,6 +41,7 @@ class Source(Protocol):
 
 
 SourceOf = Callable[[Op, Role], Source | None]
+_CauseKey = tuple[int, Split | None, Heads | None, Source | None]
 
 
 class Resize(NamedTuple):
@@ -150,10 +151,7 @@ def padding_causes(
 ) -> list[Cause]:
     sites = telling_frames(use.op for use in estimate.matmuls)
     heads = {} if convolutions else attention_heads(estimate)
-    groups: dict[
-        tuple[int, Split | None, tuple[Heads | None, Source | None]], dict[tuple[Frame | None, float], list[Misfit]]
-    ]
-    groups = defaultdict(lambda: defaultdict(list))
+    groups: dict[_CauseKey, dict[tuple[Frame | None, float], list[Misfit]]] = defaultdict(lambda: defaultdict(list))
     # The sizes inside a Pallas kernel are those of its blocks, to which advice on a layer's width does not apply.
     for use in (use for use in estimate.matmuls if use.op.primitive != KERNEL_MATMUL):
         if use.shape.convolution == convolutions and use.shape.on_mxu and not skip(use.op):
@@ -161,9 +159,9 @@ def padding_causes(
                 split, its_heads = _at_fault(misfit, size, estimate), heads.get((use.op.frames, size))
                 if source and not split:
                     size, misfit = source.size, misfit._replace(multiple=size // source.size)
-                groups[size, split, (its_heads, source)][misfit.site, misfit.multiple].append(misfit)
+                groups[size, split, its_heads, source][misfit.site, misfit.multiple].append(misfit)
     causes = []
-    for (size, split, (its_heads, _)), by_site in groups.items():
+    for (size, split, its_heads, _), by_site in groups.items():
         lines = [tuple(sorted(line, key=lambda misfit: -misfit.wasted_flops)) for line in by_site.values()]
         lines.sort(key=lambda line: (line[0].multiple > 1, -sum(misfit.wasted_flops for misfit in line)))
         if (multiple := lines[0][0].multiple) > 1:

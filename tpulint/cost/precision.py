@@ -1,6 +1,5 @@
 """What a dtype or a precision multiplies an op's time by, as `benchmarks/compiler/record_precision.py` measured."""
 
-from tpulint.cost.chips import Chip
 from tpulint.graph import Op
 
 _PIECES = {"f32": 3, "c64": 3, "f16": 2}
@@ -13,7 +12,7 @@ _REAL_PRODUCTS = 3
 _VECTOR_FACTORS = {"c64": 3.2, "i64": 4.3, "u64": 4.3, "f64": 22.0, "c128": 128.0}
 
 
-def mxu_passes(op: Op, chip: Chip) -> float:
+def mxu_passes(op: Op) -> float:
     """A matmul's or a convolution's MXU time, over that of its padded FLOPs at the chip's rate for its dtype."""
     dtypes = {operand.dtype for operand in op.inputs[:2]}
     products = _REAL_PRODUCTS if dtypes & {"c64", "c128"} else 1

@@ -12,6 +12,7 @@ from typing import Literal, NamedTuple
 from tpulint.cost.estimate import Estimate
 from tpulint.cost.kinds import every_op, is_backward, kind_of
 from tpulint.cost.mxu import matmul_of
+from tpulint.cost.sites import line_of
 from tpulint.cost.what_if import Saving, passed_in, passed_out, saving
 from tpulint.graph import Block, Frame, Op, Program, Tensor
 
@@ -97,14 +98,14 @@ def promotions(estimate: Estimate, is_meant: Callable[[Site], bool]) -> list[Pro
     flow = _Flow(program, is_meant)
     by_line: dict[object, _Spread] = {}
     for spread in [spread for spread in flow.spreads if not spread.merged_into and flow.matters(spread)]:
-        first = by_line.setdefault(_line(spread.sites[0]), spread)
+        first = by_line.setdefault(line_of(spread.sites[0].op), spread)
         if first is not spread:
             first.absorb(spread)
     found = []
     for spread in by_line.values():
         lines: dict[object, Site] = {}
         for site in spread.sites:
-            lines.setdefault(_line(site), site)
+            lines.setdefault(line_of(site.op), site)
         cost = saving(estimate, dict.fromkeys(spread.ids | _backward_ids(program, spread), "bf16"))
         cost = _with_softmaxes(cost, estimate, spread)
         sites = list(lines.values())
@@ -123,10 +124,6 @@ def _with_softmaxes(cost: Saving, estimate: Estimate, spread: _Spread) -> Saving
     delay = missed / estimate.chip.hbm_rate
     seconds, traffic = cost.seconds + delay, cost.traffic_bytes + missed
     return Saving(seconds, seconds / (estimate.seconds + delay), traffic, traffic / (estimate.traffic_bytes + missed))
-
-
-def _line(site: Site) -> object:
-    return site.op.frames[0][:2] if site.op.frames else None
 
 
 def _backward_ids(program: Program, spread: _Spread) -> set[int]:

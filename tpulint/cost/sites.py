@@ -8,6 +8,16 @@ from tpulint.graph import Frame, Op
 Chain = tuple[Frame, ...]
 
 
+def frame_of(op: Op | None) -> Frame | None:
+    """The innermost."""
+    return op.frames[0] if op and op.frames else None
+
+
+def line_of(op: Op | None) -> tuple[str, int] | None:
+    """Its path and line, by which ops that differ only in their columns or callers are grouped."""
+    return op.frames[0][:2] if op and op.frames else None
+
+
 def telling_frames(ops: Iterable[Op]) -> dict[Chain, Frame]:
     """For each chain of these matmuls, the innermost frame that is not a wrapper.
 

@@ -7,6 +7,7 @@ from tpulint.cost.estimate import Estimate
 from tpulint.cost.indexing import is_indexed
 from tpulint.cost.kernels import Kernel
 from tpulint.cost.kinds import kind_of
+from tpulint.cost.sites import frame_of, line_of
 from tpulint.graph import Frame
 
 _MOST_LINES = 5
@@ -31,8 +32,7 @@ def idle_time(estimate: Estimate) -> Idle:
     by_line: dict[tuple[str, int] | None, list[tuple[Kernel, float]]] = defaultdict(list)
     for kernel, times in estimate.kernels():
         if not kernel.has_matmul and kind_of(kernel.root) not in ("collective", "pallas") and kernel.seconds:
-            frames = kernel.root.frames
-            by_line[frames[0][:2] if frames else None].append((kernel, kernel.seconds * times))
+            by_line[line_of(kernel.root)].append((kernel, kernel.seconds * times))
     ranked = sorted(by_line.values(), key=lambda costs: -sum(seconds for _, seconds in costs))
     total = sum(seconds for costs in ranked for _, seconds in costs)
     lines: list[IdleLine] = []
@@ -41,10 +41,9 @@ def idle_time(estimate: Estimate) -> Idle:
             break
         kinds: dict[str, float] = defaultdict(float)
         for kernel, seconds in costs:
-            kinds["table copy" if kernel.kind == "copy" and is_indexed(kernel.root) else kind_of(kernel.root)] += (
-                seconds
-            )
-        frames = max(costs, key=lambda cost: cost[1])[0].root.frames
+            is_table_copy = kernel.kind == "copy" and is_indexed(kernel.root)
+            kinds["table copy" if is_table_copy else kind_of(kernel.root)] += seconds
+        costliest, _ = max(costs, key=lambda cost: cost[1])
         share = sum(kinds.values()) / estimate.seconds
-        lines.append(IdleLine(frames[0] if frames else None, share, tuple(sorted(kinds, key=lambda k: -kinds[k]))))
+        lines.append(IdleLine(frame_of(costliest.root), share, tuple(sorted(kinds, key=lambda k: -kinds[k]))))
     return Idle(total, total / estimate.seconds if total else 0.0, tuple(lines))

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from tpulint.cost.kinds import kind_of
-from tpulint.graph import Block, Frame, Op
+from tpulint.graph import Frame, Op
 
 
 class Unrolled(NamedTuple):
@@ -14,14 +14,6 @@ class Unrolled(NamedTuple):
     ops: int
     shares_weights: bool
     """Its passes multiply by the same array, so they are steps in time and not layers."""
-
-
-def written_ops(block: Block) -> Iterator[Op]:
-    """Each op of the program's text once, however often it runs."""
-    for op in block.ops:
-        yield op
-        for body in op.bodies:
-            yield from written_ops(body)
 
 
 def unrolled_loops(ops: Sequence[Op], loops_around: Callable[[Frame], Sequence[Frame]]) -> Iterator[Unrolled]:

@@ -36,9 +36,8 @@ def vector_slots(op: Op) -> float:
         return op.outputs[0].size * _SLOTS.get(op.primitive, 1) * max(map(vector_factor, dtypes))
     if kind == "reduction":
         windows = op.outputs[0].size * math.prod(op.params.get("window_dimensions", ()))
-        return max(op.inputs[0].size, windows if op.primitive != "select_and_scatter_add" else 0) * vector_factor(
-            op.inputs[0].dtype
-        )
+        elements = max(op.inputs[0].size, windows if op.primitive != "select_and_scatter_add" else 0)
+        return elements * vector_factor(op.inputs[0].dtype)
     if kind == "matmul" and not (shape := matmul_of(op)).on_mxu:
         return shape.flops * (_DEPTHWISE_SLOTS if shape.convolution else vector_factor(op.inputs[0].dtype))
     if kind == "sort":

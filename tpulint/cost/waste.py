@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 from typing import NamedTuple, Protocol
 
+from tpulint.cost.sites import frame_of, line_of
 from tpulint.graph import Block, Frame, Op
 
 
@@ -28,7 +29,7 @@ class LineWaste(NamedTuple):
 
     @property
     def frame(self) -> Frame | None:
-        return next(iter(self.worst.op.frames), None)
+        return frame_of(self.worst.op)
 
 
 class Timed(Protocol):
@@ -43,7 +44,7 @@ def by_line(wastes: Iterable[Waste], estimate: Timed, skip: Callable[[Op], bool]
     lines: dict[object, list[Waste]] = defaultdict(list)
     for waste in wastes:
         if waste.seconds > 0 and not skip(waste.op):
-            lines[waste.op.frames[0][:2] if waste.op.frames else None].append(waste)
+            lines[line_of(waste.op)].append(waste)
     return sorted((total(line, estimate) for line in lines.values()), key=lambda line: -line.seconds)
 
 

@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from tpulint.cost.estimate import Estimate
+from tpulint.cost.sites import line_of
 from tpulint.graph import Block, Op, Tensor
 
 _BITS = {"i8": 8, "bf16": 16, "f32": 32, "c64": 64}
@@ -53,6 +54,6 @@ def costliest_lines(costs: Iterable[tuple[Op, float]]) -> list[Op]:
     """The costliest op of each source line, with the costliest line first."""
     lines: dict[object, list[tuple[Op, float]]] = defaultdict(list)
     for op, cost in costs:
-        lines[op.frames[0][:2] if op.frames else None].append((op, cost))
+        lines[line_of(op)].append((op, cost))
     ranked = sorted(lines.values(), key=lambda line: -sum(cost for _, cost in line))
     return [max(line, key=lambda entry: entry[1])[0] for line in ranked]

@@ -1,6 +1,5 @@
 """The terminal report. Every piece is a rich Text, so nothing that the user wrote is read as markup."""
 
-from collections import Counter
 from collections.abc import Iterator
 
 from rich.text import Text
@@ -71,9 +70,9 @@ def _table(targets: list[TargetSummary]) -> Iterator[Text]:
     for name, target in zip(names, targets):
         useful = _useful(target)
         work = Text(f"{'none':15}") if useful is None else _bar(useful) + f" {int(useful * 100):3}%"
-        doubts = ["guessed sizes"] * bool(target.guessed) + [f"not priced: {', '.join(target.unpriced)}"] * bool(
-            target.unpriced
-        )
+        doubts = ["guessed sizes"] if target.guessed else []
+        if target.unpriced:
+            doubts.append(f"not priced: {', '.join(target.unpriced)}")
         line = Text.assemble(
             f"{name:{width}}  ", work, f"  {duration(target.seconds or 0):>8}  ", ("; ".join(doubts), "dim")
         )
@@ -150,7 +149,7 @@ def _listed(items: list[str], verbose: bool) -> str:
 
 
 def _remarks(report: Report, verbose: bool) -> Iterator[Text]:
-    for kind in Counter(remark.kind for remark in report.remarks):
+    for kind in dict.fromkeys(remark.kind for remark in report.remarks):
         remarks = [remark for remark in report.remarks if remark.kind == kind]
         placed = kind == "skipped" or (verbose and kind == "stood in for")
         items = [f"{r.path}: {r.text}" if placed and r.path and report.files > 1 else r.text for r in remarks]

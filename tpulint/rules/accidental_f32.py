@@ -1,10 +1,11 @@
 from collections.abc import Iterator
 
 from tpulint.cost.promotion import Promotion, Site, promotions
+from tpulint.cost.sites import frame_of
 from tpulint.findings import Finding, Related
 from tpulint.graph import Program
 from tpulint.rules.base import Rule, Subject
-from tpulint.rules.dtype_cost import NOTE_FROM, figures, frame_of, judged
+from tpulint.rules.dtype_cost import NOTE_FROM, figures, judged
 from tpulint.source.choices import asks_for_f32
 from tpulint.units import duration, memory, percent, plural
 
@@ -27,9 +28,9 @@ def check(subject: Subject) -> Iterator[Finding]:
         if share < subject.thresholds.dtype_share * NOTE_FROM and site.reason != "layer":
             continue
         culprit, advice = _explained(site, estimate.program)
-        reached = ["the residual stream"] * found.in_stream + [plural(len(found.matmuls), "matmul")] * bool(
-            found.matmuls
-        )
+        reached = ["the residual stream"] if found.in_stream else []
+        if found.matmuls:
+            reached.append(plural(len(found.matmuls), "matmul"))
         outcome = f"reaches {' and '.join(reached)}" if reached else "is not cast back"
         message = f"{culprit} promotes {site.narrow.dtype} to f32, which {outcome}"
         yield RULE.finding(

@@ -7,9 +7,10 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from tpulint.cost.chips import Chip
+from tpulint.cost.sites import line_of
 from tpulint.findings import Finding, Related, Severity
 from tpulint.graph import Frame, Op
 from tpulint.source.files import Sources
@@ -22,6 +23,8 @@ if TYPE_CHECKING:
     from tpulint.messages import Trace
     from tpulint.observations import Tally
     from tpulint.rules.size_origins import SizeOrigins
+
+T = TypeVar("T")
 
 
 def _share(default: float) -> Any:
@@ -95,6 +98,15 @@ class Subject:
     def silenced(self, code: str) -> Callable[[Op], bool]:
         """A comment on any line of an op's call chain silences it."""
         return lambda op: any(self.sources.silences(code, frame.path, frame.line) for frame in op.frames)
+
+    def by_line(self, code: str, faults: Iterable[T], op_of: Callable[[T], Op]) -> list[list[T]]:
+        """The faults that no comment silences, grouped by their op's line."""
+        silenced = self.silenced(code)
+        lines: dict[object, list[T]] = {}
+        for fault in faults:
+            if not silenced(op := op_of(fault)):
+                lines.setdefault(line_of(op), []).append(fault)
+        return list(lines.values())
 
     def related(self, frame: Frame | None, message: str) -> Related:
         return Related(self.sources.span(frame or self.trace.anchor), message)

@@ -1,6 +1,7 @@
 from collections.abc import Iterator
 
 from tpulint.cost.peak_holders import peak_holders
+from tpulint.cost.sites import frame_of
 from tpulint.findings import Finding, Severity
 from tpulint.rules.base import Rule, Subject, unless_guessed
 from tpulint.units import memory, percent
@@ -30,7 +31,7 @@ def check(subject: Subject) -> Iterator[Finding]:
         cheap = f"; cheap, at under {memory(threshold)}" if severity == "note" else ""
         yield RULE.finding(
             subject,
-            next(iter(holder.op.frames), None),
+            frame_of(holder.op),
             *unless_guessed(subject, severity, f"{what} take {percent(share)} of the estimated peak memory{cheap}"),
             advice,
             occurrences=len(holder.arrays),

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from tpulint.cost.estimate import Estimate
 from tpulint.cost.what_if import Saving
 from tpulint.findings import Related, Severity
-from tpulint.graph import Frame, Op
+from tpulint.graph import Op
 from tpulint.rules.base import Subject, unless_guessed
 from tpulint.source.choices import Setting, settings_of
 from tpulint.units import duration, percent
@@ -31,10 +31,6 @@ def time_saved(saving: Saving, estimate: Estimate) -> str:
 
 def figures(saving: Saving) -> dict[str, float]:
     return {f"saved_{name}": value for name, value in saving._asdict().items()}
-
-
-def frame_of(op: Op) -> Frame | None:
-    return op.frames[0] if op.frames else None
 
 
 def operands(op: Op) -> str:

@@ -1,5 +1,6 @@
 from collections.abc import Iterator
 
+from tpulint.cost.sites import frame_of
 from tpulint.findings import Finding
 from tpulint.graph import Op, Tensor
 from tpulint.rules.base import Rule, Subject
@@ -24,7 +25,7 @@ def check(subject: Subject) -> Iterator[Finding]:
     largest = max(constants, key=lambda tensor: tensor.data_bytes)
     yield RULE.finding(
         subject,
-        next(iter(first_use[largest].frames), None),
+        frame_of(first_use[largest]),
         "warning",
         f"{memory(total)} of closed-over arrays are compiled into the program",
         "pass them as arguments of the jitted function",

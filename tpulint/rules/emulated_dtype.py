@@ -1,10 +1,11 @@
 from collections.abc import Iterator
 
 from tpulint.cost.emulation import emulations
+from tpulint.cost.sites import frame_of
 from tpulint.findings import Finding
 from tpulint.graph import Op
 from tpulint.rules.base import Rule, Subject
-from tpulint.rules.dtype_cost import NOTE_FROM, figures, frame_of, judged, other_lines, settings_near, time_saved
+from tpulint.rules.dtype_cost import NOTE_FROM, figures, judged, other_lines, settings_near, time_saved
 from tpulint.units import plural
 
 _WIDE_ADVICE = (

@@ -1,10 +1,11 @@
-"""Lets the compiler overrule the rules that do not ask it themselves, as TPU103, TPU302, TPU303 and TPU501 do."""
+"""Lets the compiler overrule the findings of the rules that do not read its answer themselves."""
 
 from dataclasses import replace
 
 from tpulint import rules
 from tpulint.compiler.compilation import Compilation
 from tpulint.compiler.refusals import Refusal
+from tpulint.cost.sites import frame_of
 from tpulint.findings import Finding
 from tpulint.rules.base import Subject, unless_guessed
 from tpulint.units import memory
@@ -69,7 +70,7 @@ def _finding(subject: Subject, refusal: Refusal) -> Finding:
         cost |= {"needed_bytes": needed, "allowed_bytes": allowed}
     return rules.find_rule(code or _UNSUPPORTED).finding(
         subject,
-        op.frames[0] if op else None,
+        frame_of(op),
         *(("error", message) if refusal.kind == "unsupported" else unless_guessed(subject, "error", message)),
         _MORE_VMEM if code == _OUT_OF_MEMORY else _ADVICE[refusal.kind],
         label=", ".join(map(str, op.inputs[:3])) if op else "",

@@ -3,13 +3,13 @@ from collections.abc import Iterator, Sequence
 
 from tpulint.cost.estimate import MatmulUse
 from tpulint.cost.extra_passes import extra_passes, precise_matmuls
+from tpulint.cost.sites import frame_of
 from tpulint.findings import Finding
 from tpulint.graph import Frame, Op
 from tpulint.rules.base import Rule, Subject
 from tpulint.rules.dtype_cost import (
     NOTE_FROM,
     figures,
-    frame_of,
     judged,
     operands,
     other_lines,

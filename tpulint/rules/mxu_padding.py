@@ -1,4 +1,4 @@
-"""The threshold and the words that TPU101 and TPU102 share."""
+"""The threshold and the words that the rules on the MXU's padding share."""
 
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple

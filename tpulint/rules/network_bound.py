@@ -25,10 +25,10 @@ def check(subject: Subject) -> Iterator[Finding]:
         excuse = f"; cheap, at about {duration(estimate.network_seconds)}"
     elif estimate.unpriced:
         excuse = f"; but that leaves out {', '.join(estimate.unpriced)}"
+    elif not estimate.matmuls and not worst.op.params.get("implied"):
+        excuse = "; a note, since the call has no matmul"
     else:
-        excuse = "; a note, since the call has no matmul" * (
-            not estimate.matmuls and not worst.op.params.get("implied")
-        )
+        excuse = ""
     severity: Severity = "note" if excuse else "warning"
     if sharding.batch and over == " and ".join(repr(axis.name) for axis in sharding.batch.axes):
         growth = estimate.network_seconds / (work or 1)

@@ -5,13 +5,13 @@ from dataclasses import replace
 from tpulint.compiler.compilation import Compilation
 from tpulint.cost.donation import undonated_state
 from tpulint.cost.liveness import LiveArray, MemoryUse
+from tpulint.cost.sites import frame_of, line_of
 from tpulint.findings import Finding, Severity
 from tpulint.graph import Frame
 from tpulint.rules.base import Rule, Subject, unless_guessed
 from tpulint.units import memory, percent
 
 _NOTE_FROM = 0.9
-_PLURALS = {"temporary": "temporaries"}
 _MOST_PLACES = 4
 _MOST_LISTED = 10
 
@@ -67,8 +67,7 @@ def _finding(
         *unless_guessed(subject, severity, message),
         _advice(use, can_donate=can_donate),
         label=_in_words(largest),
-        detail="at the peak: "
-        + ", ".join(f"{memory(size)} of {_PLURALS.get(role, role + 's')}" for role, size in use.by_role().items()),
+        detail=f"at the peak: {use.roles_in_words()}",
         cost={
             "peak_bytes": peak,
             "hbm_bytes": int(subject.chip.usable_hbm_bytes),
@@ -82,15 +81,11 @@ def _finding(
 def _places(use: MemoryUse) -> list[tuple[Frame | None, list[LiveArray]]]:
     """The arrays by the line that makes them, fullest first. Arguments have no line."""
     lines: dict[object, list[LiveArray]] = defaultdict(list)
-    frames: dict[object, Frame] = {}
     for array in use.at_peak:
-        key = array.op.frames[0][:2] if array.op and array.op.frames else None
-        lines[key].append(array)
-        if array.op and key:
-            frames.setdefault(key, array.op.frames[0])
+        lines[line_of(array.op)].append(array)
     sizes = {key: sum(array.bytes for array in arrays) for key, arrays in lines.items()}
     ranked = sorted(lines, key=lambda key: -sizes[key])
-    return [(frames.get(key), lines[key]) for key in ranked if sizes[key] >= sizes[ranked[0]] / 100]
+    return [(frame_of(lines[key][0].op), lines[key]) for key in ranked if sizes[key] >= sizes[ranked[0]] / 100]
 
 
 def _in_words(arrays: list[LiveArray]) -> str:

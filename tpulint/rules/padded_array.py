@@ -3,6 +3,7 @@ from collections.abc import Iterator
 
 from tpulint.cost.chips import LANES
 from tpulint.cost.memory import StoredArray, stored_arrays
+from tpulint.cost.sites import frame_of
 from tpulint.findings import Finding, Severity
 from tpulint.rules.base import Rule, Subject, unless_guessed
 from tpulint.units import memory, percent
@@ -32,7 +33,7 @@ def check(subject: Subject) -> Iterator[Finding]:
         cheap = f"; cheap, at under {memory(threshold)} of padding" if severity == "note" else ""
         pinned = ", in the layout that a convolution pins" if worst.pinned else ""
         frames = {array.op.frames[0]: array for array in arrays if array.op and array.op.frames}
-        frame = worst.op.frames[0] if worst.op and worst.op.frames else None
+        frame = frame_of(worst.op)
         yield RULE.finding(
             subject,
             frame,

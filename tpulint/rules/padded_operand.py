@@ -2,10 +2,10 @@ from collections.abc import Iterator
 
 from tpulint.cost.chips import LANES
 from tpulint.cost.pallas_padding import PaddedKernel, PaddedOperand, padded_kernels
+from tpulint.cost.sites import frame_of
 from tpulint.findings import Finding, Severity
 from tpulint.rules.base import Rule, Subject, unless_guessed
-from tpulint.rules.dtype_cost import frame_of
-from tpulint.rules.kernel_places import by_call_line, related_lines
+from tpulint.rules.kernel_places import related_lines
 from tpulint.units import duration, memory, percent
 
 _LEAST_GROWTH = 1.25
@@ -25,7 +25,7 @@ def check(subject: Subject) -> Iterator[Finding]:
         for padded in padded_kernels(estimate, _LEAST_GROWTH)
         if padded.wasted_bytes >= threshold * _NOTE_FROM and not _pays_for_itself(padded)
     )
-    for calls in by_call_line(subject, RULE.code, found, lambda padded: padded.call):
+    for calls in subject.by_line(RULE.code, found, lambda padded: padded.call):
         padded = max(calls, key=lambda each: each.wasted_bytes)
         worst, seconds = padded.operands[0], sum(each.seconds for each in calls)
         share = min(1.0, seconds / estimate.seconds)

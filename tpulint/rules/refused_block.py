@@ -6,11 +6,11 @@ from tpulint.cost.kinds import every_op
 from tpulint.cost.pallas_blocks import MOST_BUFFERS, SUBLANES, RefusedBlock, least_vector_block, refused_blocks
 from tpulint.cost.pallas_kernel import PallasKernel, kernel_of
 from tpulint.cost.pallas_layout import block_of
+from tpulint.cost.sites import frame_of
 from tpulint.findings import Finding
 from tpulint.graph import Frame, Op
 from tpulint.rules.base import Rule, Subject, unless_guessed
-from tpulint.rules.dtype_cost import frame_of
-from tpulint.rules.kernel_places import by_call_line, related_lines
+from tpulint.rules.kernel_places import related_lines
 
 
 def check(subject: Subject) -> Iterator[Finding]:
@@ -21,7 +21,7 @@ def check(subject: Subject) -> Iterator[Finding]:
         for op in every_op(subject.trace.program.body)
         if (kernel := kernel_of(op)) and (refused := list(refused_blocks(op, kernel, subject.chip)))
     )
-    for (call, kernel, refused), *repeats in by_call_line(subject, RULE.code, faults, lambda fault: fault[0]):
+    for (call, kernel, refused), *repeats in subject.by_line(RULE.code, faults, lambda fault: fault[0]):
         window = refused[0].window
         message, advice = _explained(refused[0], call, kernel, subject.chip)
         specs: dict[Frame | None, list[str]] = defaultdict(list)

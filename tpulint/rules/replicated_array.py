@@ -2,8 +2,9 @@ from collections.abc import Iterator
 
 from tpulint.cost.liveness import LiveArray
 from tpulint.cost.mesh_costs import replicated_arrays
+from tpulint.cost.sites import frame_of
 from tpulint.findings import Finding, Severity
-from tpulint.graph import Frame, Op
+from tpulint.graph import Op
 from tpulint.rules.base import Rule, Subject, unless_guessed
 from tpulint.units import memory, percent, plural
 
@@ -20,9 +21,6 @@ def check(subject: Subject) -> Iterator[Finding]:
 
     def op_of(array: LiveArray) -> Op | None:
         return array.op or readers.get(array.tensor.id)
-
-    def frame_of(array: LiveArray) -> Frame | None:
-        return next(iter(op.frames), None) if (op := op_of(array)) else None
 
     arrays = [array for array in replicated_arrays(estimate) if not ((op := op_of(array)) and skip(op))]
     if not arrays:
@@ -41,10 +39,11 @@ def check(subject: Subject) -> Iterator[Finding]:
     others = [array for array in arrays[1:] if array.bytes >= largest.bytes * _NOTE_FROM]
     more = f", and {plural(len(others), 'other large array')} too" if others else ""
     message = f"each of {sharding.devices} devices holds all {memory(largest.bytes)} of {_named(largest)}{more}{excuse}"
-    places = {frame_of(array): array for array in reversed(others[:_MOST_RELATED])}
+    frame = frame_of(op_of(largest))
+    places = {frame_of(op_of(array)): array for array in reversed(others[:_MOST_RELATED])}
     yield RULE.finding(
         subject,
-        frame_of(largest),
+        frame,
         *unless_guessed(subject, severity, message),
         f"split it over a mesh axis, as in PartitionSpec({sharding.mesh[-1].name!r}), at the price of a collective",
         occurrences=1 + len(others),
@@ -52,7 +51,7 @@ def check(subject: Subject) -> Iterator[Finding]:
         detail=f"{memory(total)} is replicated, {percent(share)} of a {subject.chip.name}'s HBM; "
         f"splitting it would free {memory(saved)} on each device",
         cost={"bytes": largest.bytes, "replicated_bytes": total, "saved_bytes": saved, "devices": sharding.devices},
-        related=tuple(subject.related(f, _named(a)) for f, a in places.items() if f != frame_of(largest)),
+        related=tuple(subject.related(f, _named(a)) for f, a in places.items() if f != frame),
     )
 
 

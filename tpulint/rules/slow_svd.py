@@ -1,12 +1,10 @@
-from collections import defaultdict
 from collections.abc import Iterator
 
 from tpulint.cost.kinds import every_op
+from tpulint.cost.sites import frame_of
 from tpulint.cost.svd import effective_side, is_complex, nearest_recorded
 from tpulint.findings import Finding, Severity
-from tpulint.graph import Op
 from tpulint.rules.base import Rule, Subject, unless_guessed
-from tpulint.rules.dtype_cost import frame_of
 from tpulint.units import plural
 
 _NOTE_FROM = 1 / 8
@@ -24,12 +22,9 @@ _VALUES = (
 def check(subject: Subject) -> Iterator[Finding]:
     if not subject.trace.program:
         return
-    threshold, silenced = subject.thresholds.svd_size, subject.silenced(RULE.code)
-    lines: dict[object, list[Op]] = defaultdict(list)
-    for op in every_op(subject.trace.program.body):
-        if op.primitive == "svd" and not op.params.get("on_host") and not silenced(op):
-            lines[op.frames[0][:2] if op.frames else None].append(op)
-    for ops in lines.values():
+    threshold = subject.thresholds.svd_size
+    svds = (op for op in every_op(subject.trace.program.body) if op.primitive == "svd" and not op.params.get("on_host"))
+    for ops in subject.by_line(RULE.code, svds, lambda op: op):
         worst = max(ops, key=effective_side)
         if effective_side(worst) < threshold * _NOTE_FROM:
             continue

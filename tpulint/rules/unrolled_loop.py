@@ -1,7 +1,8 @@
 import functools
 from collections.abc import Iterator
 
-from tpulint.cost.unrolling import unrolled_loops, written_ops
+from tpulint.cost.kinds import every_op
+from tpulint.cost.unrolling import unrolled_loops
 from tpulint.findings import Finding, Severity
 from tpulint.rules.base import Rule, Subject, unless_guessed
 from tpulint.source.loops import loops_around
@@ -11,7 +12,7 @@ _LARGE_PROGRAM = 1000
 
 def check(subject: Subject) -> Iterator[Finding]:
     program, least = subject.trace.program, subject.thresholds.unrolled_passes
-    ops = list(written_ops(program.body)) if program else []
+    ops = list(every_op(program.body)) if program else []
     if len(ops) < least:
         return
     around = functools.cache(lambda frame: loops_around(subject.sources.text(frame.path), frame))

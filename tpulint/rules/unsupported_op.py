@@ -1,10 +1,9 @@
-from collections import defaultdict
 from collections.abc import Iterator
 
+from tpulint.cost.sites import frame_of
 from tpulint.cost.support import Refusal, refusals
 from tpulint.findings import Finding
 from tpulint.rules.base import Rule, Subject
-from tpulint.rules.dtype_cost import frame_of
 
 _ON_HOST = "compute it on the host, with NumPy or SciPy outside `jit` or through `jax.pure_callback`"
 _ADVICE = {
@@ -20,12 +19,7 @@ _NATIVE = {"c128": "complex64", "i64": "int32", "u64": "uint32"}
 def check(subject: Subject) -> Iterator[Finding]:
     if not subject.trace.program:
         return
-    silenced = subject.silenced(RULE.code)
-    lines: dict[object, list[Refusal]] = defaultdict(list)
-    for refusal in refusals(subject.trace.program):
-        if not silenced(refusal.op):
-            lines[refusal.op.frames[0][:2] if refusal.op.frames else None].append(refusal)
-    for first, *repeats in lines.values():
+    for first, *repeats in subject.by_line(RULE.code, refusals(subject.trace.program), lambda refusal: refusal.op):
         op, (message, advice) = first.op, _explained(first)
         said = f"JAX's TPU lowering says: {first.what}" if first.kind == "lowering" else "the TPU compiler refuses it"
         yield RULE.finding(

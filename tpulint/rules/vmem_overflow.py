@@ -1,10 +1,10 @@
 from collections.abc import Iterator
 
 from tpulint.cost.pallas_memory import Buffer, Need, memory_needs
+from tpulint.cost.sites import frame_of
 from tpulint.findings import Finding, Severity
 from tpulint.rules.base import Rule, Subject, unless_guessed
-from tpulint.rules.dtype_cost import frame_of
-from tpulint.rules.kernel_places import by_call_line, related_lines
+from tpulint.rules.kernel_places import related_lines
 from tpulint.units import memory
 
 _MOST_NAMED = 4
@@ -15,7 +15,7 @@ def check(subject: Subject) -> Iterator[Finding]:
     if not subject.estimate or not subject.trace.program:
         return
     over = (need for need in memory_needs(subject.estimate) if need.likely_bytes > need.limit)
-    for needs in by_call_line(subject, RULE.code, over, lambda need: need.call):
+    for needs in subject.by_line(RULE.code, over, lambda need: need.call):
         need = max(needs, key=lambda need: (need.certain_bytes > need.limit, need.likely_bytes / need.limit))
         severity, message, detail = _judged(need, subject.chip.name)
         named = need.buffers[:_MOST_NAMED]

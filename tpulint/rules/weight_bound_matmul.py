@@ -2,9 +2,10 @@ from collections.abc import Iterator
 
 from tpulint.cost.chips import Chip
 from tpulint.cost.quantization import weight_bound
+from tpulint.cost.sites import frame_of
 from tpulint.findings import Finding
 from tpulint.rules.base import Rule, Subject
-from tpulint.rules.dtype_cost import figures, frame_of, operands, other_lines, time_saved
+from tpulint.rules.dtype_cost import figures, operands, other_lines, time_saved
 from tpulint.units import memory, percent, plural
 
 

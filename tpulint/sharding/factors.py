@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Sequence
+from itertools import count
 from typing import NamedTuple
 
 from tpulint.cost.indexing import window
@@ -174,7 +175,7 @@ def _product(op: Op) -> Factors:
     start = rank - len(free[0]) - len(free[1])
     operands = []
     for tensor, summed, batch, own in zip(op.inputs, contracted, batched, free):
-        places = [*zip(batch, range(rank)), *zip(own, range(start, rank)), *zip(summed, range(rank, rank + 99))]
+        places = [*zip(batch, range(rank)), *zip(own, range(start, rank)), *zip(summed, count(rank))]
         operands.append(_by_place(tensor, dict(places)))
         start += len(own)
     return Factors((*operands, *(_by_place(t, {}) for t in op.inputs[2:])), (letters(rank),), CONTRACTS)

@@ -1,7 +1,7 @@
 """Rewrites each op for one device's shards, and adds the collectives that the shardings imply."""
 
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from tpulint.cost.kinds import kind_of
@@ -11,7 +11,7 @@ from tpulint.sharding.factors import Factors, Letters
 from tpulint.sharding.mesh import Layout, Part, Parts, axes_of, layout_of, shard_shape, ways
 from tpulint.sharding.propagation import Propagation, free_prefix
 from tpulint.sharding.reassociation import merge_sums
-from tpulint.sharding.resharding import moves
+from tpulint.sharding.resharding import Move, moves
 from tpulint.sharding.splits import manual_splits, splits_of
 
 
@@ -45,8 +45,8 @@ class Partitioner:
         )
         return merge_sums(Block(tuple(map(self.shard, block.inputs)), tuple(ops), outputs))
 
-    def _moved(self, whole: Tensor, shard: Tensor, *move: Any, cause: Op, ops: list[Op]) -> Tensor:
-        for primitive, parts, layout in moves(*move):
+    def _moved(self, whole: Tensor, shard: Tensor, route: Iterable[Move], cause: Op, ops: list[Op]) -> Tensor:
+        for primitive, parts, layout in route:
             result = self.shard(whole, layout)._replace(id=next(self._ids))
             params: dict[str, Any] = {"mesh_axes": axes_of(parts), "implied": True}
             # The compiler sends the sums of all the gradients together.
@@ -58,7 +58,7 @@ class Partitioner:
     def _read(self, tensor: Tensor, wanted: Layout, reader: Op, ops: list[Op]) -> Tensor:
         layout = self.propagation.layout(tensor)
         shard = self.shard(tensor, layout)
-        return shard if layout == wanted else self._moved(tensor, shard, layout, wanted, cause=reader, ops=ops)
+        return shard if layout == wanted else self._moved(tensor, shard, moves(layout, wanted), reader, ops)
 
     def _write(self, op: Op, whole: Op, layouts: list[Layout], unreduced: Parts, ops: list[Op]) -> None:
         """Appends an op that makes its results in these layouts, and whatever takes them to their own."""
@@ -68,7 +68,7 @@ class Partitioner:
             own, shard = self.propagation.layout(tensor), self.shard(tensor, layout)
             if layout != own or unreduced:
                 shard = shard._replace(id=next(self._ids))
-                last = self._moved(tensor, shard, layout, own, unreduced, cause=whole, ops=later)
+                last = self._moved(tensor, shard, moves(layout, own, unreduced), whole, later)
                 later.append(Op("copy", (last,), (self.shard(tensor),), {}, whole.frames, whole.module))
             outputs.append(shard)
         ops += [op._replace(outputs=tuple(outputs)), *later]

@@ -5,7 +5,7 @@ from typing import Any
 
 from tpulint.cost.breakdown import Line
 from tpulint.report.profile import Profile, Step
-from tpulint.report.profile.tables import NOTHING, Row, Table
+from tpulint.report.profile.tables import NOTHING, Row, Table, cut
 from tpulint.units import memory, percent, plural
 
 
@@ -40,8 +40,9 @@ def comparisons(step: Step, profile: Profile, most: int | None) -> Iterator[Tabl
     yield Table(title, "Figure", ("Estimate", "Compiler", "Off by"), rows)
 
     def listed(title: str, columns: tuple[str, ...], rows: list[Row]) -> Iterator[Table]:
-        if most is not None and len(rows) > most + 1:
-            rows = [*rows[:most], Row(plural(len(rows) - most, "other"), ("",) * len(columns))]
+        shown, rest = cut(rows, most)
+        if rest:
+            rows = [*shown, Row(plural(len(rest), "other"), ("",) * len(columns))]
         if rows:
             yield Table(f"{title} on {step.label}", "Line", columns, rows)
 

@@ -144,7 +144,7 @@ def memory_over_time(step: Step, profile: Profile, link: Link) -> Element:
         if size == use.peak_bytes and peak_at == _LEFT:
             peak_at = left + width / 2
         left += width
-    fixed = use.peak_bytes - step.breakdown.bytes_by_role.get("temporary", 0)
+    fixed = use.peak_bytes - use.by_role().get("temporary", 0)
     size = {"width": _RIGHT - _LEFT, "height": _BOTTOM - y.place(fixed)}
     marks.append(tag("rect", x=_LEFT, y=y.place(fixed), class_="fixed", **size))
     if shows_hbm:

@@ -48,7 +48,7 @@ def ratio_text(value: float) -> str:
     return f"{value:,.0f}" if value >= 10 else f"{value:.2g}"
 
 
-def _cut(items: Sequence[Key], most: int | None) -> tuple[Sequence[Key], Sequence[Key]]:
+def cut(items: Sequence[Key], most: int | None) -> tuple[Sequence[Key], Sequence[Key]]:
     """A row that stood for just one other would hide it for nothing."""
     return (items, ()) if most is None or len(items) <= most + 1 else (items[:most], items[most:])
 
@@ -82,7 +82,7 @@ def _costs(
 
     keys = sorted(dict.fromkeys(key for view in views for key in view), key=weight, reverse=True)
     # Such as the constant that starts a backward pass, which belongs to no line and no module.
-    shown, rest = _cut([key for key in keys if key or max(weight(key)) >= _LEAST_SECONDS], most)
+    shown, rest = cut([key for key in keys if key or max(weight(key)) >= _LEAST_SECONDS], most)
     rows = [filled(label(key), [key]) for key in shown]
     if rest:
         rows.append(filled(Row(plural(len(rest), f"other {noun}")), rest))
@@ -133,7 +133,7 @@ def at_peak(step: Step, profile: Profile, most: int | None) -> Table:
         share = size / (peak or 1)
         return row._replace(cells=(role, f"{copies:,}", memory(size), share_text(share)), share=share)
 
-    shown, rest = _cut(arrays, most)
+    shown, rest = cut(arrays, most)
     rows = []
     for held in shown:
         origin = held.name.removeprefix("self.") or (profile.place(held.line).rpartition("/")[2] if held.line else "")

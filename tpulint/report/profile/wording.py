@@ -9,7 +9,6 @@ from tpulint.report.profile.tables import fits, host_text, ratio_text, share_tex
 from tpulint.units import decimal, memory, percent
 
 GRAVE_DOUBTS = ("Guessed", "Not priced")
-_ROLES = {"temporary": "temporaries"}
 
 
 class Figure(NamedTuple):
@@ -55,8 +54,8 @@ def op_counts(step: Step) -> str:
 
 def peak_text(step: Step, profile: Profile) -> str:
     line = step.breakdown.line_of(step.estimate.memory.peak_op)
-    roles = (f"{memory(size)} of {_ROLES.get(role, role + 's')}" for role, size in step.breakdown.bytes_by_role.items())
-    return f"The peak{f', at {profile.place(line)},' if line else ''} holds {', '.join(roles) or 'nothing'}."
+    roles = step.estimate.memory.roles_in_words()
+    return f"The peak{f', at {profile.place(line)},' if line else ''} holds {roles or 'nothing'}."
 
 
 def doubts(target: Target) -> Iterator[tuple[str, list[str]]]:
