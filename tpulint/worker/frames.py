@@ -10,11 +10,14 @@ from collections.abc import Iterable
 from types import CodeType, FrameType, TracebackType
 from typing import Any
 
+import jax
+
 from tpulint.graph import Frame
 
 TARGET_FILE = "<target>"
 _TOOL = os.path.dirname(os.path.dirname(os.path.abspath(__file__))) + os.sep
 OBSERVER = os.path.join(_TOOL, "worker", "observe") + os.sep
+JAX_FOLDER = os.path.dirname(jax.__file__) + os.sep
 _STANDARD_LIBRARY = os.path.realpath(sysconfig.get_path("stdlib")) + os.sep
 _FRAMEWORKS = ("jax", "flax", "equinox", "haiku", "optax")
 _claimed: set[str] = set()

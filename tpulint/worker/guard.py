@@ -11,7 +11,7 @@ from typing import Any, NoReturn
 
 from tpulint.worker.frames import is_library_file
 
-_WRITING = os.O_WRONLY | os.O_RDWR | os.O_APPEND | os.O_CREAT | os.O_TRUNC
+WRITING_FLAGS = os.O_WRONLY | os.O_RDWR | os.O_APPEND | os.O_CREAT | os.O_TRUNC
 _LOOKUPS = {"socket.getaddrinfo", "socket.gethostbyname", "socket.gethostbyaddr", "socket.getnameinfo"}
 _TRAFFIC = {"socket.connect", "socket.sendto", "socket.sendmsg", "socket.bind"}
 _PROCESSES = {"subprocess.Popen", "os.system", "os.exec", "os.posix_spawn", "os.spawn", "os.forkpty"}
@@ -56,7 +56,7 @@ def install_guard(
 
     def audit(event: str, args: tuple[Any, ...]) -> None:
         if event == "open":
-            if args[2] & _WRITING:
+            if args[2] & WRITING_FLAGS:
                 check_change(args[0])
         elif event in _CHANGES:
             for path, folder in _CHANGES[event]:

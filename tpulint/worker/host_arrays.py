@@ -42,11 +42,8 @@ def limit_host_arrays(workshop: Workshop) -> None:
         methods = {name: limited(getattr(base, name), at) for name, at in _RANDOM.items() if hasattr(base, name)}
         return type(base.__name__, (base,), methods)
 
-    generator, state, default_rng = (
-        with_limits(np.random.Generator),
-        with_limits(np.random.RandomState),
-        np.random.default_rng,
-    )
+    generator, state = with_limits(np.random.Generator), with_limits(np.random.RandomState)
+    default_rng = np.random.default_rng
     replacements = {name: limited(getattr(np.random, name), at) for name, at in _RANDOM.items()}
     replacements["default_rng"] = lambda seed=None: generator(default_rng(seed).bit_generator)
     vars(np.random).update(replacements, RandomState=_standing_for(np.random.RandomState, state))

@@ -25,7 +25,7 @@ from tpulint.worker.loader import Project
 from tpulint.worker.reading import Reads
 from tpulint.worker.references import scope_of
 from tpulint.worker.scope import Unbound
-from tpulint.worker.standins import IMPORTS
+from tpulint.worker.standins import USER_IMPORTS
 from tpulint.worker.tracer import CAUGHT, Tracer
 
 
@@ -40,7 +40,7 @@ def run_job(job: Job, scratch: Path, send: Callable[[Event], None], installed: D
     install_guard(scratch, cache=job.compile.cache if job.compile else None)
     hooks = (backlog.send, backlog.keep) if backlog else (send, None)
     Workshop.open(lambda workshop: _trace_file(Tracer(job, workshop, *hooks)))
-    for package in IMPORTS.stood_in:
+    for package in USER_IMPORTS.stood_in:
         send(Remark("stood in for", package))
     if reads:
         send(Read(reads.so_far()))

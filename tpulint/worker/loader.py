@@ -18,9 +18,8 @@ from tpulint.worker.abstract import Workshop
 from tpulint.worker.frames import claim, is_library_file
 from tpulint.worker.references import SCOPE_ATTRIBUTE
 from tpulint.worker.scope import Names, Scope, Unbound
-from tpulint.worker.standins import IMPORTS
-from tpulint.worker.steps import IMPORTS as IMPORT_NODES
-from tpulint.worker.steps import Step, dotted
+from tpulint.worker.standins import USER_IMPORTS
+from tpulint.worker.steps import IMPORTS, Step, dotted
 from tpulint.worker.surroundings import settle_flags
 
 
@@ -36,8 +35,8 @@ class Project(importlib.abc.MetaPathFinder, importlib.abc.Loader):
         claim(str(path))
         import_root, parts = _place(path)
         folders = [folder for folder in path.parents if folder == self._root or self._root in folder.parents]
-        IMPORTS.search += [option for folder in folders or [path.parent] for option in (folder, folder / "src")]
-        IMPORTS.search += [self._root, self._root / "src", self._root.parent][: 3 if folders else 2]
+        USER_IMPORTS.search += [option for folder in folders or [path.parent] for option in (folder, folder / "src")]
+        USER_IMPORTS.search += [self._root, self._root / "src", self._root.parent][: 3 if folders else 2]
         if not is_library_file(str(path)):
             # After the standard library, so that a file called `random.py` does not break it.
             at = next((n for n, entry in enumerate(sys.path) if entry.endswith("-packages")), len(sys.path))
@@ -83,7 +82,7 @@ class Project(importlib.abc.MetaPathFinder, importlib.abc.Loader):
         scope = Scope(tree.body, path, self._workshop, vars(module))
         vars(module).update({SCOPE_ATTRIBUTE: scope, "__builtins__": Names(scope.lookup, scope.hidden)})
         vars(module).update(__doc__=ast.get_docstring(tree, clean=False), __getattr__=_lazy_attributes(scope))
-        with IMPORTS.definitions():
+        with USER_IMPORTS.definitions():
             for index, step in enumerate(scope.steps):
                 if _runs_on_load(step, scope):
                     self._load_step(scope, index)
@@ -98,7 +97,7 @@ class Project(importlib.abc.MetaPathFinder, importlib.abc.Loader):
     def _load_step(scope: Scope, index: int) -> None:
         step = scope.steps[index]
         # A package's own imports pull in all its parts, so a broken one matters only to those who use it.
-        fatal = isinstance(step.node, (*IMPORT_NODES, ast.Raise)) and not scope.path.endswith("__init__.py")
+        fatal = isinstance(step.node, (*IMPORTS, ast.Raise)) and not scope.path.endswith("__init__.py")
         hook = vars(sys.modules[scope.namespace["__name__"]])["__getattr__"]
         try:
             if scope.is_reached(index):

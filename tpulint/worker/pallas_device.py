@@ -7,9 +7,10 @@ from collections.abc import Iterator
 
 import jax
 
+from tpulint.worker.frames import JAX_FOLDER
+
 _KINDS = {"v5e": "TPU v5 lite", "v5p": "TPU v5", "v6e": "TPU v6 lite", "v4i": "TPU v4 lite"}
 _TWO_CORES = ("v4", "v5p")
-_JAX = os.path.dirname(jax.__file__) + os.sep
 
 
 def device_kind(chip: str) -> str:
@@ -22,7 +23,7 @@ def _asked_by_pallas() -> bool:
     while frame.f_back and os.path.dirname(frame.f_code.co_filename) == os.path.dirname(__file__):
         frame = frame.f_back
     path = frame.f_code.co_filename
-    return path.startswith(_JAX) and any(part in path.removeprefix(_JAX) for part in ("pallas", "tpu_info"))
+    return path.startswith(JAX_FOLDER) and any(part in path.removeprefix(JAX_FOLDER) for part in ("pallas", "tpu_info"))
 
 
 def present_to_pallas(chip: str) -> None:

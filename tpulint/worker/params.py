@@ -5,7 +5,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from tpulint.worker.origins import is_inside_linalg, reason_for_cast
+from tpulint.worker.dtype_causes import is_inside_linalg, reason_for_cast
 
 _KEPT = """
     axes axis base_dilation batch_group_count body_nconsts broadcast_dimensions cond_nconsts dimension dimensions

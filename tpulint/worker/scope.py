@@ -16,7 +16,7 @@ from contextvars import ContextVar
 from typing import Any
 
 from tpulint.worker.abstract import Workshop, concretely
-from tpulint.worker.jobs import JobReader
+from tpulint.worker.script_jobs import JobReader
 from tpulint.worker.standins import StandIn, import_or_stand_in
 from tpulint.worker.steps import Step, dotted, names_in, split_steps
 from tpulint.worker.surroundings import apply_environment

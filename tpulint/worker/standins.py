@@ -37,7 +37,7 @@ class Imports:
             self.defining -= 1
 
 
-IMPORTS = Imports()
+USER_IMPORTS = Imports()
 
 
 class StandIn:
@@ -66,12 +66,12 @@ class StandIn:
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if self._name.endswith(".dataclass"):
             return dataclasses.dataclass(*args, kw_only=True)
-        if len(args) == 1 and (inspect.isfunction(args[0]) or inspect.isclass(args[0])) and IMPORTS.defining:
+        if len(args) == 1 and (inspect.isfunction(args[0]) or inspect.isclass(args[0])) and USER_IMPORTS.defining:
             return args[0]
         if len(args) == 1 and dataclasses.is_dataclass(args[0]) and self._name.endswith((".cli", ".parse")):
             # A command-line parser, such as tyro's, would give the defaults.
             return args[0]() if inspect.isclass(args[0]) else args[0]
-        return self if IMPORTS.defining else self._refuse()
+        return self if USER_IMPORTS.defining else self._refuse()
 
     def __mro_entries__(self, bases: tuple[Any, ...]) -> tuple[type, ...]:
         members = {"__init_subclass__": classmethod(lambda cls, **options: None), "__init__": self._refuse}
@@ -89,13 +89,13 @@ class StandIn:
         return False
 
     def __iter__(self) -> Iterator[Any]:
-        return iter(()) if IMPORTS.defining else self._refuse()
+        return iter(()) if USER_IMPORTS.defining else self._refuse()
 
     __array__ = __index__ = __int__ = __float__ = __len__ = __enter__ = __exit__ = _refuse
     __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __truediv__ = __rtruediv__ = _refuse
 
     def __bool__(self) -> bool:
-        return True if IMPORTS.defining else self._refuse()
+        return True if USER_IMPORTS.defining else self._refuse()
 
     def __repr__(self) -> str:
         return f"<{self._name}, from a package that is not installed>"
@@ -118,7 +118,7 @@ def _lines_that_expect_failure(path: str) -> frozenset[int]:
 
 def _find_in_project(name: str) -> bool:
     package, part = [*name.split("."), ""][:2]
-    for folder in IMPORTS.search:
+    for folder in USER_IMPORTS.search:
         # A repository may itself be the package, under a folder name that has been added to.
         if (
             part
@@ -161,7 +161,7 @@ def import_or_stand_in(
             caller = caller.f_back
         if caller.f_lineno in _lines_that_expect_failure(caller.f_code.co_filename):
             raise
-    IMPORTS.stood_in[missing] = None
+    USER_IMPORTS.stood_in[missing] = None
     if for_a_part and not fromlist:
         parent, _, part = name.rpartition(".")
         if parent in sys.modules:

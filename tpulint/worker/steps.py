@@ -33,7 +33,6 @@ class Step:
     in_main: bool = False
     in_block: bool = False
     """It is from the first pass of a loop or from a `try`, whose whole is a later step."""
-
     in_loop: bool = False
 
     @property

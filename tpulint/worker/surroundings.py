@@ -23,6 +23,7 @@ _OURS = (
     "JAX_DISABLE_JIT",
     "JAX_ENABLE_COMPILATION_CACHE",
 )
+"""The options that the user's code may not change, since tracing depends on them."""
 _applied = dict(os.environ)
 
 

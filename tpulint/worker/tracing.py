@@ -100,7 +100,8 @@ def _trace(
 
     # Initialising a module runs it, so that needs the axes too.
     jax.make_jaxpr(prepare, axis_env=axis_env)() if axis_env else prepare()
-    pure, result_count = made[0]._replace(arrays=list(map(as_placed, made[0].arrays))), []
+    pure = made[0]._replace(arrays=list(map(as_placed, made[0].arrays)))
+    result_count: list[int] = []
 
     def arrays_out(*arrays: Any) -> list[Any]:
         result, state = pure.function(*arrays)

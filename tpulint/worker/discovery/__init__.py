@@ -109,11 +109,8 @@ class _Search:
             return False
         ops = list(_ops(trace.program.body)) if trace.program else []
         has_data = trace.program and any(tensor.size > 2 for tensor in trace.program.body.inputs)
-        if (
-            trace.program
-            and not (sketch.compiled and has_data)
-            and not any(op.params.get("dimension_numbers") for op in ops)
-        ):
+        has_matmul = any(op.params.get("dimension_numbers") for op in ops)
+        if trace.program and not (sketch.compiled and has_data) and not has_matmul:
             return False
         signature = (sketch.name, tuple((op.primitive, *map(str, op.inputs)) for op in ops) or trace.failure)
         if signature not in self._calls:
@@ -149,7 +146,8 @@ class _Search:
             methods = {getattr(member, "name", "") for member in getattr(node, "body", ())}
             if isinstance(node, ast.ClassDef) and node.bases and methods & {"__call__", "setup"}:
                 try:
-                    self._scope.is_reached(position) and self._scope.run(position)
+                    if self._scope.is_reached(position):
+                        self._scope.run(position)
                 except CAUGHT as error:
                     anchor = Frame(self._scope.path, node.lineno)
                     self._send(Trace(name, self._scope.path, "discovered", anchor, failure=describe(error)))

@@ -52,8 +52,8 @@ _BY_NAME = {
 
 def _signature(kind: Any) -> list[inspect.Parameter]:
     try:
-        own_init = inspect.isclass(kind)
-        parameters = list(inspect.signature(kind.__init__ if own_init else kind).parameters.values())[own_init:]
+        has_self = inspect.isclass(kind)
+        parameters = list(inspect.signature(kind.__init__ if has_self else kind).parameters.values())[has_self:]
     except (TypeError, ValueError):
         return []
     return [p for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
@@ -75,13 +75,7 @@ def required_parameters(kind: Any) -> list[inspect.Parameter]:
 def _annotation_text(annotation: Any) -> str:
     if annotation is inspect.Parameter.empty:
         return ""
-    return (
-        annotation
-        if isinstance(annotation, str)
-        else annotation.__name__
-        if type(annotation) is type
-        else str(annotation)
-    )
+    return annotation.__name__ if type(annotation) is type else str(annotation)
 
 
 def _user_class(annotation: Any, owner: Any) -> Any:

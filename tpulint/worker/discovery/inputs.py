@@ -136,9 +136,8 @@ def input_slot(
         options.append(Option("None"))
     options += state_options(kind, name, home, bindings) if body else []
     length = hinted("length", hints) or LENGTH
-    is_main = [a for a in arrays if not re.fullmatch(r"w\d*", a)][:1] == [name] and not re.fullmatch(
-        r"t|time|w\d*", name
-    )
+    first_input = next((array for array in arrays if not re.fullmatch(r"w\d*", array)), None)
+    is_main = name == first_input and name not in ("t", "time")
     for pattern, forms in _COMPANIONS.items():
         if re.fullmatch(pattern, name) and not is_main and not (name == "y" and "x" not in arrays and not field):
             options += [Option(form.format(main=f"{BATCH}, {length}", batch=BATCH, length=length)) for form in forms]
@@ -151,9 +150,8 @@ def input_slot(
         )
     # What is neither the main input nor named like an array may be a flag or a count.
     is_tested = re.search(rf"\b(if|not|and|or) {re.escape(name)}\b", source_of(function))
-    scalars = (
-        [] if is_main or field or options or name in ("x", "inputs") else [fixed(False) if is_tested else "«8|16»"]
-    )
+    scalar = fixed(False) if is_tested else "«8|16»"
     if is_static(function, name):
-        return Slot(name, [*options, Option(fixed(False) if is_tested else "«8|16»"), Option(fixed(None))])
+        return Slot(name, [*options, Option(scalar), Option(fixed(None))])
+    scalars = [] if is_main or field or options or name in ("x", "inputs") else [scalar]
     return Slot(name, [*options, *map(Option, [habitual[0], *scalars, *habitual[1:]])])

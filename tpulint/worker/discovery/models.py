@@ -13,9 +13,9 @@ from tpulint.worker.discovery.sites import defined_value
 from tpulint.worker.discovery.sketch import Option
 from tpulint.worker.frames import definition_of
 from tpulint.worker.frameworks import framework_of
-from tpulint.worker.jobs import COMPILERS
 from tpulint.worker.references import words_in
 from tpulint.worker.scope import Scope
+from tpulint.worker.script_jobs import COMPILERS
 from tpulint.worker.steps import dotted, names_in
 from tpulint.worker.tracer import CAUGHT
 

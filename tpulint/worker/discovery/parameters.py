@@ -28,10 +28,9 @@ def called_function(callee: Any, method: str = "") -> Any:
 
 def parameters_of(callee: Any, method: str = "") -> list[inspect.Parameter]:
     function = called_function(callee, method)
+    has_self = function is not callee and not is_transformed(callee)
     try:
-        parameters = list(inspect.signature(function).parameters.values())[
-            function is not callee and not is_transformed(callee) :
-        ]
+        parameters = list(inspect.signature(function).parameters.values())[has_self:]
     except (TypeError, ValueError):
         return []
     named = [p for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]

@@ -16,9 +16,9 @@ from tpulint.worker.discovery.sketch import Bindings, Option, Sketch, Slot, plac
 from tpulint.worker.discovery.spelling import is_brief, is_key, spell, spell_source
 from tpulint.worker.frames import definition_of
 from tpulint.worker.frameworks import framework_of, is_array, is_transformed
-from tpulint.worker.jobs import COMPILERS, has_chores
 from tpulint.worker.references import Source, scope_of, words_in
 from tpulint.worker.scope import Scope, browsing
+from tpulint.worker.script_jobs import COMPILERS, has_chores
 from tpulint.worker.steps import dotted, own_nodes, root_name
 from tpulint.worker.tracer import CAUGHT
 

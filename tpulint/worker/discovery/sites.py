@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 from tpulint.graph import Frame
 from tpulint.worker.frames import definition_of
 from tpulint.worker.frameworks import framework_of
-from tpulint.worker.jobs import COMPILERS, GRADIENTS
 from tpulint.worker.references import words_in
 from tpulint.worker.scope import Scope, browsing
+from tpulint.worker.script_jobs import COMPILERS, GRADIENTS
 from tpulint.worker.standins import StandIn
 from tpulint.worker.steps import IMPORTS, dotted, own_nodes
 from tpulint.worker.tracer import CAUGHT

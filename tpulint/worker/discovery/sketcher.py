@@ -26,9 +26,9 @@ from tpulint.worker.discovery.sites import Site, Unknown
 from tpulint.worker.discovery.sizes import doubtful
 from tpulint.worker.discovery.sketch import Bindings, Option, Sketch, Slot, place
 from tpulint.worker.frameworks import framework_of
-from tpulint.worker.jobs import COMPILERS
 from tpulint.worker.references import words_in
 from tpulint.worker.scope import Scope
+from tpulint.worker.script_jobs import COMPILERS
 from tpulint.worker.steps import dotted, names_in
 
 _MOST_CALLS = 3

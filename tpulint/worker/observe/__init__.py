@@ -37,10 +37,8 @@ class _Run:
         self._job, self._script, self._send = job, script, send
         self._lock, self._process = threading.RLock(), os.getpid()
         self._backlog = Backlog(job.compile, scratch, self.send) if job.compile else None
-        self._overlay, self._request = (
-            Overlay(scratch, job.compile.cache if job.compile else None),
-            scratch / SNAPSHOT_REQUEST,
-        )
+        self._overlay = Overlay(scratch, job.compile.cache if job.compile else None)
+        self._request = scratch / SNAPSHOT_REQUEST
         self._recorder = Recorder(job, script, self.send, self.finish)
 
     def send(self, event: Event | None) -> None:

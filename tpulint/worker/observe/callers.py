@@ -7,14 +7,11 @@ import sys
 from types import FrameType
 from typing import Any, NamedTuple
 
-import jax
-
 from tpulint.graph import Frame
-from tpulint.worker.frames import OBSERVER, frame_at, is_user_file
+from tpulint.worker.frames import JAX_FOLDER, OBSERVER, frame_at, is_user_file
 from tpulint.worker.observe.dispatch import Dispatch
 from tpulint.worker.pallas_forms import first_kernel_name
 
-_JAX = os.path.dirname(jax.__file__) + os.sep
 _PLUMBING = {"reraise_with_filtered_traceback", "cache_miss"}
 _CONTROL_FLOW = {"scan", "while_loop", "fori_loop", "map", "cond", "switch"}
 _WRAPPER_FILES = tuple(
@@ -36,7 +33,7 @@ class Callers(NamedTuple):
         """The jax function that led here. One such call may dispatch several ops."""
         entry = None
         for frame in reversed(self.library):
-            if not frame.f_code.co_filename.startswith(_JAX):
+            if not frame.f_code.co_filename.startswith(JAX_FOLDER):
                 break
             entry = frame
         return entry
@@ -47,7 +44,7 @@ class Callers(NamedTuple):
 
     @property
     def calls_jax_directly(self) -> bool:
-        return not self.over_leaves and all(frame.f_code.co_filename.startswith(_JAX) for frame in self.library)
+        return not self.over_leaves and all(frame.f_code.co_filename.startswith(JAX_FOLDER) for frame in self.library)
 
     @property
     def wrapper(self) -> FrameType | None:

@@ -13,7 +13,8 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, Self
 
-_WRITING = os.O_WRONLY | os.O_RDWR | os.O_APPEND | os.O_CREAT | os.O_TRUNC
+from tpulint.worker.guard import WRITING_FLAGS
+
 _DEVICES = (os.devnull, "/dev/std", "/dev/fd/", "/dev/tty", "/proc/")
 _open, _stat, _lstat, _mkdir, _listdir, _scandir = io.open, os.stat, os.lstat, os.mkdir, os.listdir, os.scandir
 _remove, _rmdir, _rename, _rmtree = os.remove, os.rmdir, os.replace, shutil.rmtree
@@ -115,7 +116,7 @@ class Overlay:
     def _for_descriptor(self, path: Any, flags: int, *_: Any, **__: Any) -> Any:
         if flags & os.O_TRUNC:
             return self._writable(path)
-        return self._copy(path) if flags & _WRITING else self._visible(path)
+        return self._copy(path) if flags & WRITING_FLAGS else self._visible(path)
 
     def _for_database(self, path: Any, *_: Any, **__: Any) -> Any:
         return path if os.fsdecode(path).startswith((":memory:", "file:")) else self._copy(path)

@@ -1,15 +1,11 @@
 """Tells from an equation's stack who chose its dtype or its precision, which the jaxpr itself does not say."""
 
 import itertools
-import os
 from types import CodeType
 from typing import Any
 
-import jax
+from tpulint.worker.frames import JAX_FOLDER, is_user_file
 
-from tpulint.worker.frames import is_user_file
-
-_JAX = os.path.dirname(jax.__file__) + os.sep
 _CASTS = {"astype", "asarray", "array", "convert_element_type"}
 _FLAX_NORM = {"_compute_stats", "_normalize"}
 _PRODUCTS = {"matmul", "matrix_power", "multi_dot", "tensordot", "vecdot"}
@@ -34,6 +30,6 @@ def reason_for_cast(equation: Any) -> str:
 
 
 def is_inside_linalg(equation: Any) -> bool:
-    calls = [code for code in _library_calls(equation) if code.co_filename.startswith(_JAX)]
-    inside = [code.co_name for code in calls if "linalg" in code.co_filename.removeprefix(_JAX)]
+    calls = [code for code in _library_calls(equation) if code.co_filename.startswith(JAX_FOLDER)]
+    inside = [code.co_name for code in calls if "linalg" in code.co_filename.removeprefix(JAX_FOLDER)]
     return bool(inside) and not _PRODUCTS.issuperset(inside)
