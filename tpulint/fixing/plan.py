@@ -92,10 +92,8 @@ class Plan:
             (resizing, choice), todo = chosen[0], [chosen[0][0]]
             (after,) = self.trials.run([choice.draft or draft])
             if fault := after.broke(self.now):
-                resizing.choices[resizing.choices.index(choice)], resizing.chosen = (
-                    Choice(choice.candidate, fault=fault),
-                    None,
-                )
+                resizing.choices[resizing.choices.index(choice)] = Choice(choice.candidate, fault=fault)
+                resizing.chosen = None
             else:
                 self.now = after
         self.resizings += todo

@@ -15,7 +15,7 @@ from tpulint.source.origins.project import TARGET
 
 _CODES = ("TPU101", "TPU102")
 _LEAST_SHARE = 0.01
-"""Of the MXU work, for a note's size to be tried."""
+"""Of the MXU work, that a size's padding must take for it to be tried."""
 _LEAST_GAIN = 0.005
 
 

@@ -80,6 +80,7 @@ class Trials:
         orders = [_with(order, draft) for draft, own in zip(drafts, each) for order in own]
         deliveries = self.crew.trace(orders, lambda path: self.progress(path, len(orders)), self.on_compile)
         outcomes = []
+        # The deliveries are one iterator, from which each draft takes its own.
         for draft, own in zip(drafts, each):
             outcome = Outcome(draft, Sources(draft.files), {}, {order.job.path for order in own})
             for order, delivery in zip(own, deliveries):

@@ -226,15 +226,14 @@ def _measures(data: Data, op: type) -> bool:
 def truth(walk: Walk, node: ast.expr) -> bool | None:
     """Evaluates the test of a branch. None if it could go either way."""
     if isinstance(node, ast.BoolOp):
-        decisive, outcome = isinstance(node.op, ast.Or), not isinstance(node.op, ast.Or)
-        unsure = False
+        decisive, unsure = isinstance(node.op, ast.Or), False
         for operand in node.values:
             with walk.guarded(unsure and not decisive):
                 found = truth(walk, operand)
             if found is decisive:
                 return decisive
             unsure |= found is None
-        return None if unsure else outcome
+        return None if unsure else not decisive
     if isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.Not):
         found = truth(walk, node.operand)
         return None if found is None else not found

@@ -42,7 +42,6 @@ class Fault:
     """For a short last batch: the rows in all, and in a full batch."""
     doubt: Literal["", "slight", "strong"] = ""
     """Slight doubt turns an error into a warning, and strong doubt turns anything into a note."""
-
     settled: bool = False
     """The loop that causes it has judged it, so outer loops only pass it on."""
 

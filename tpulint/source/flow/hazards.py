@@ -8,7 +8,7 @@ from tpulint.source.flow.values import Data, Traced
 from tpulint.source.flow.walk import Walk
 
 # These are at fault on any array, whereas a size or a branch is sound if the value turns out to be static.
-_ARRAYS_ONLY = ("mask", "nonzero", "unique", "bincount", "compress")
+_ARRAYS_ONLY = ("mask", "nonzero", "unique", "bincount")
 
 
 def needs_concrete(walk: Walk, node: ast.expr | ast.stmt, form: str, data: Data) -> None:

@@ -104,8 +104,7 @@ def members(walk: Walk, cls: Class) -> dict[str, Value]:
         body = Scope(cls.scope.module, cls.scope)
         cls.members = body.names
         cls.bases = tuple(walk.aside(cls.scope).evaluate(base) for base in cls.node.bases)
-        aside = walk.aside(body)
-        aside.execute(cls.node.body)
+        walk.aside(body).execute(cls.node.body)
     return cls.members
 
 

@@ -48,9 +48,10 @@ class Size:
     @property
     def is_length(self) -> bool:
         """Whether this is the whole length of something, not trimmed to a multiple."""
-        return [(len(term), factor, term[0][:4]) for term, factor in self.terms if term] == [(1, 1, "len(")] and (
-            len(self.terms) == 1
-        )
+        match list(self.terms):
+            case [((name,), 1)]:
+                return name.startswith("len(")
+        return False
 
     @property
     def has_length(self) -> bool:

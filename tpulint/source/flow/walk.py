@@ -92,7 +92,7 @@ class Trace(NamedTuple):
 
 class Walk(ABC):
     def __init__(self, project: Project, results: Results, scope: Scope, allowance: int) -> None:
-        self.project, self.results, self.scope, self.allowance = project, results, scope, allowance
+        self.project, self.results, self.scope = project, results, scope
         self.home = scope.module
         self.spent = 0
         """Statements walked so far."""

@@ -23,6 +23,8 @@ _SEQUENCES = ("zip", "enumerate", "pairwise", "reversed", "list", "tuple")
 
 
 class Evaluator:
+    """`values` finds the method for a node by its class's name, such as `_BinOp`."""
+
     def __init__(self, project: Project, target: File | None) -> None:
         """`target` is the one-line call that was traced, whose arguments win over those of any script."""
         self.project, self._target = project, target
@@ -111,7 +113,9 @@ class Evaluator:
         if file := self.project.imported(f"{module}.{name}", level, importer):
             return [Code(file.tree, Context(file))]
         file = self.project.imported(module, level, importer) if isinstance(node, ast.ImportFrom) else None
-        return (file and self._bound(file.tree, name, Context(file))) or [] if file is not importer else []
+        if file is None or file is importer:
+            return []
+        return self._bound(file.tree, name, Context(file)) or []
 
     def items(self, value: Value, index: object = None) -> list[Value]:
         """With no index, any of them."""
@@ -211,9 +215,8 @@ class Evaluator:
                 else:
                     found.append(member)
             for method in getattr(kind, "body", ()):
-                found += (
-                    self._bound(method, f"self.{name}", inside) or [] if isinstance(method, ast.FunctionDef) else []
-                )
+                if isinstance(method, ast.FunctionDef):
+                    found += self._bound(method, f"self.{name}", inside) or []
             if found:
                 break
         return found
@@ -232,10 +235,10 @@ class Evaluator:
             argument = passed(call.node, names, name) if isinstance(call.node, ast.Call) else True
             if argument is False:
                 found += self._each([defaults[name]], Context(context.file))
+            elif argument is True:
+                found += self._setting(name, call.context.file)
             else:
-                found += (
-                    self._setting(name, call.context.file) if argument is True else self.values(argument, call.context)
-                )
+                found += self.values(argument, call.context)
         return found if calls else self._each([defaults[name]], Context(context.file))
 
     def _calls(self, callee: ast.AST, context: Context) -> list[Code]:
