@@ -116,7 +116,7 @@ def warm_server():
             self.is_busy = False
             return attempt
 
-    def lend(candidates, preload):
+    def lend(candidates, preload, expects_one_job=False):
         # The first changes with each test, and only the engine reads the second.
         environment = {k: v for k, v in os.environ.items() if k not in ("PYTEST_CURRENT_TEST", "TPULINT_CACHE_DIR")}
         key = tuple(candidates), frozenset(preload), frozenset(environment.items())

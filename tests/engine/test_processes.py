@@ -1,5 +1,6 @@
 """Whatever a model or the user does to a run, it ends, and leaves no process and no file behind."""
 
+import json
 import os
 import signal
 import subprocess
@@ -97,3 +98,17 @@ def test_a_signal_ends_every_process_and_keeps_the_old_files(project, name, sent
         assert (process.communicate()[1], process.returncode) == (b"", status)
     wait_until(lambda: not named(name) and not list(scratch.iterdir()))
     assert {file: (project.root / file).read_text() for file in old} == old
+
+
+def test_a_lone_file_is_traced_past_two_crashes_and_its_daemon_is_ended(project, name):
+    """In a process of its own, since the `project` fixture's servers always expect more jobs."""
+    project.model(
+        daemon(name)
+        + "\n        def f(x):\n            return ctypes.string_at(0) if leave_a_daemon() or len(x) < 9 else x @ x"
+    )
+    options = [word for rows in (7, 8, 128) for word in ("--target", f"f(f32[{rows}, {rows}])")]
+    command = [sys.executable, "-m", "tpulint", "model.py", "--output-format", "json", *options]
+    targets = json.loads(subprocess.run(command, capture_output=True).stdout)["targets"]
+    assert [target["reason"] for target in targets] == ["its process was killed by SIGSEGV"] * 2 + [None]
+    assert targets[2]["matmul_flops"] == 2 * 128**3
+    wait_until(lambda: not named(name))

@@ -52,8 +52,9 @@ class Attempt(NamedTuple):
 
 
 class Server:
-    def __init__(self, candidates: Sequence[str], preload: Collection[str]) -> None:
-        self._candidates, self._preload = candidates, sorted(preload)
+    def __init__(self, candidates: Sequence[str], preload: Collection[str], *, expects_one_job: bool = False) -> None:
+        """One that `expects_one_job` takes less memory, and has to import jax again if a second comes."""
+        self._candidates, self._preload, self._is_once = candidates, sorted(preload), expects_one_job
         self._process: subprocess.Popen[bytes] | None = None
         self._reader = ThreadPoolExecutor(1)
         self._closed = False
@@ -86,7 +87,7 @@ class Server:
 
     def _launch(self, python: str, errors: int) -> None:
         self._process = subprocess.Popen(
-            [python, str(_BOOT), *self._preload],
+            [python, str(_BOOT), *["--once"] * self._is_once, *self._preload],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=errors,
@@ -135,6 +136,9 @@ class Server:
             raise UsageError(f"{_NO_SCRATCH}. {_MAKE_ROOM}")
         else:
             ending = _ending(int(answer.result()))
+        if self._is_once:
+            self._is_once = False
+            self._stop()
         if (scratch / "fault").exists():
             raise WorkerFault((scratch / "fault").read_text(encoding="utf-8"))
         events, finished = _read_events(scratch / "events")

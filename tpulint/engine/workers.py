@@ -57,7 +57,7 @@ class Crew:
         for interpreters in {order.interpreters for order in orders}:
             self._idle[interpreters] = queue.LifoQueue()
             for _ in range(count):
-                self._servers.append(Server(interpreters, preload))
+                self._servers.append(Server(interpreters, preload, expects_one_job=len(orders) * repeats == 1))
                 self._idle[interpreters].put(self._servers[-1])
         self._pool = ThreadPoolExecutor(count)
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 _FRAMEWORKS = {"jax", "flax", "equinox", "haiku"}
 _PRELOADABLE = {"flax.linen", "flax.nnx", "equinox", "haiku", "optax"}
 _TRANSFORMS = {"jit", "pjit", "pmap", "filter_jit", "filter_pmap", "transform", "transform_with_state"}
-_MATMULS = {"dot", "matmul", "einsum", "dot_general", "tensordot", "conv_general_dilated", "apply"}
+_MATMULS = {"dot", "matmul", "einsum", "dot_general", "ragged_dot", "tensordot", "conv_general_dilated", "apply"}
 _LAYERS = {"Sequential", "MLP", "Dense", "Linear", "Conv", "nets", "serial", "vmap", "grad", "init"}
 
 

@@ -2,6 +2,9 @@
 
 The engine writes one scratch folder's path to a line. The job is in that folder, and the events and the output go
 there too, so they outlive a crash. The server answers with the exit status of the file's process.
+
+Each page that a fork writes to is copied while the server holds it too. So a server with one job (`--once`) lets go of
+jax after the fork, by starting anew as a small process that only waits (`--wait`).
 """
 
 import contextlib
@@ -35,9 +38,13 @@ def serve() -> None:
     requests, answers = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb", buffering=0)
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
+    if sys.argv[1:2] == ["--wait"]:
+        _see_out(int(sys.argv[2]), Path(sys.argv[3]), Descendants(os.getpid()), requests, answers)
+        return
+    is_once = sys.argv[1:2] == ["--once"]
     # Imports and traces make many objects and little garbage, and a collection copies the pages that forks share.
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
-    _import_libraries(sys.argv[1:])
+    _import_libraries(sys.argv[1 + is_once :])
     gc.freeze()
 
     from tpulint.worker.reading import installed
@@ -61,12 +68,27 @@ def serve() -> None:
         if not child:
             answers.close()
             _work(scratch, at_start)
-        status = _wait_for(child, requests)
-        descendants.kill()
-        if status is None:
-            shutil.rmtree(scratch, ignore_errors=True)
-            os.killpg(0, signal.SIGKILL)
-        answers.write(b"%d\n" % (status or 0))
+        if is_once:
+            _become_waiter(child, scratch, requests, answers)
+        _see_out(child, scratch, descendants, requests, answers)
+
+
+def _become_waiter(child: int, scratch: Path, requests: BinaryIO, answers: BinaryIO) -> NoReturn:
+    os.dup2(requests.fileno(), 0)
+    os.dup2(answers.fileno(), 1)
+    # A handler would not outlast the exec.
+    signal.signal(signal.SIGUSR1, signal.SIG_IGN)
+    # Without `site`, whose customisations may print into the answers.
+    os.execv(sys.executable, [sys.executable, "-S", sys.argv[0], "--wait", str(child), str(scratch)])
+
+
+def _see_out(child: int, scratch: Path, descendants: Descendants, requests: BinaryIO, answers: BinaryIO) -> None:
+    status = _wait_for(child, requests)
+    descendants.kill()
+    if status is None:
+        shutil.rmtree(scratch, ignore_errors=True)
+        os.killpg(0, signal.SIGKILL)
+    answers.write(b"%d\n" % (status or 0))
 
 
 def _import_libraries(optional: list[str]) -> None:
