@@ -155,9 +155,17 @@ def test_a_comment_at_the_origin_silences_every_line_and_an_idle_one_is_noted(pr
     ]
 
 
-def test_a_class_that_is_redefined_from_itself_is_followed(tmp_path):
+@pytest.mark.parametrize(
+    "text",
+    [
+        "class Config:\n    width = 300\n" + "class Config(Config):\n    pass\n" * 2 + "Config().width\n",
+        "def size(*others,\n         width=300):\n    return width\nsize(500)\n",
+    ],
+    ids=["a class redefined from itself", "a keyword-only parameter"],
+)
+def test_a_size_is_followed_through(text, tmp_path):
     path = tmp_path / "model.py"
-    path.write_text("class Config:\n    width = 300\n" + "class Config(Config):\n    pass\n" * 2 + "Config().width\n")
+    path.write_text(text)
     sources = Project(str(path), tmp_path, Sources())
     numbers = Evaluator(sources, None).numbers(sources.main.tree.body[-1].value, Context(sources.main))
     assert [(number.value, number.place.line) for number in numbers] == [(300, 2)]

@@ -72,6 +72,7 @@ def test_work_on_a_spectrum_is_a_note_and_a_product_by_parts_is_quiet():
         ("float32", "highest", ["warning"]),
         ("float32", "BF16_BF16_F32_X6", ["warning"]),
         ("float32", "high", ["note"]),
+        ("float32", ("high", "default"), ["note"]),
         ("float32", None, []),
         ("bfloat16", "highest", []),
     ],

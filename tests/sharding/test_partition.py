@@ -179,3 +179,8 @@ def test_an_input_that_is_scanned_has_its_batch_second(bf16):
 def test_the_gradients_that_train_adds_are_split_like_their_weights():
     found = estimate(lambda w, x: x @ w, on("model")(1024, 256), on("model")(4096, 1024), train=True)
     assert found.program.body.outputs[-1].shape == (256, 256)
+
+
+def test_an_fft_needs_each_of_its_axes_whole():
+    rows_split = on(None, "model", dtype="complex64")(4, 256, 256)
+    assert collectives(estimate(jnp.fft.fft2, rows_split)) == [("all_gather", "model", (4, 256, 256))]

@@ -19,7 +19,7 @@ from tpulint.rules.dtype_cost import (
 from tpulint.source.choices import Setting
 from tpulint.units import plural
 
-_COMPROMISES = {"HIGH", "BF16_BF16_F32_X3"}
+_COMPROMISES = {"DEFAULT", "HIGH", "BF16_BF16_F32_X3"}
 _PER_OP = "leave `precision` at its default, which still accumulates in f32"
 _GLOBAL = "drop the `jax_default_matmul_precision` setting, and pass `precision=` only to the matmuls that need it"
 

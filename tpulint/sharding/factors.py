@@ -214,8 +214,9 @@ def _indexed(op: Op) -> Factors:
 
 
 def _over_matrices(op: Op) -> Factors:
-    leading = max(0, len(op.inputs[0].shape) - (1 if op.primitive == "fft" else 2))
-    return _aligned(op, range(leading, leading + 2))
+    rank, whole = len(op.inputs[0].shape), len(op.params["fft_lengths"]) if op.primitive == "fft" else 2
+    leading = max(0, rank - whole)
+    return _aligned(op, range(leading, leading + whole))
 
 
 def _over_grid(op: Op) -> Factors:

@@ -9,7 +9,7 @@ from tpulint.worker.dtype_causes import is_inside_linalg, reason_for_cast
 
 _KEPT = """
     axes axis base_dilation batch_group_count body_nconsts broadcast_dimensions cond_nconsts dimension dimensions
-    exponent_bits feature_group_count indices_are_sorted k lhs_dilation limit_indices mantissa_bits padding
+    exponent_bits feature_group_count fft_lengths indices_are_sorted k lhs_dilation limit_indices mantissa_bits padding
     padding_config permutation reduction_dimension reverse rhs_dilation sizes slice_sizes start_indices strides
     unique_indices window_dimensions window_strides y"""
 _KEPT_PARAMS = frozenset(_KEPT.split())

@@ -223,8 +223,8 @@ class Evaluator:
 
     def _argument(self, function: Function, name: str, context: Context) -> list[Value]:
         owner, defaults = context.file.parents[function], parameters(function)
-        names = list(defaults)
-        if isinstance(owner, ast.ClassDef) and names[0] == "self":
+        names = [each.arg for each in (*function.args.posonlyargs, *function.args.args)]
+        if isinstance(owner, ast.ClassDef) and names[:1] == ["self"]:
             if name == "self":
                 kind = Code(owner, Context(context.file))
                 return [Instance(kind, call) for call in self._calls(owner, context)] or [Instance(kind, None)]
