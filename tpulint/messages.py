@@ -91,6 +91,8 @@ class Failure:
     """The way out, where the worker knows better than the rule."""
     uneven: Uneven | None = None
     """When it stopped on a dimension that the mesh does not divide."""
+    lacks: tuple[str, str] | None = None
+    """A package that is not installed, and the place that needs it and may hold the real arguments."""
 
     @property
     def is_explained(self) -> bool:

@@ -150,4 +150,4 @@ def test_a_library_that_is_broken_or_missing_gets_advice_on_the_environment(proj
     project.model("import absent\ndef f(x):\n    import outdated\ndef g(x):\n    return absent.layer(x)\n")
     helps = {f["target"]: f["help"] for f in project.targets("f(f32[8])", "g(f32[8])").findings("TPU001")}
     assert helps["f(f32[8])"].startswith("outdated does not import beside jax")
-    assert helps["g(f32[8])"].startswith("install absent, name an interpreter that has it with --python")
+    assert helps["g(f32[8])"].startswith("install absent, or name an interpreter that has it with --python")

@@ -59,11 +59,18 @@ class Outcome(NamedTuple):
             if key[0] in self.files and linted.subject.estimate and not (now and now.subject.estimate):
                 failure = now and now.subject.trace.failure
                 return failure.reason if failure else f"{key[1]} is no longer found"
+            if now and _doubts(now) > _doubts(linted):
+                return f"{key[1]} then traces only with other arguments"
             old = {finding.code for finding in linted.findings if finding.severity == "error"}
             for finding in now.findings if now else ():
                 if finding.severity == "error" and finding.code not in old:
                     return finding.message
         return None
+
+
+def _doubts(linted: Linted) -> int:
+    """They grow when discovery, finding that an edited size fails, falls back on another."""
+    return len(linted.subject.trace.guessed) + len(linted.subject.trace.assumed)
 
 
 @dataclass

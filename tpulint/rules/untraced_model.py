@@ -9,6 +9,7 @@ from tpulint.rules.base import Rule, Subject
 from tpulint.source.files import display_path
 
 _MISSING_MODULE = re.compile(r"ModuleNotFoundError: No module named '([^']+)'")
+_OTHER_VERSION = re.compile(r"AttributeError: (module '|jax\.\S+ was removed)|ImportError: cannot import name")
 
 
 def check(subject: Subject) -> Iterator[Finding]:
@@ -20,24 +21,29 @@ def check(subject: Subject) -> Iterator[Finding]:
     advice = _advice(trace)
     related = tuple(subject.related(caller, "called from here") for caller in callers[-1:])
     verb = "check" if trace.origin == "observed" else "trace"
-    message = (
-        f"could not {verb} {shortened(trace.name)}{' with guessed arguments' * bool(trace.guessed)}: {failure.reason}"
-    )
+    blames_guesses = trace.guessed and not any(e.match(failure.reason) for e in (_MISSING_MODULE, _OTHER_VERSION))
+    how = " with guessed arguments" if blames_guesses else ""
+    message = f"could not {verb} {shortened(trace.name)}{how}: {failure.reason}"
     yield RULE.finding(
         subject, frame, severity, message, advice, related=related, basis="source", cost={"reason": failure.reason}
     )
 
 
 def _advice(trace: Trace) -> str:
-    if trace.failure and trace.failure.advice:
-        return trace.failure.advice
+    failure = trace.failure
+    if failure and failure.advice:
+        return failure.advice
     if trace.origin == "declared" and not trace.call:
         return "fix the error, or the function and the arguments that are declared for it"
     if trace.call and not is_complete(trace.call):
         return f"define tpulint_targets() in the file, to return {{{trace.name!r}: (function, args)}}"
     opening = "fix the error or the target" if trace.origin == "declared" else "say how to call it, with its real sizes"
-    if trace.failure and (missing := _MISSING_MODULE.match(trace.failure.reason)):
-        opening = f"install {missing[1]}, name an interpreter that has it with --python, or declare a call without it"
+    if failure and (missing := _MISSING_MODULE.match(failure.reason)):
+        opening = f"install {missing[1]}, or name an interpreter that has it with --python, and then run"
+    elif failure and _OTHER_VERSION.match(failure.reason):
+        opening = "update the code, or name an interpreter that has its libraries' versions with --python, and then run"
+    elif failure and failure.lacks:
+        opening = f"install {failure.lacks[0]}, so that {failure.lacks[1]} can be read for its arguments, or {opening}"
     return f"{opening}: tpulint {shell_word(display_path(trace.path))} --target {shell_word(trace.call or EXAMPLE)}"
 
 

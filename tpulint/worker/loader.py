@@ -167,6 +167,9 @@ def _place(path: Path) -> tuple[Path, list[str]]:
     tree = _parse(path)
     depth = max((node.level for node in ast.walk(tree) if isinstance(node, ast.ImportFrom)), default=0)
     parts, folder = [] if path.stem == "__init__" else [path.stem.replace(".", "_")], path.parent
+    if parts and (path.suffix == ".ipynb" or (path.with_suffix("") / "__init__.py").is_file()):
+        # An import of its name means something else: Python imports no notebook, and prefers a package.
+        parts[0] += "_script"
     while folder != folder.parent and "." not in folder.name and (depth > 0 or (folder / "__init__.py").is_file()):
         parts.insert(0, folder.name)
         folder, depth = folder.parent, depth - 1

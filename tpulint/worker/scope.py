@@ -10,6 +10,7 @@ import ast
 import builtins
 import contextlib
 import re
+import threading
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextvars import ContextVar
@@ -30,10 +31,18 @@ _browsing = ContextVar("browsing", default=False)
 @contextlib.contextmanager
 def browsing() -> Iterator[None]:
     """While tpulint only looks for shapes, it leaves alone the steps that would download or wait."""
-    token = _browsing.set(True)
+    token, wait = _browsing.set(True), threading.Condition.wait
+
+    def wait_unless_forever(condition: threading.Condition, timeout: float | None = None) -> bool:
+        if timeout is None and threading.active_count() == 1:
+            raise LookupError("it waits for a thread that only the whole script starts")
+        return wait(condition, timeout)
+
+    threading.Condition.wait = wait_unless_forever  # type: ignore[method-assign, assignment]
     try:
         yield
     finally:
+        threading.Condition.wait = wait  # type: ignore[method-assign]
         _browsing.reset(token)
 
 

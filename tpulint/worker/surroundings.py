@@ -5,7 +5,7 @@ import contextlib
 import functools
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import jax
@@ -131,3 +131,20 @@ def follow_environment() -> None:
             apply_environment()
 
     type(os.environ).__setitem__ = store_and_apply  # type: ignore[method-assign]
+
+
+def restore_settings(before: Mapping[str, Any]) -> None:
+    for name, value in jax.config.values.items():
+        if before.get(name, value) != value:
+            with contextlib.suppress(Exception):
+                jax.config.update(name, before[name])
+
+
+@contextlib.contextmanager
+def settings_kept() -> Iterator[None]:
+    """For code that is only read for its sizes, such as a test's, whose jax settings are not the model's."""
+    before = dict(jax.config.values)
+    try:
+        yield
+    finally:
+        restore_settings(before)

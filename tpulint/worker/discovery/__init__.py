@@ -13,7 +13,7 @@ from tpulint.worker.discovery import models
 from tpulint.worker.discovery.constructors import settings_of
 from tpulint.worker.discovery.evidence import Evidence
 from tpulint.worker.discovery.models import Definition
-from tpulint.worker.discovery.probing import Prober
+from tpulint.worker.discovery.probing import Prober, in_place_of
 from tpulint.worker.discovery.script import Script
 from tpulint.worker.discovery.sketch import Bindings, Sketch
 from tpulint.worker.discovery.sketcher import Sketcher
@@ -25,9 +25,10 @@ from tpulint.worker.tracer import CAUGHT, Tracer
 
 def discover(scope: Scope, project: Project, tracer: Tracer) -> None:
     """The script's own calls come first. Modules and functions that those did not reach are then probed."""
-    search = _Search(scope, tracer)
-    Script(scope, search.bindings, search.script_call).follow(scope)
     evidence = Evidence(scope, project, Path(tracer.job.root))
+    search = _Search(scope, tracer, evidence)
+    Script(scope, search.bindings, search.script_call).follow(scope)
+    search.prober.hold_settings()
     sketcher = Sketcher(scope, evidence, search.bindings, tracer.job.train)
     unreached = [model for definition, model in models.top_level_models(scope) if not search.has_reached(definition)]
     for base, family in models.families(unreached, scope):
@@ -61,10 +62,10 @@ def _is_settled(trace: Trace) -> bool:
 
 
 class _Search:
-    def __init__(self, scope: Scope, tracer: Tracer) -> None:
-        self._scope, self._tracer = scope, tracer
+    def __init__(self, scope: Scope, tracer: Tracer, evidence: Evidence) -> None:
+        self._scope, self._tracer, self._evidence = scope, tracer, evidence
         self.bindings = Bindings()
-        self._prober = Prober(scope, self.bindings, tracer)
+        self.prober = Prober(scope, self.bindings, tracer)
         self._names: set[str] = set()
         self._calls: set[tuple[str, object]] = set()
         self._shown: list[str] = []
@@ -89,7 +90,7 @@ class _Search:
         self._tracer.send(trace)
 
     def _start(self, name: str, anchor: Frame) -> bool:
-        self._prober.start_clock()
+        self.prober.start_clock()
         if self._tracer.start(Trace(name, self._scope.path, "discovered", anchor)):
             return True
         self._names.add(name)
@@ -99,7 +100,7 @@ class _Search:
         name = self._unique(sketch.name)
         if not self._start(name, sketch.anchor):
             return True
-        trace = self._prober.probe(sketch, name)
+        trace = self.prober.probe(sketch, name)
         if not _is_settled(trace):
             if not quiet:
                 # The missing argument is the cause, not whatever a guess in its place ran into.
@@ -126,18 +127,30 @@ class _Search:
         result = None
         try:
             for sketch in sketches:
-                trace = self._prober.probe(sketch, name)
+                trace = self.prober.probe(sketch, name)
+                if trace.program and result and result.failure and result.found:
+                    trace = in_place_of(trace, result.found[0], result.failure)
                 result = trace if _is_settled(trace) or not result else result
-                if _is_settled(trace) or self._prober.out_of_time:
+                if _is_settled(trace) or self.prober.out_of_time:
                     break
         except CAUGHT as error:
             result = result or Trace(name, self._scope.path, "discovered", anchor, failure=describe(error))
         assert result
-        self._send(result)
+        self._send(self._with_lack(result))
         return not result.failure
 
+    def _with_lack(self, trace: Trace) -> Trace:
+        """A missing package may be why its arguments had to be guessed."""
+        for package, place in self._evidence.lacking.items() if trace.guessed else ():
+            if trace.failure:
+                return replace(trace, failure=replace(trace.failure, lacks=(package, place)))
+            return replace(trace, assumed=(f"nothing from {place}, which needs {package}", *trace.assumed))
+        return trace
+
     def function(self, function: Definition, sketcher: Sketcher) -> None:
-        if function.name not in self._script_failures:
+        if self._shown and models.only_calls_a_module(function):
+            self._tracer.send(Remark("skipped", f"{function.name} (it only calls a module that it is given)"))
+        elif function.name not in self._script_failures:
             self.model(function.name, sketcher.of_function(function), function.node.lineno)
 
     def report_broken_classes(self) -> None:

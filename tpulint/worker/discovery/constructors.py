@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from tpulint.worker.discovery.evidence import CONFIG_NAME
-from tpulint.worker.discovery.parameters import plain_option
+from tpulint.worker.discovery.parameters import plain_option, source_of
 from tpulint.worker.discovery.sites import Unknown, defined_value, sites_in
 from tpulint.worker.discovery.sizes import BATCH, CHANNELS, CLASSES, LENGTH, SIDE, VOCABULARY, WIDTH, fixed
 from tpulint.worker.discovery.sketch import Bindings, Option, Slot, place
@@ -35,7 +35,7 @@ _BY_NAME = {
     r".*eps(ilon)?": [fixed(1e-6)],
     r".*patch.*": ["«16|8»", "(«16|8», «16|8»)"],
     r"kernel\w*": ["«3|5»", "(«3|5», «3|5»)"],
-    r"strides?|groups": [fixed(1), fixed((1, 1))],
+    r"\w*strides?|groups": [fixed(1), fixed((1, 1))],
     r"\w*(ratio|mult|factor|expand)\w*": ["«4|2»"],
     r"(image|img)_size|resolution": [SIDE, f"({SIDE}, {SIDE})", f"({CHANNELS}, {SIDE}, {SIDE})"],
     r"(in|input)_(channels|chans)": [CHANNELS],
@@ -161,6 +161,9 @@ class Builder:
         if kind and depth < _DEEPEST:
             return options + self.instances(kind, depth + 1)
         guesses = next((codes for pattern, codes in _BY_NAME.items() if re.fullmatch(pattern, name)), None)
+        if re.search(rf"(?m)^ *for .* in range\((\d+, *)?(self\.)?{name}( *[-+] *1)?\):", source_of(owner)):
+            # It counts layers, whatever it is called, and hundreds would take minutes to trace.
+            return [*options, Option(fixed(2)), *map(Option, guesses or ())]
         guesses = guesses or ([fixed(1.0)] if annotation == "float" else [WIDTH, f"({WIDTH}, {WIDTH})", fixed(None)])
         if re.search(r"Sequence|[lL]ist|[tT]uple|Iterable", annotation):
             several = [code for code in guesses if "," in code] or [f"({guesses[0]}, {guesses[0]})"]

@@ -10,14 +10,13 @@ from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-import jax
-
 from tpulint.worker.discovery.sites import Site, sites_in
 from tpulint.worker.frames import definition_of
 from tpulint.worker.loader import Project
 from tpulint.worker.references import Source, scope_of
 from tpulint.worker.scope import Scope, browsing
 from tpulint.worker.steps import dotted
+from tpulint.worker.surroundings import settings_kept
 from tpulint.worker.tracer import CAUGHT
 
 CONFIG_NAME = re.compile(r"\w*(config|cfg|hparams|hps)|conf|args|opts?|c", re.IGNORECASE)
@@ -33,19 +32,19 @@ class Evidence:
     def __init__(self, home: Scope, project: Project, root: Path) -> None:
         self._home, self._project, self._root = home, project, root
         self._folder = Path(home.path).parent
+        self.lacking: dict[str, str] = {}
+        """Packages for want of which a model's arguments could not be read, each with the place that needs it."""
+
+    def note_lack(self, error: BaseException, place: str) -> None:
+        if isinstance(error, ModuleNotFoundError) and error.name:
+            self.lacking.setdefault(error.name, place)
 
     def _load(self, path: Path) -> Scope | None:
-        """A neighbour's jax settings are put back, so that they do not change this file's trace."""
-        before = dict(jax.config.values)
         try:
-            return scope_of(self._project.load(path))
+            with settings_kept():
+                return scope_of(self._project.load(path))
         except CAUGHT:
             return None
-        finally:
-            for name, value in jax.config.values.items():
-                if before.get(name, value) != value:
-                    with contextlib.suppress(Exception):
-                        jax.config.update(name, before[name])
 
     @functools.cached_property
     def _candidates(self) -> dict[Path, str]:
@@ -122,12 +121,18 @@ class Evidence:
         for path in paths:
             scope = self._load(path) if path.is_file() and str(path) != self._home.path else None
             for name in [name for name in scope.setters if re.fullmatch(names, name)] if scope else ():
-                with contextlib.suppress(*CAUGHT), browsing():
-                    assert scope
-                    value = scope.lookup(name)
-                    if not inspect.ismodule(value) and (not callable(value) or definition_of(value)):
+                assert scope
+                shown = os.path.relpath(path, self._folder)
+                try:
+                    with browsing(), settings_kept():
+                        value = scope.lookup(name)
+                        if inspect.ismodule(value) or (callable(value) and not definition_of(value)):
+                            continue
                         made = scope.workshop.build(value) if callable(value) else value
-                        yield made, os.path.relpath(path, self._folder)
+                except CAUGHT as error:
+                    self.note_lack(error, shown)
+                else:
+                    yield made, shown
 
     @functools.cached_property
     def config(self) -> tuple[Any, str] | None:

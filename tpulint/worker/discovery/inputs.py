@@ -29,7 +29,7 @@ _JAXTYPES = {"Float": "f32", "BFloat16": "bf16", "Float16": "f16", "Bool": "bool
 _TOKENS = re.compile(r"token|(^|_)ids?($|_)|idx|indices|text|words|_BxL$")
 _IMAGES = re.compile(r"im(a)?g|pixel|frame|video")
 _WEIGHTS = re.compile(r"params?|parameters|weights|variables|theta")
-_OBJECT = re.compile(rf"{_WEIGHTS.pattern}|model|net|optimi[sz]er|(opt|train)_state|cfg|config")
+_OBJECT = re.compile(rf"{_WEIGHTS.pattern}|model|net|graph_?def|optimi[sz]er|(opt|train)_state|cfg|config")
 # Arguments beside the main input, by name. `{main}` is the main input's batch and length.
 _COMPANIONS = {
     r"\w*mask\w*": ["bool[{main}]", "bool[{main}, {length}]", "bool[{batch}, 1, {length}, {length}]", "None"],

@@ -15,11 +15,12 @@ from tpulint.worker.frames import definition_of
 from tpulint.worker.frameworks import framework_of
 from tpulint.worker.references import words_in
 from tpulint.worker.scope import Scope
-from tpulint.worker.script_jobs import COMPILERS
+from tpulint.worker.script_jobs import COMPILERS, GRADIENTS
 from tpulint.worker.steps import dotted, names_in
 from tpulint.worker.tracer import CAUGHT
 
 MOST_PRESETS = 3
+_GRAPH_DEF = re.compile(r"(?i)graph_?def")
 _ENTRY_POINTS = ("__call__", "forward", "predict", "encode")
 _WRAPPERS = COMPILERS | {"transform", "transform_with_state"}
 
@@ -185,3 +186,9 @@ def entry_functions(scope: Scope) -> list[Definition]:
                     entries.append(Definition(name, step.node, position))
     private = {d.name for d in entries if d.name.startswith("_")} - wrapped
     return [d for d in entries if d.name not in called | private and not re.search("init|create", d.name)]
+
+
+def only_calls_a_module(function: Definition) -> bool:
+    """As NNX's `forward(graphdef, state, x)` does. The module is traced in its own right."""
+    calls = {dotted(node.func).rpartition(".")[2] for node in ast.walk(function.node) if isinstance(node, ast.Call)}
+    return "merge" in calls and not calls & GRADIENTS and bool(_GRAPH_DEF.search(ast.unparse(function.node)))

@@ -5,10 +5,13 @@ import heapq
 import itertools
 import math
 import re
+import textwrap
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
+
+import jax
 
 from tpulint.graph import Program
 from tpulint.messages import Failure, Trace
@@ -18,6 +21,7 @@ from tpulint.worker.discovery.sizes import BATCH, GUESS, settle
 from tpulint.worker.discovery.sketch import NOWHERE, Bindings, Choice, Option, Sketch, Slot, neighbours
 from tpulint.worker.failures import describe
 from tpulint.worker.scope import Scope
+from tpulint.worker.surroundings import restore_settings
 from tpulint.worker.tracer import CAUGHT, Tracer
 
 MOST_SECONDS = 20
@@ -25,6 +29,13 @@ _MOST_TRIES, _MOST_BUILDS = 48, 8
 _FROM_ERROR = "what its layers need"
 _FROM_ANY_ARRAY = ("mask", "nonzero", "unique", "bincount")
 _HOPELESS = re.compile(r"ModuleNotFoundError|ImportError|Refused|the code called exit|AttributeError: module ")
+_REFUSES_SIZES = re.compile(r"^AssertionError|divisible|multiple of")
+"""The model's own check. If the project's sizes fail it, a guess that passes would be another model."""
+
+
+def in_place_of(trace: Trace, what: str, failure: Failure) -> Trace:
+    reason = textwrap.shorten(failure.reason, 100, placeholder="...")
+    return replace(trace, assumed=(f"this may be another model, since {what} did not trace ({reason})", *trace.assumed))
 
 
 class Prober:
@@ -32,6 +43,11 @@ class Prober:
         self._home, self._bindings, self._tracer = home, bindings, tracer
         self._built: dict[str, Any] = {}
         self._deadline = 0.0
+        self._settings: dict[str, Any] | None = None
+
+    def hold_settings(self) -> None:
+        """From now on, only a model's own code changes jax's settings, and not the code that is read for its sizes."""
+        self._settings = dict(jax.config.values)
 
     def start_clock(self) -> None:
         self._deadline = time.monotonic() + min(MOST_SECONDS, self._tracer.job.timeout / 2)
@@ -45,11 +61,16 @@ class Prober:
         return self._bindings.values[name] if name in self._bindings.values else self._home.lookup(name)
 
     def _trace(self, blank: Trace, code: str) -> Trace:
+        restore_settings(self._settings or {})
         try:
             call = OneLineTarget(code, self._lookup, self._tracer.workshop).call(self._built)
         except CAUGHT as error:
             return replace(blank, failure=describe(error))
-        return self._tracer.trace(blank, call)
+        else:
+            return self._tracer.trace(blank, call)
+        finally:
+            if self._settings:
+                self.hold_settings()
 
     def _hints(self, built: str) -> dict[str, Any]:
         """The model's own settings. Sizes that were guessed are left out, so that they stay guesses."""
@@ -67,8 +88,16 @@ class Prober:
         constructor = sketch.constructor or ()
         first = tuple(slot.options[0] for slot in constructor)
         best: Trace | None = None
+        refusal: Failure | None = None
         for choice in list(dict.fromkeys([first, *neighbours(constructor, first)]))[:_MOST_BUILDS]:
+            dropped = [(slot, old) for slot, old, new in zip(constructor, first, choice) if old != new and old.source]
+            if dropped and refusal and _REFUSES_SIZES.search(refusal.reason):
+                continue
             trace = self._probe_inputs(sketch, blank, choice)
+            refusal = refusal or trace.failure
+            if dropped and refusal and trace.program:
+                slot, old = dropped[0]
+                trace = in_place_of(trace, f"{self._bindings.shown(slot.written(old))} from {old.source}", refusal)
             best = trace if not best or trace.program or _progress(trace) > _progress(best) else best
             if not trace.failure or trace.failure.dynamic or _HOPELESS.match(trace.failure.reason) or self.out_of_time:
                 break

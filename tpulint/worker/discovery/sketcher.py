@@ -104,7 +104,10 @@ class Sketcher:
                 continue
             if not isinstance(value, Unknown):
                 given[name] = builder.found(value, source)
-            elif isinstance(node, ast.Call) and inspect.isclass(part := site.defined(node.func)):
+                continue
+            if not is_test(site.scope.path):
+                self._evidence.note_lack(value.error, source)
+            if isinstance(node, ast.Call) and inspect.isclass(part := site.defined(node.func)):
                 # A part that is built in place may still have most of its own arguments in plain sight.
                 parts = self._given(site._replace(call=node), part, builder)
                 given[name] = builder.call(part, 1, parts)
@@ -120,9 +123,12 @@ class Sketcher:
             hints = {"<layers>": self._layers(callee)} | hints
             seen = [fed_arrays(site, parameters, framework_of(callee) == "equinox", self._home) for site in sites]
             slots, by_keyword = [], False
+            # A model whose inputs are all optional does nothing without one.
+            is_all_optional = all(each.default is not each.empty for each in parameters)
+            main = next((each for each in parameters if each.default is None and is_all_optional), None)
             for parameter in parameters:
                 name = parameter.name
-                if not is_supplied(parameter, self._train):
+                if parameter is not main and not is_supplied(parameter, self._train):
                     by_keyword = True
                     continue
                 slot = input_slot(callee, name, hints, self._home, self._bindings, method=method, train=self._train)
