@@ -5,6 +5,8 @@
   language: python
   types_or: [python, jupyter]
   require_serial: true
+  # A bare "Passed" would hide a model that was not traced.
+  verbose: true
 - id: tpulint-source
   name: tpulint (source rules)
   description: Finds recompiles and waits for the host by reading the source. It runs none of your code.

@@ -4,7 +4,7 @@ import argparse
 import os
 import sys
 
-from tpulint.cli import complain
+from tpulint.cli import CLEAN, complain
 from tpulint.cli.baseline import Baseline
 from tpulint.cli.options import (
     add_report_arguments,
@@ -19,6 +19,7 @@ from tpulint.cli.output import check_destination, progress_display, write_report
 from tpulint.engine.check import Check
 from tpulint.engine.config import Config
 from tpulint.engine.files import SOURCE_SUFFIXES
+from tpulint.report import concise
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -50,5 +51,10 @@ def run(options: argparse.Namespace) -> int:
     for problem in report.problems:
         complain(problem)
     report = baseline.applied(report)
-    write_report(report, settings, verbose=options.verbose)
-    return exit_status(report, settings)
+    status = exit_status(report, settings)
+    is_plain = settings.output_format == "full" and not (settings.output_file or settings.statistics or options.verbose)
+    if options.pre_commit and status == CLEAN and is_plain:
+        sys.stdout.write(concise.as_text(report, cheap_notes=False))
+    else:
+        write_report(report, settings, verbose=options.verbose)
+    return status

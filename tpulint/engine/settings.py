@@ -22,7 +22,7 @@ Calls = tuple[tuple[str, str], ...]
 SETTINGS_VERSION = 1
 OUTPUT_FORMATS = ("full", "concise", "json", "github", "gitlab", "sarif")
 
-_ONLY_NOTES = ("TPU003", "TPU311", "TPU406")
+_NOTES_REGRADED = ("TPU001", "TPU003", "TPU311", "TPU406")
 
 
 class DeclaredTarget(NamedTuple):
@@ -90,8 +90,8 @@ class Settings:
                 code.startswith(codes) and matches(path, base, glob) for base, glob, codes in self.per_file_ignores
             ):
                 chosen = max((each for each in self.severity if code.startswith(each[0])), default=None)
-                # A note is a cheap case of its rule, unless the rule has no other.
-                applies = chosen and (finding.severity != "note" or code in _ONLY_NOTES)
+                # A note is a cheap case of its rule, unless the rule has no other, or tells of a model not seen.
+                applies = chosen and (finding.severity != "note" or code in _NOTES_REGRADED)
                 kept.append(dataclasses.replace(finding, severity=chosen[1]) if chosen and applies else finding)
         return kept
 
@@ -185,7 +185,7 @@ def _chip(value: Any, folder: Path) -> Chip:
 def _python(value: Any, folder: Path) -> str:
     path = folder / os.path.expanduser(_text(value))
     # A bare name, such as python3.12, is looked up on the PATH.
-    return str(path) if path.exists() or os.path.dirname(value) else value
+    return os.path.abspath(path) if path.exists() or os.path.dirname(value) else value
 
 
 def _table(value: Any, keys: Iterable[str]) -> dict[str, Any]:

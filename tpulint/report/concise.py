@@ -10,6 +10,8 @@ def one_line(finding: Finding) -> str:
     return f"{finding.message} -- {finding.help}" if finding.code == "TPU001" else finding.message
 
 
-def as_text(report: Report) -> str:
-    lines = [f"{f.span}: {f.severity}[{f.code}] {one_line(f)}" for f in report.findings]
+def as_text(report: Report, *, cheap_notes: bool = True) -> str:
+    """The notes of TPU001 and TPU002 always show, since they tell of what was not looked at."""
+    shown = (f for f in report.findings if cheap_notes or f.severity != "note" or f.code in ("TPU001", "TPU002"))
+    lines = [f"{f.span}: {f.severity}[{f.code}] {one_line(f)}" for f in shown]
     return "".join(f"{printable(line)}\n" for line in [*lines, report.closing_line()])
