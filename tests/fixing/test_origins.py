@@ -169,3 +169,24 @@ def test_a_size_is_followed_through(text, tmp_path):
     sources = Project(str(path), tmp_path, Sources())
     numbers = Evaluator(sources, None).numbers(sources.main.tree.body[-1].value, Context(sources.main))
     assert [(number.value, number.place.line) for number in numbers] == [(300, 2)]
+
+
+@pytest.mark.parametrize(
+    ("file", "text"),
+    [
+        ("train.py", "from model import Mlp\nmodel = Mlp(hidden=300)\n"),
+        ("config.py", "def get_config():\n    return dict(hidden=300)\n"),
+        ("config.py", "def get_config():\n    return dict(hidden=int('300'))\n"),
+    ],
+)
+def test_a_size_is_found_beside_the_model_and_each_line_stands_under_its_file(file, text, project):
+    model = "import flax.linen as nn\nclass Mlp(nn.Module):\n    hidden: int\n    @nn.compact\n"
+    model += "    def __call__(self, x):\n        x = nn.Dense(self.hidden)(x)\n        return nn.Dense(1024)(x)\n"
+    project.write("benchmarks/model.py", model)
+    project.write(f"benchmarks/{file}", text)
+    places = re.findall(r"(?:-->|:::) benchmarks/(\S+:\d+):", project.run("benchmarks/model.py").out)
+    if "int(" in text:
+        assert places == ["model.py:7"]
+        assert "1 warning has no edit" in project.run("fix", "benchmarks/model.py").out
+    else:
+        assert places == ["model.py:7", f"{file}:2", "model.py:6"]

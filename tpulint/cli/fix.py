@@ -68,4 +68,6 @@ def _closing(plan: Plan, options: argparse.Namespace) -> str:
     if resizes and not (options.write and options.unsafe):
         lines.append(f"--write --unsafe applies {plural(resizes, 'resize')}{' too' * bool(repairs)}.")
     traced = sum(bool(linted.subject.estimate) for linted in plan.now.targets.values())
-    return "\n".join(lines) or f"Nothing to fix in {plural(traced, 'traced model')}."
+    left = {(f.code, f.span) for linted in plan.now.targets.values() for f in linted.findings if f.severity != "note"}
+    rest = f" {plural(len(left), 'warning')} {'has' if len(left) == 1 else 'have'} no edit: see `tpulint check`."
+    return "\n".join(lines) or f"Nothing to fix in {plural(traced, 'traced model')}.{rest * bool(left)}"

@@ -22,8 +22,8 @@ def code_frame(finding: Finding, sources: Sources, *, in_target: str | None) -> 
     yield Text.assemble((f"{finding.severity}[{finding.code}]", colour), (f": {printable(finding.message)}", "bold"))
     yield Text.assemble((f"{margin}--> ", _GUTTER), printable(str(finding.span)))
     yield from _excerpt(finding.span, finding.label, "^", colour, margin, sources)
-    for span, message in related:
-        if (span.path, span.cell) != (finding.span.path, finding.span.cell):
+    for before, (span, message) in zip((finding.span, *(each.span for each in related)), related):
+        if (span.path, span.cell) != (before.path, before.cell):
             yield Text.assemble((f"{margin}::: ", _GUTTER), printable(str(span)))
         yield from _excerpt(span, message, "-", _GUTTER, margin, sources)
     more = ", ".join(line_text(span) for span, _ in finding.related[_MOST_RELATED:])

@@ -219,7 +219,8 @@ class Evaluator:
                     found += self._bound(method, f"self.{name}", inside) or []
             if found:
                 break
-        return found
+        # A required field that no call is seen to pass comes from a config.
+        return found or (self._setting(name, instance.kind.context.file) if name in names and not instance.call else [])
 
     def _argument(self, function: Function, name: str, context: Context) -> list[Value]:
         owner, defaults = context.file.parents[function], parameters(function)
@@ -256,7 +257,8 @@ class Evaluator:
                 if made := [o.call for o in owners if isinstance(o, Instance) and o.kind.node is callee and o.call]:
                     return made
         rings = itertools.chain([[self._target]] if self._target else [], self.project.rings(name, context.file))
-        for files in rings if name else ():
+        # Nobody writes out a module's `__call__`, and every model nearby has the word.
+        for files in rings if name not in ("", "__call__") else ():
             if found := [Code(call, Context(file)) for file in files for call in calls_of(name, file)]:
                 return found
         return []

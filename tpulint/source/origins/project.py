@@ -95,7 +95,9 @@ class Project:
         home = Path(self.main.path).parent
         folders = [home, *([home.parent] if self._root in home.parents else [])]
         found = (path for folder in folders for path in _modules_in_and_below(folder))
-        own = (str(path) for path in found if not any(map(_NOT_SETTINGS.search, (path.stem, path.parent.name))))
+        # The model's own folders count, whatever they are called.
+        names = ((path, path.stem, "" if path.parent in folders else path.parent.name) for path in found)
+        own = (str(path) for path, *parts in names if not any(map(_NOT_SETTINGS.search, parts)))
         return list(dict.fromkeys(own))[:_MOST_NEARBY] if disk.is_file(self.main.path) else []
 
     def rings(self, word: str, first: File) -> Iterator[list[File]]:
