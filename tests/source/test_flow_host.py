@@ -172,6 +172,12 @@ QUIET = {
             start = time.perf_counter()
             jax.block_until_ready(step(w, batch))
     """,
+    "a few steps under a profiler or a clock": """
+        keys = jax.random.split(jax.random.key(0), 10)
+        jax.profiler.start_trace("trace")
+        for i in range(10):
+            jax.block_until_ready(step(w, keys[i]))
+    """,
     "evaluation on each split": """
         sets = {name: data for name in ("train", "test")}
         for name, rows in sets.items():

@@ -148,7 +148,7 @@ def _words(fault: Fault) -> _Words:
             return _Words(eager_work.RULE, message, cure, "the batch is used here", "and here", detail)
         case "callback":
             when = "iteration of a compiled loop" if form == "loop" else "call of compiled code"
-            cure = "return the value and use it outside, or put the call under lax.cond or a debug flag"
+            cure = "return the value and use it outside, or put the call under lax.cond or a debug flag that is off"
             return _Words(host_callback.RULE, f"{subject} goes to the host on every {when}", cure, "compiled from here")
 
 

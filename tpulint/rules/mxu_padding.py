@@ -123,7 +123,8 @@ def _cost_in_words(cause: Cause, noun: str) -> str:
     if cause.is_hidden:
         effect = "; memory-bound kernels hide it from the step's time"
     else:
-        effect = f", and about {percent(cause.step_share)} of the step's time" if cause.wasted_flops else ""
+        about = f"about {percent(cause.step_share)}".replace("about under", "under")
+        effect = f", and {about} of the step's time" if cause.wasted_flops else ""
     share = f"{percent(cause.model_share)} of the model's MXU work"
     return f"{percent(cause.op_share)} of {these} is padding;{others} {share}{effect}"
 
@@ -142,7 +143,7 @@ def _good_sizes(cause: Cause, origin: SizeOrigin | None) -> str:
     options.append(f"{above.size} is {growth} for {_work(above)}")
     if cause.role != "k" and cause.size < cause.padded_size < above.size and cause.padded_size % 8 == 0:
         options.append(f"{cause.padded_size} is enough here, for {_work(cause.resize(cause.padded_size))}")
-    fixed = f"{origin.fixed_by} seems to fix this size, but " if origin and origin.fixed_by else ""
+    fixed = f"{origin.fixed_by} seems to fix this size; if not, " if origin and origin.fixed_by else ""
     return fixed + "; ".join(options)
 
 

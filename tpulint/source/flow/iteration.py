@@ -14,6 +14,7 @@ from tpulint.source.flow.values import UNKNOWN, Data, Scope, Value, as_data, joi
 from tpulint.source.flow.walk import Exit, Walk
 
 _MOST_WALKS = 4
+_MOST_TIMED_PASSES = 20
 BENCHMARK = re.compile("bench|timeit|profile|autotun")
 _EAGER_ONLY = ("eager_shape", "varying_operand", "fresh_body")
 # A loop in one of these builds or runs layers, which differ in size by design.
@@ -179,7 +180,8 @@ def _faults_of(walk: Walk, during: Pass) -> Iterator[Fault]:
     if during.has_inner_steps or loop.sweep or loop.is_short:
         return
     # To time a call, or to repeat the very same one, is to measure it.
-    measures = is_benchmark or during.is_timed or not during.feeds_step
+    is_sample = walk.has_clock and loop.count is not None and loop.count <= _MOST_TIMED_PASSES
+    measures = is_benchmark or is_sample or during.is_timed or not during.feeds_step
     for read in during.reads:
         if not (measures and read.form == "block_until_ready()"):
             # An environment on the host cannot go on without the action.

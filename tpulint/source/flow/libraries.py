@@ -41,6 +41,7 @@ _TAKE_A_SHAPE = ("normal", "uniform", "randint", "gumbel", "bits")
 
 def call_library(walk: Walk, name: str, call: Call) -> Value:
     module, _, last = name.rpartition(".")
+    walk.has_clock |= module in ("time", "timeit", "jax.profiler")
     if not module:
         return call_builtin(walk, name, call)
     if name in _WRAPPERS:

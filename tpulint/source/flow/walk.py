@@ -105,6 +105,8 @@ class Walk(ABC):
         """Counts each `continue` and early `return`, which put the code after them under a condition."""
         self.compiled_loops = 0
         """Counts the compiled loops that likely run many steps, as opposed to a scan over a model's layers."""
+        self.has_clock = False
+        """A clock has been read, or a profiler started."""
         self.from_script = False
         """It began at the top of a script, so what it has not seen jitted runs eagerly."""
 
