@@ -128,8 +128,9 @@ class _Search:
         try:
             for sketch in sketches:
                 trace = self.prober.probe(sketch, name)
-                if trace.program and result and result.failure and result.found:
-                    trace = in_place_of(trace, result.found[0], result.failure)
+                if trace.program and sketch.constructor and result and result.failure and result.found:
+                    source = result.found[0].rpartition(" from ")[2]
+                    trace = in_place_of(trace, f"the one from {source}", result.failure)
                 result = trace if _is_settled(trace) or not result else result
                 if _is_settled(trace) or self.prober.out_of_time:
                     break

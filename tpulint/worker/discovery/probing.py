@@ -31,9 +31,13 @@ _FROM_ANY_ARRAY = ("mask", "nonzero", "unique", "bincount")
 _HOPELESS = re.compile(r"ModuleNotFoundError|ImportError|Refused|the code called exit|AttributeError: module ")
 _REFUSES_SIZES = re.compile(r"^AssertionError|divisible|multiple of")
 """The model's own check. If the project's sizes fail it, a guess that passes would be another model."""
+_UNFILLED = re.compile(r"\bNone|^AttributeError")
+"""A setting that the script fills in as it runs, such as the size of a vocabulary. A guess for it is no surprise."""
 
 
 def in_place_of(trace: Trace, what: str, failure: Failure) -> Trace:
+    if _UNFILLED.search(failure.reason):
+        return trace
     reason = textwrap.shorten(failure.reason, 100, placeholder="...")
     return replace(trace, assumed=(f"this may be another model, since {what} did not trace ({reason})", *trace.assumed))
 
