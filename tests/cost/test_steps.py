@@ -90,3 +90,15 @@ def test_only_narrow_convolutions_run_as_one_kernel(channels, temporaries, bf16)
     inputs = 64 if channels == 64 else 3
     target = summary(layers, bf16(256, 64, 64, inputs), bf16(3, 3, inputs, channels), bf16(3, 3, channels, channels))
     assert target.peak_bytes - target.argument_bytes == pytest.approx(temporaries, abs=MIB)
+
+
+def test_a_raw_key_costs_what_a_typed_one_does():
+    def walk(key):
+        def step(key, _):
+            key, other = jax.random.split(key)
+            return key, jax.random.uniform(other, (8,))
+
+        return jax.lax.scan(step, key, length=1000)
+
+    raw, typed = (lint(walk, make(0)).targets[0].seconds for make in (jax.random.PRNGKey, jax.random.key))
+    assert raw == pytest.approx(typed, rel=0.02)

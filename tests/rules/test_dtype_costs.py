@@ -177,3 +177,10 @@ def test_a_complex_tensor_train_on_v4(project, checkout):
         "--tpu", "v4", "--select", "TPU4", checkout / "fixtures/tensor_train.py", "--multiple", "64"
     )
     assert [code for code, _ in result.alarms] == ["TPU402", "TPU405"]
+
+
+def test_one_bf16_number_in_an_f32_model_is_no_promotion():
+    def masked(x, w):
+        return chain(jnp.where(x > 0, x @ w, jnp.finfo(jnp.bfloat16).min), w)
+
+    assert severities("TPU403", masked, square("float32"), square("float32")) == []

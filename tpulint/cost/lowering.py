@@ -227,6 +227,10 @@ class _Lowering:
             out.bytes, out.is_image = lead.array.bytes * out.tensor.bits // lead.array.tensor.bits, True
 
     def _random(self, op: Op) -> None:
+        if op.primitive in ("random_wrap", "random_unwrap"):
+            # A key and its two words are the same memory.
+            self.views[op.outputs[0].id] = View(self.view(op.inputs[0]).array, self.free(op.outputs[0]))
+            return
         generated_apart = op.params.get("generator", "fry") != "fry" or op.primitive.startswith("rng_")
         self.add(op, "alone" if generated_apart else "map", self.inputs(op), ())
 

@@ -241,6 +241,9 @@ class _Flow:
         # A dot takes mixed operands with no cast.
         widened += [_Widened(tensor, "implied", ()) for tensor in op.inputs if tensor.dtype in _HALF]
         natives = [state for _, state in operands if isinstance(state, Native)]
+        if natives:
+            # One bf16 number, such as a mask's fill, does not make an f32 model a bf16 one.
+            widened = [each for each in widened if each.narrow.size > 1]
         spreads = [(tensor.size, state) for tensor, state in operands if isinstance(state, _Spread)]
         meant = [tensor.size for tensor, state in operands if state == "deliberate"]
         state: _State = "deliberate"
