@@ -98,6 +98,9 @@ def test_a_wrapper_around_an_nnx_module_is_no_model_of_its_own(project):
         @jax.jit
         def forward(graphdef, state, x):
             return nnx.merge(graphdef, state)(x)
+        @nnx.jit
+        def predict(model, x):
+            return model(x)
     """)
     assert {name: target["status"] for name, target in project.check("model.py").targets.items()} == {"Model": "traced"}
 
@@ -130,3 +133,23 @@ def test_a_batch_from_a_queue_that_nothing_fills_is_guessed(project):
     """)
     (target,) = project.check("model.py", "--timeout", "20").report["targets"]
     assert (target["status"], target["call"]) == ("traced", "f(f32[640, 128], f32[256, 640])")
+
+
+def test_a_preset_needs_no_decorator(project):
+    project.model("""
+        import dataclasses, flax.linen as nn
+        @dataclasses.dataclass(frozen=True)
+        class Config:
+            width: int
+            def small(scale=1):
+                return Config(256 * scale)
+            def doubled(self):
+                return Config(2 * self.width)
+        class Model(nn.Module):
+            config: Config
+            @nn.compact
+            def __call__(self, x):
+                return nn.Dense(self.config.width)(x)
+    """)
+    (target,) = project.check("model.py").report["targets"]
+    assert target["call"].startswith("Model(config=Config.small())(")

@@ -7,6 +7,7 @@ import enum
 import inspect
 import re
 from collections.abc import Mapping
+from types import FunctionType
 from typing import Any
 
 from tpulint.worker.discovery.evidence import CONFIG_NAME
@@ -29,7 +30,7 @@ _BY_NAME = {
     r".*(classes|outputs|actions|labels|action_dim).*": [CLASSES],
     r".*(head_(dim|size)|dim_head|key_size|d_[kv])": ["«256|512»"],
     r".*heads?|H": ["«4|2»"],
-    r".*(stage_sizes|depths|num_blocks_per\w+|blocks_per\w+)": [fixed((2, 2, 2, 2))],
+    r".*(stage_sizes|depths|block_layers|num_blocks_per\w+|blocks_per\w+)": [fixed((2, 2, 2, 2))],
     r".*(n(um)?_\w*(layers?|blocks?|experts|levels)|depth|steps)|N": [fixed(2)],
     r".*drop.*|(.*_)?(rate|prob)(_.*)?": [fixed(0.1)],
     r".*eps(ilon)?": [fixed(1e-6)],
@@ -92,7 +93,9 @@ def _user_class(annotation: Any, owner: Any) -> Any:
 
 def presets_of(kind: type) -> list[str]:
     """A config class's methods that make one with no arguments, such as `Config.small()`."""
-    methods = (name for name, member in vars(kind).items() if isinstance(member, classmethod | staticmethod))
+    # A plain function counts too, if it takes no `self`.
+    kinds = (classmethod, staticmethod, FunctionType)
+    methods = (name for name, member in vars(kind).items() if isinstance(member, kinds))
     return [
         name for name in methods if not name.startswith(("_", "from_")) and not required_parameters(getattr(kind, name))
     ]

@@ -189,6 +189,8 @@ def entry_functions(scope: Scope) -> list[Definition]:
 
 
 def only_calls_a_module(function: Definition) -> bool:
-    """As NNX's `forward(graphdef, state, x)` does. The module is traced in its own right."""
+    """As `forward(model, x)` and NNX's `forward(graphdef, state, x)` do. The module is traced in its own right."""
     calls = {dotted(node.func).rpartition(".")[2] for node in ast.walk(function.node) if isinstance(node, ast.Call)}
-    return "merge" in calls and not calls & GRADIENTS and bool(_GRAPH_DEF.search(ast.unparse(function.node)))
+    merges = "merge" in calls and bool(_GRAPH_DEF.search(ast.unparse(function.node)))
+    passes_on = calls - _WRAPPERS - {"partial"} == {"model"} and f"{function.name}(model" in ast.unparse(function.node)
+    return passes_on or (merges and not calls & GRADIENTS)
