@@ -1,7 +1,10 @@
 import functools
+import importlib.metadata
 import importlib.util
 import json
 import os
+import re
+import shlex
 import subprocess
 import sys
 import textwrap
@@ -10,6 +13,7 @@ from pathlib import Path
 
 import pytest
 from hypothesis import settings
+from syrupy.extensions.single_file import SingleFileSnapshotExtension, WriteMode
 
 from tpulint.cli import main
 from tpulint.compiler.topologies import OFFLINE
@@ -21,6 +25,8 @@ settings.register_profile("seeded", derandomize=True, database=None, deadline=No
 settings.load_profile("seeded")
 
 HEADER = "import jax\nimport jax.numpy as jnp\n"
+SNAPSHOT_JAX = "0.10.2"
+"""Another jax traces to other ops, which moves every figure a little."""
 
 
 @functools.cache
@@ -94,6 +100,13 @@ class Project:
     def observe(self, *arguments):
         return self.run("run", "--output-format", "json", *arguments)
 
+    def example(self, code, *options):
+        """Lints this text as model.py, with the command in its first line if it has one."""
+        self.write("model.py", code)
+        command = re.match(r"# tpulint (.*)", code)
+        words = shlex.split(command[1] if command else "model.py")
+        return self.run(*words[:1], *options, *words[1:])
+
     def targets(self, *calls, file="model.py", options=()):
         return self.check(file, *options, *(word for call in calls for word in ("--target", call)))
 
@@ -142,6 +155,26 @@ def project(tmp_path, tmp_path_factory, monkeypatch, capsys, warm_server):
     monkeypatch.setenv("TPULINT_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
     monkeypatch.chdir(tmp_path)
     return Project(tmp_path, capsys)
+
+
+class ReportFile(SingleFileSnapshotExtension):
+    file_extension = "txt"
+    _write_mode = WriteMode.TEXT
+
+
+@pytest.fixture
+def assert_snapshot(snapshot):
+    """Compares the terminal report and the JSON of `lint(*options)` with those on file. Gives the JSON run."""
+
+    def compare(lint):
+        result = lint("--output-format", "json")
+        if importlib.metadata.version("jax") == SNAPSHOT_JAX:
+            rounded = json.loads(result.out, parse_float=lambda text: float(f"{float(text):.4g}"))
+            data = json.dumps(rounded, indent=1, ensure_ascii=False)
+            assert f"{lint().out}\n{data}\n" == snapshot(extension_class=ReportFile)
+        return result
+
+    return compare
 
 
 @pytest.fixture

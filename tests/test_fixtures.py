@@ -1,3 +1,4 @@
+import re
 import subprocess
 import sys
 
@@ -8,6 +9,27 @@ def lint(project, checkout, name, *options):
     result = project.check(checkout / "fixtures" / name, *options)
     (target,) = result.targets.values()
     return result, target
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "check equinox_convnet.py",
+        "check haiku_resnet.py",
+        "check jax_rnn.py",
+        "check linen_encoder.py",
+        "check linen_encoder.py --train --tpu v6e",
+        pytest.param("check nnx_llama.py", marks=pytest.mark.nnx),
+        "check sharded_transformer.py --tpu v5e-8",
+        "profile linen_encoder.py",
+        "run tensor_train.py",
+    ],
+    ids=lambda command: re.sub(r"\W+", "-", command),
+)
+def test_report(command, project, checkout, assert_snapshot):
+    name, file, *rest = command.split()
+    project.write(file, (checkout / "fixtures" / file).read_bytes())
+    assert assert_snapshot(lambda *options: project.run(name, *options, *rest, file)).targets
 
 
 def resnet50_flops(batch):

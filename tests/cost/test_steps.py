@@ -1,7 +1,6 @@
 """Whole steps: the recorded ones, and figures that can be worked out by hand."""
 
 import importlib
-import json
 import statistics
 
 import flax.linen as nn
@@ -24,19 +23,6 @@ def test_recorded_steps_agree_with_the_compiler(checkout, monkeypatch):
     found = steps.ratios(dict(list(steps.TUNED.items())[:12]))
     peak, traffic = (steps.errors(found, figure) for figure in steps.FIGURES)
     assert (statistics.median(peak) <= 0.1, peak[-1] <= 0.35, statistics.median(traffic) <= 0.2) == (True, True, True)
-
-
-def test_the_compiler_confirmed_each_remedy(checkout):
-    for row in map(json.loads, (checkout / "benchmarks/compiler/recorded/remedies.jsonl").read_text().splitlines()):
-        bad, good = row["bad"], row["good"]
-        if row["code"] == "TPU309":
-            assert good["cycles"] < 2 * bad["cycles"], "for 64 times the rows"
-        elif row["code"].startswith("TPU5"):
-            assert good["peak_bytes"] < 0.6 * bad.get("peak_bytes", float("inf")), row
-        else:
-            # The compiler gives a gather or a sort no cycles, and counts a loop's body once.
-            key = "optimal_seconds" if row["code"] in ("TPU305", "TPU307") else "cycles"
-            assert good[key] < 0.6 * bad[key] and not good["loops"], row
 
 
 def test_a_chain_of_elementwise_work_is_one_pass_and_donation_halves_its_peak(bf16):

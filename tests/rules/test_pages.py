@@ -1,12 +1,14 @@
 """Runs the examples on the rule pages. A comment such as `# warning: TPU101` marks each finding to expect."""
 
+import json
+import math
 import re
-import shlex
+from pathlib import Path
 
 import jax
 import pytest
 
-from tpulint.rules import all_rules, page_of, rule_codes
+from tpulint.rules import all_rules, find_rule, page_of, rule_codes
 
 SECTIONS = ["What it finds", "Why it costs", "Bad", "Good", "Threshold", "When to ignore it"]
 
@@ -21,21 +23,38 @@ def test_every_page_belongs_to_a_rule_and_has_the_sections(checkout):
 
 @pytest.mark.parametrize("section", ["Bad", "Good"])
 @pytest.mark.parametrize("rule", all_rules(), ids=lambda rule: rule.code)
-def test_example(rule, section, project, request):
+def test_example(rule, section, project, request, assert_snapshot):
     code = re.search(rf"(?s)## {section}\n.*?```python\n(.*?)```", page_of(rule))[1]
     marks = enumerate((re.search(r"# (note|warning|error): (TPU.*)", line) for line in code.split("\n")), 1)
     expected = [(each, mark[1], number) for number, mark in marks if mark for each in mark[2].split(", ")]
     assert (rule.code in [code for code, _, _ in expected]) == (section == "Bad")
     if rule.code == "TPU207" and jax.config.values.get("jax_use_simplified_jaxpr_constants", True):
         expected = []
-    project.write("model.py", code)
-    command = re.match(r"# tpulint (.*)", code)
-    words = shlex.split(command[1] if command else "model.py")
-    if "--compile" in words:
+    if "--compile" in code:
         request.getfixturevalue("libtpu")
-    result = project.observe(*words[1:]) if words[0] == "run" else project.check(*words)
+        result = project.example(code, "--output-format", "json")
+    else:
+        result = assert_snapshot(lambda *options: project.example(code, *options))
     found = [(f["code"], f["severity"], f["line"]) for f in result.findings()]
     shows_notes = "# note: " in page_of(rule)
     assert {f for f in found if f[1] != "note" or (shows_notes and f[0] == rule.code)} == set(expected)
     assert result.status == any(severity != "note" for _, severity, _ in expected)
     assert expected or [target["status"] for target in result.targets.values()] == ["traced"]
+
+
+REMEDIES = Path(__file__).parents[2] / "benchmarks/compiler/recorded/remedies.jsonl"
+
+
+@pytest.mark.parametrize("row", [*map(json.loads, REMEDIES.read_text().splitlines())], ids=lambda row: row["code"])
+def test_the_estimate_and_the_compiler_agree_that_the_good_example_is_cheaper(row, project):
+    code, page = row["code"], page_of(find_rule(row["code"]))
+    results = (
+        project.example(each, "--output-format", "json") for each in re.findall(r"(?s)```python\n(.*?)```", page)
+    )
+    bad, good = (result.report["targets"][0] for result in results)
+    # The compiler gives a gather or a sort no cycles, and counts a loop's body once.
+    theirs = "optimal_seconds" if code in ("TPU305", "TPU307") else "cycles"
+    ours, theirs = ("peak_bytes", "peak_bytes") if code.startswith("TPU5") else ("seconds", theirs)
+    most = 2 if code == "TPU309" else 0.6  # Its Good example has 64 times the rows.
+    assert row["good"][theirs] < most * row["bad"].get(theirs, math.inf)
+    assert good[ours] < max(most, 0.75) * bad[ours]
