@@ -9,11 +9,12 @@ from pathlib import Path
 
 import numpy as np
 
-from tpulint.cost.chips import find_chip
-from tpulint.cost.layout import hbm_bytes
-from tpulint.cost.memory import convolution_bytes
-from tpulint.cost.mxu import Matmul, padded_flops
-from tpulint.graph import Tensor
+from tpulint.cost.layout.hbm import hbm_bytes
+from tpulint.cost.layout.mxu import padded_flops
+from tpulint.cost.stored_arrays import convolution_bytes
+from tpulint.hardware.chip_file import find_chip
+from tpulint.ir.matmul import Matmul
+from tpulint.ir.program import Tensor
 
 RECORDED = Path(__file__).parent / "compiler" / "recorded"
 BITS = {"float32": 32, "int32": 32, "bfloat16": 16, "int8": 8, "bool": 8}

@@ -10,9 +10,9 @@ from pathlib import Path
 
 import jax
 
-from tpulint.cost.chips import find_chip
-from tpulint.cost.estimate import Estimate
-from tpulint.worker.flatten import to_program
+from tpulint.cost.timeline import Timeline
+from tpulint.hardware.chip_file import find_chip
+from tpulint.worker.tracing.flatten import to_program
 
 sys.path.insert(0, str(Path(__file__).parent / "compiler"))
 from programs import HELD_OUT, TUNED
@@ -31,7 +31,7 @@ def ratios(programs):
     recorded = {row["name"]: row for row in map(json.loads, RECORDED.read_text().splitlines())}
     found = {}
     for name, (chip, step) in programs.items():
-        estimate, row = Estimate(traced(step), find_chip(chip)), recorded[name]
+        estimate, row = Timeline(traced(step), find_chip(chip)), recorded[name]
         ours = estimate.memory.peak_bytes, estimate.traffic_bytes
         found[name] = {figure: size / row[figure] for figure, size in zip(FIGURES, ours) if row[figure]}
     return found

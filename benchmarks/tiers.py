@@ -19,8 +19,8 @@ from collections import Counter
 from pathlib import Path
 from typing import NamedTuple
 
-from tpulint.engine.check import Check
-from tpulint.engine.config import Config
+from tpulint.commands.check import Check
+from tpulint.session.config import Config
 
 ROOT = Path(__file__).parents[1]
 RECORDED = ROOT / "benchmarks" / "compiler" / "recorded" / "tiers.jsonl"

@@ -16,8 +16,8 @@ from hypothesis import settings
 from syrupy.extensions.single_file import SingleFileSnapshotExtension, WriteMode
 
 from tpulint.cli import main
-from tpulint.compiler.topologies import OFFLINE
-from tpulint.engine.server import Server
+from tpulint.hardware.topologies import OFFLINE
+from tpulint.session.server import Server
 
 # Tests that import jax themselves must never start a TPU backend, should libtpu be installed.
 os.environ.update(OFFLINE)
@@ -149,7 +149,7 @@ def warm_server():
 @pytest.fixture
 def project(tmp_path, tmp_path_factory, monkeypatch, capsys, warm_server):
     for module in ("workers", "observing"):
-        monkeypatch.setattr(f"tpulint.engine.{module}.Server", warm_server)
+        monkeypatch.setattr(f"tpulint.session.{module}.Server", warm_server)
     for name in ("VIRTUAL_ENV", "CONDA_PREFIX", "FORCE_COLOR", "TPULINT_DEBUG"):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setenv("TPULINT_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))

@@ -10,7 +10,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from tpulint.engine.settings import Settings
+from tpulint.session.settings import Settings
 
 CHECKOUT = Path(__file__).parents[1]
 PAGES = [CHECKOUT / "README.md", *sorted(CHECKOUT.glob("docs/*.md"))]

@@ -6,9 +6,9 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from tpulint.errors import UsageError
-from tpulint.messages import Varying
-from tpulint.notation import DTYPES, dimension, is_array_literal, parse_target
+from tpulint.base.errors import UsageError
+from tpulint.protocol.messages import Varying
+from tpulint.protocol.notation import DTYPES, dimension, is_array_literal, parse_target
 
 PIECES = ["f", "f32", "bool", "[", "]", "(", ")", ",", ":", "=", "8", "-", " ", "\n", "'", "\\", "\0", "é", "\ud800"]
 arrays = st.tuples(st.sampled_from(sorted(DTYPES)), st.lists(st.integers(0, 10**6), max_size=4))

@@ -2,7 +2,8 @@
 
 from typing import TYPE_CHECKING, Any
 
-__version__ = "0.1.0"
+from tpulint.base.version import __version__ as __version__
+
 __all__ = ["Finding", "Report", "UsageError", "lint"]
 
 if TYPE_CHECKING:

@@ -6,18 +6,36 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from tpulint.cost.chips import DEFAULT_CHIP
-from tpulint.engine.analysis import analyse
-from tpulint.engine.merging import ranked
-from tpulint.engine.settings import Settings
-from tpulint.errors import UsageError
-from tpulint.findings import Finding
-from tpulint.graph import Frame
-from tpulint.messages import Trace
-from tpulint.report import Report
+from tpulint.base.errors import UsageError
+from tpulint.diagnostics import report
+from tpulint.diagnostics.findings import Finding
+from tpulint.diagnostics.merging import ranked
+from tpulint.hardware.chips import DEFAULT_CHIP
+from tpulint.ir.program import Frame
+from tpulint.protocol.messages import Trace
+from tpulint.report import full, html, json
+from tpulint.session.analysis import analyse
+from tpulint.session.settings import Settings
 from tpulint.source.files import Sources
 
 __all__ = ["Finding", "Report", "UsageError", "lint"]
+
+
+class Report(report.Report):
+    """It prints as in the terminal, and renders in a notebook."""
+
+    def to_dict(self) -> dict[str, Any]:
+        """The JSON report."""
+        return json.as_data(self)
+
+    def __rich__(self) -> Any:
+        return full.render(self)
+
+    def __repr__(self) -> str:
+        return full.as_text(self).rstrip()
+
+    def _repr_html_(self) -> str:
+        return html.as_html(self)
 
 
 def lint(
@@ -46,10 +64,10 @@ def lint(
     if not callable(fn) and not hasattr(fn, "apply"):
         raise UsageError(f"lint() takes a function or a module and then its arguments, not a {type(fn).__name__}")
 
-    from tpulint.worker.frames import definition_of
-    from tpulint.worker.frameworks import Call
-    from tpulint.worker.pallas_device import presented_to_pallas
-    from tpulint.worker.tracer import trace_here
+    from tpulint.worker.runtime.frames import definition_of
+    from tpulint.worker.runtime.pallas_device import presented_to_pallas
+    from tpulint.worker.tracing.frameworks import Call
+    from tpulint.worker.tracing.tracer import trace_here
 
     caller = sys._getframe(1)
     anchor = definition_of(fn) or Frame(caller.f_code.co_filename, caller.f_lineno)

@@ -7,7 +7,7 @@ import os
 
 import pytest
 
-from tpulint.cost.chips import find_chip
+from tpulint.hardware.chip_file import find_chip
 
 GIB = 2**30
 

@@ -1,6 +1,6 @@
 import tomllib
 
-from tpulint.cost.chips import CHIPS
+from tpulint.hardware.chips import CHIPS
 from tpulint.rules import all_rules
 
 MODEL = """

@@ -11,9 +11,9 @@ import pytest
 
 import tpulint
 from tpulint.compiler import cache
-from tpulint.compiler.outcomes import Executable, Rejection
 from tpulint.compiler.refusals import refusal_kind
-from tpulint.engine.cache import tidied
+from tpulint.protocol.compiling import Executable, Rejection
+from tpulint.session.cache import tidied
 
 MODEL = "def dense(x, w):\n    return x @ w\n"
 CALL = "dense(bf16[128, 300], bf16[300, 128])"

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 import tpulint
-from tpulint.cost.chips import find_chip
+from tpulint.hardware.chip_file import find_chip
 
 VERSION_1 = Path(__file__).with_name("chip_file_v1.json")
 

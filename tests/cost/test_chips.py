@@ -1,7 +1,8 @@
 import pytest
 from jax.experimental.pallas import tpu
 
-from tpulint.cost.chips import CHIPS, find_chip
+from tpulint.hardware.chip_file import find_chip
+from tpulint.hardware.chips import CHIPS
 
 
 @pytest.mark.parametrize("version", tpu.ChipVersion, ids=lambda version: version.value)

@@ -4,9 +4,9 @@ from pathlib import Path
 import jax.numpy as jnp
 import pytest
 
-from tpulint.cost.precision import mxu_passes, vector_factor
-from tpulint.graph import Op, Tensor
-from tpulint.worker.flatten import short_dtype
+from tpulint.cost.lowering.precision import mxu_passes, vector_factor
+from tpulint.ir.program import Op, Tensor
+from tpulint.worker.tracing.flatten import short_dtype
 
 RECORDING = Path(__file__).parents[2] / "benchmarks/compiler/recorded/precision.jsonl"
 ROWS = [row for row in map(json.loads, RECORDING.read_text().splitlines()) if "cycles" in row]

@@ -5,15 +5,16 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from tpulint.cost.breakdown import Breakdown, Cost
-from tpulint.cost.buckets import propose_buckets
-from tpulint.cost.chips import CHIPS
-from tpulint.cost.estimate import Estimate
-from tpulint.cost.layout import hbm_bytes
-from tpulint.cost.mxu import Matmul, padded_flops
-from tpulint.graph import Frame, Tensor
-from tpulint.messages import Trace
-from tpulint.worker.frameworks import Call
-from tpulint.worker.tracer import trace_here
+from tpulint.cost.layout.hbm import hbm_bytes
+from tpulint.cost.layout.mxu import padded_flops
+from tpulint.cost.timeline import Timeline
+from tpulint.hardware.chips import CHIPS
+from tpulint.ir.matmul import Matmul
+from tpulint.ir.program import Frame, Tensor
+from tpulint.protocol.messages import Trace
+from tpulint.rules.recompiles.buckets import propose_buckets
+from tpulint.worker.tracing.frameworks import Call
+from tpulint.worker.tracing.tracer import trace_here
 
 sizes, chips = st.integers(1, 5000), st.sampled_from(CHIPS)
 
@@ -67,12 +68,12 @@ def test_the_parts_of_a_step_add_up_to_its_totals(rows, layers, with_gradient, c
     step = jax.value_and_grad(model) if with_gradient else model
     call = Call(lambda: step, (jax.ShapeDtypeStruct((rows, 300), "bfloat16"),), {})
     trace = trace_here(Trace("t", __file__, "declared", Frame(__file__, 1)), call, train=False)
-    estimate = Estimate(trace.program, chip)
-    breakdown, seconds = Breakdown(estimate), pytest.approx(estimate.seconds)
-    totals = estimate.matmul_flops, estimate.padded_matmul_flops, estimate.traffic_bytes, seconds
+    timeline = Timeline(trace.program, chip)
+    breakdown, seconds = Breakdown(timeline), pytest.approx(timeline.seconds)
+    totals = timeline.matmul_flops, timeline.padded_matmul_flops, timeline.traffic_bytes, seconds
     for parts in (breakdown.lines, breakdown.kernels):
         whole = sum(parts.values(), Cost())
         assert (whole.flops, whole.padded_flops, whole.traffic_bytes, whole.seconds) == totals
         assert all(0 <= part.flops <= part.padded_flops and part.seconds >= 0 for part in parts.values())
-    assert sum(held.bytes for held in breakdown.at_peak) == estimate.memory.peak_bytes >= estimate.argument_bytes
-    assert (sum(estimate.bound_shares.values()), 0 <= estimate.mxu_use <= 1) == (pytest.approx(1), True)
+    assert sum(held.bytes for held in breakdown.at_peak) == timeline.memory.peak_bytes >= timeline.argument_bytes
+    assert (sum(timeline.bound_shares.values()), 0 <= timeline.mxu_use <= 1) == (pytest.approx(1), True)

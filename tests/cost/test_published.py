@@ -7,8 +7,9 @@ import jax.numpy as jnp
 import pytest
 
 from tpulint import lint
-from tpulint.cost.chips import find_chip
-from tpulint.cost.mxu import Matmul, weight_tiles
+from tpulint.cost.timing.mxu import weight_tiles
+from tpulint.hardware.chip_file import find_chip
+from tpulint.ir.matmul import Matmul
 
 
 def i8(*shape):

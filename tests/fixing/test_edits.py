@@ -7,14 +7,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tpulint.errors import UsageError
-from tpulint.fixing.donation import donation_edit
-from tpulint.fixing.draft import Draft
-from tpulint.fixing.edits import Edit, edited
-from tpulint.graph import Frame
+from tpulint.base.errors import UsageError
+from tpulint.commands.fix.donation import donation_edit
+from tpulint.commands.fix.draft import Draft
+from tpulint.commands.fix.edits import Edit, edited
+from tpulint.ir.program import Frame
 from tpulint.source.files import Sources
-from tpulint.source.origins.project import Project
 from tpulint.source.text import decoded
+from tpulint.static.origins.project import Project
 
 LINES = [
     "a = 300",

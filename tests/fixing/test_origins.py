@@ -5,9 +5,9 @@ import re
 import pytest
 
 from tpulint.source.files import Sources
-from tpulint.source.origins.evaluation import Evaluator
-from tpulint.source.origins.project import Project
-from tpulint.source.origins.values import Context
+from tpulint.static.origins.evaluation import Evaluator
+from tpulint.static.origins.project import Project
+from tpulint.static.origins.values import Context
 
 MODELS = """
 import argparse

@@ -7,15 +7,15 @@ import jax.numpy as jnp
 import pytest
 
 from tpulint.cost.breakdown import Breakdown
-from tpulint.cost.chips import find_chip
-from tpulint.cost.estimate import Estimate
-from tpulint.graph import Frame
-from tpulint.messages import Trace
-from tpulint.worker.frameworks import Call
-from tpulint.worker.tracer import trace_here
+from tpulint.cost.timeline import Timeline
+from tpulint.hardware.chip_file import find_chip
+from tpulint.ir.program import Frame
+from tpulint.protocol.messages import Trace
+from tpulint.worker.tracing.frameworks import Call
+from tpulint.worker.tracing.tracer import trace_here
 
 
-class BriefEstimate(Estimate):
+class BriefEstimate(Timeline):
     # pytest prints the arguments of a test that fails, and a whole plan is far too long for that.
     __repr__ = object.__repr__
 
@@ -23,8 +23,8 @@ class BriefEstimate(Estimate):
 def priced(build, *args, train=False):
     trace = trace_here(Trace("t", __file__, "declared", Frame(__file__, 1)), Call(build, args, {}), train=train)
     assert trace.failure is None
-    estimate = BriefEstimate(trace.program, find_chip("v5e"))
-    return estimate, Breakdown(estimate)
+    timeline = BriefEstimate(trace.program, find_chip("v5e"))
+    return timeline, Breakdown(timeline)
 
 
 def flops_by_name(modules):
@@ -55,13 +55,13 @@ def trained(bf16):
 
 @pytest.mark.parametrize("view", ["lines", "modules", "folded_modules", "kernels"])
 def test_each_view_adds_up_to_the_step_with_the_costliest_first(trained, view):
-    estimate, breakdown = trained
+    timeline, breakdown = trained
     costs = list(getattr(breakdown, view).values())
-    assert sum(cost.seconds for cost in costs) == pytest.approx(estimate.seconds)
-    assert sum(cost.useful_seconds for cost in costs) == pytest.approx(estimate.mxu_use * estimate.seconds)
-    assert sum(cost.flops for cost in costs) == estimate.matmul_flops
-    assert sum(cost.padded_flops for cost in costs) == estimate.padded_matmul_flops
-    assert sum(cost.traffic_bytes for cost in costs) == estimate.traffic_bytes
+    assert sum(cost.seconds for cost in costs) == pytest.approx(timeline.seconds)
+    assert sum(cost.useful_seconds for cost in costs) == pytest.approx(timeline.mxu_use * timeline.seconds)
+    assert sum(cost.flops for cost in costs) == timeline.matmul_flops
+    assert sum(cost.padded_flops for cost in costs) == timeline.padded_matmul_flops
+    assert sum(cost.traffic_bytes for cost in costs) == timeline.traffic_bytes
     assert costs == sorted(costs, key=lambda cost: -cost.seconds)
 
 
@@ -80,8 +80,8 @@ def test_both_passes_of_a_module_are_one_row_and_equal_layers_fold(trained):
 
 
 def test_the_arrays_at_the_peak_add_up_and_group_across_layers(trained):
-    estimate, breakdown = trained
-    assert sum(held.bytes for held in breakdown.at_peak) == estimate.memory.peak_bytes
+    timeline, breakdown = trained
+    assert sum(held.bytes for held in breakdown.at_peak) == timeline.memory.peak_bytes
     weights = {held.array: held for held in breakdown.at_peak if held.name.endswith("Dense_0.kernel")}
     assert (weights["f32[256,300]"].copies, weights["f32[256,512]"].copies) == (3, 1)
     assert weights["f32[256,300]"].name.endswith("Block_*.Dense_0.kernel")
@@ -96,12 +96,12 @@ def test_each_matmul_keeps_its_line_and_a_loop_is_multiplied_in(bf16):
     def unrolled(x, w, v):
         return jax.lax.scan(lambda x, _: (jax.checkpoint(cell)(x, w, v), None), x, length=7)[0]
 
-    estimate, breakdown = priced(lambda: unrolled, bf16(65536, 1024), bf16(1024, 128), bf16(128, 1024))
+    timeline, breakdown = priced(lambda: unrolled, bf16(65536, 1024), bf16(1024, 128), bf16(128, 1024))
     first = cell.__code__.co_firstlineno
     flops = {line.number - first: cost.flops for line, cost in breakdown.lines.items() if cost.flops}
     assert flops == dict.fromkeys((1, 2), 7 * 2 * 65536 * 1024 * 128)
     assert list(flops_by_name(breakdown.modules)) == ["unrolled/cell"]
-    assert breakdown.seconds_under[__file__, first + 5] == pytest.approx(estimate.seconds)
+    assert breakdown.seconds_under[__file__, first + 5] == pytest.approx(timeline.seconds)
 
 
 @pytest.mark.nnx

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from rich.cells import cell_len
 
-from tpulint.engine.workers import trace_files
+from tpulint.session.workers import trace_files
 
 MODEL = """
     def mlp(x, up, down):
@@ -30,7 +30,7 @@ def traced(monkeypatch):
         names.extend(Path(order.job.path).name for order in orders)
         return trace_files(orders, *listeners)
 
-    monkeypatch.setattr("tpulint.engine.profile.trace_files", recording)
+    monkeypatch.setattr("tpulint.commands.profile.trace_files", recording)
     return names
 
 

@@ -5,8 +5,9 @@ import sys
 
 import pytest
 
-from tpulint.findings import Finding, Related, Span
-from tpulint.report import Report
+from tpulint import Report
+from tpulint.diagnostics.findings import Finding, Related
+from tpulint.source.span import Span
 
 MODEL = 'def f(x, w):\n    é = "[bold]\x1b[31m日本"; return x @ w\n'
 CALL = "f(f32[1024, 300], f32[300, 1000])"

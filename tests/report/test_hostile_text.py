@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from tpulint.engine.settings import OUTPUT_FORMATS
+from tpulint.session.settings import OUTPUT_FORMATS
 
 NASTY = "\x1b]0;x\x07\x9b2J\u202e<img src=x>##[error]a##vso[task.b]"
 NAME = f"\n::error::{NASTY}.py"

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import pytest
 
 import tpulint
-from tpulint.cost.svd import COMPILE_SECONDS
+from tpulint.rules.dtypes.slow_svd import COMPILE_SECONDS
 
 
 def array(dtype, *shape):

@@ -11,9 +11,9 @@ from jax.experimental.pallas.ops.tpu import flash_attention, matmul, megablox, p
 from jax.experimental.pallas.ops.tpu import splash_attention as splash
 
 from tpulint import lint
-from tpulint.cost.chips import find_chip
-from tpulint.cost.estimate import Estimate
-from tpulint.worker.flatten import to_program
+from tpulint.cost.timeline import Timeline
+from tpulint.hardware.chip_file import find_chip
+from tpulint.worker.tracing.flatten import to_program
 
 BLOCK_FLOPS, BLOCK_BYTES = 2 * 128**3, 4 * 128**2
 X = jax.ShapeDtypeStruct((1024, 1024), jnp.float32)
@@ -21,7 +21,7 @@ COUNT = jax.ShapeDtypeStruct((1,), jnp.int32)
 
 
 def priced(function, *arguments):
-    return Estimate(to_program(jax.make_jaxpr(function)(*arguments)), find_chip("v5e"))
+    return Timeline(to_program(jax.make_jaxpr(function)(*arguments)), find_chip("v5e"))
 
 
 def on_grid(body, index_map=lambda i, j, _: (i, j), rows=lambda count: 8, **options):
@@ -86,17 +86,17 @@ def declaring(blocks):
     ],
 )
 def test_matmuls_count_as_often_as_they_run(body, options, matmuls, assumed):
-    estimate = priced(on_grid(body, **options), COUNT, X)
-    assert (estimate.op_counts["matmul"], estimate.matmul_flops) == (matmuls, matmuls * BLOCK_FLOPS)
-    assert [assumed in each for each in estimate.assumed] == [True] * bool(assumed)
-    assert estimate.unpriced == ()
+    timeline = priced(on_grid(body, **options), COUNT, X)
+    assert (timeline.op_counts["matmul"], timeline.matmul_flops) == (matmuls, matmuls * BLOCK_FLOPS)
+    assert [assumed in each for each in timeline.assumed] == [True] * bool(assumed)
+    assert timeline.unpriced == ()
 
 
 def test_vmap_and_a_loop_multiply_a_kernel():
     call = jax.vmap(on_grid(in_a_triangle), (None, 0))
     batch = jax.ShapeDtypeStruct((3, *X.shape), X.dtype)
-    estimate = priced(lambda count, x: jax.lax.fori_loop(0, 5, lambda _, x: call(count, x), x), COUNT, batch)
-    assert estimate.matmul_flops == 5 * 3 * 36 * BLOCK_FLOPS
+    timeline = priced(lambda count, x: jax.lax.fori_loop(0, 5, lambda _, x: call(count, x), x), COUNT, batch)
+    assert timeline.matmul_flops == 5 * 3 * 36 * BLOCK_FLOPS
 
 
 @pytest.mark.parametrize(

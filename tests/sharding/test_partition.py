@@ -13,13 +13,13 @@ from jax import lax
 from jax.sharding import AbstractMesh, AxisType, NamedSharding
 from jax.sharding import PartitionSpec as P
 
-from tpulint.cost.chips import find_chip
-from tpulint.cost.estimate import Estimate
-from tpulint.cost.kinds import kind_of
-from tpulint.graph import Op, Tensor
+from tpulint.cost.timeline import Timeline
+from tpulint.hardware.chip_file import find_chip
+from tpulint.ir.primitives import kind_of
+from tpulint.ir.program import Op, Tensor
 from tpulint.sharding.factors import factors_of
-from tpulint.worker.frameworks import Call
-from tpulint.worker.tracing import trace_call
+from tpulint.worker.tracing.calls import trace_call
+from tpulint.worker.tracing.frameworks import Call
 
 
 def auto_mesh(shape, names):
@@ -33,10 +33,10 @@ def on(*spec, mesh=MESH, dtype="bfloat16"):
     return lambda *shape: jax.ShapeDtypeStruct(shape, dtype, sharding=NamedSharding(mesh, P(*spec)))
 
 
-def estimate(function, *arguments, train=False, tpu="v5e-8"):
+def timeline(function, *arguments, train=False, tpu="v5e-8"):
     chip = find_chip(tpu)
     traced = trace_call(Call(lambda: function, arguments), train=train, build=lambda make: make(), devices=chip.devices)
-    return Estimate(traced.program, chip)
+    return Timeline(traced.program, chip)
 
 
 def collectives(found):
@@ -55,7 +55,7 @@ def test_matmuls_are_those_that_the_compiler_gave_each_device(checkout, monkeypa
     assert [row["name"] for row in rows] == list(fixture["LAYOUTS"])
     for row in rows:
         step, arguments = fixture["target"](np.zeros(8).reshape(fixture["LAYOUTS"][row["name"]]))
-        found = estimate(step, *arguments)
+        found = timeline(step, *arguments)
         sizes = [[*sorted(t.size for t in use.op.inputs), use.op.outputs[0].size] for use in found.matmuls]
         assert sorted(sizes) == row["matmuls"], row["name"]
         assert found.argument_bytes == pytest.approx(row["argument_bytes"], rel=0.001)
@@ -63,8 +63,8 @@ def test_matmuls_are_those_that_the_compiler_gave_each_device(checkout, monkeypa
 
 
 def test_a_split_contraction_is_summed_and_a_split_weight_is_gathered():
-    summed = estimate(jnp.matmul, on("data", "model")(512, 1024), on("model")(1024, 256))
-    gathered = estimate(jnp.matmul, on("model")(4096, 1024), on("model")(1024, 256))
+    summed = timeline(jnp.matmul, on("data", "model")(512, 1024), on("model")(1024, 256))
+    gathered = timeline(jnp.matmul, on("model")(4096, 1024), on("model")(1024, 256))
     assert (matmuls(summed), collectives(summed)) == ([(256, 256, 256)], [("psum", "model", (256, 256))])
     assert (matmuls(gathered), collectives(gathered)) == ([(1024, 1024, 256)], [("all_gather", "model", (1024, 256))])
 
@@ -73,19 +73,19 @@ def test_the_gradient_of_a_split_weight_is_scattered():
     def step(w, x):
         return w - jax.grad(lambda w: (x @ w).sum())(w)
 
-    found = estimate(step, on("model")(1024, 256), on("model")(4096, 1024))
+    found = timeline(step, on("model")(1024, 256), on("model")(4096, 1024))
     assert collectives(found) == [("reduce_scatter", "model", (256, 256))]
 
 
 def test_sums_that_are_added_are_sent_once():
     x, w = on(None, "model")(512, 1024), on("model")(1024, 256)
-    assert collectives(estimate(lambda x, a, b, c: x @ a + x @ b + x @ c, x, w, w, w)) == [
+    assert collectives(timeline(lambda x, a, b, c: x @ a + x @ b + x @ c, x, w, w, w)) == [
         ("psum", "model", (512, 256))
     ]
 
 
 def test_a_constraint_reaches_back_to_the_matmul_and_the_arguments(bf16):
-    found = estimate(
+    found = timeline(
         lambda x, w: lax.with_sharding_constraint(jnp.tanh(x @ w), NamedSharding(MESH, P("data", "model"))),
         bf16(512, 1024),
         bf16(1024, 2048),
@@ -94,19 +94,19 @@ def test_a_constraint_reaches_back_to_the_matmul_and_the_arguments(bf16):
 
 
 def test_moving_a_split_to_another_dimension_is_an_all_to_all():
-    found = estimate(
+    found = timeline(
         lambda x: lax.with_sharding_constraint(x, NamedSharding(MESH, P(None, "model"))), on("model")(8, 8)
     )
     assert collectives(found) == [("all_to_all", "model", (8, 2))]
 
 
 def test_one_axis_spreads_over_the_dimensions_of_a_reshape():
-    found = estimate(lambda x: x.reshape(2, 256, 128) * 2, on("model")(512, 128))
+    found = timeline(lambda x: x.reshape(2, 256, 128) * 2, on("model")(512, 128))
     assert (found.program.body.outputs[0].shape, collectives(found)) == ((1, 128, 128), [])
 
 
 def test_a_table_split_by_rows_is_looked_up_in_place():
-    found = estimate(lambda table, ids: table[ids], on("model")(4096, 128), on("data", dtype="int32")(64, 32))
+    found = timeline(lambda table, ids: table[ids], on("model")(4096, 128), on("data", dtype="int32")(64, 32))
     assert collectives(found) == [("psum", "model", (32, 32, 128))]
 
 
@@ -115,7 +115,7 @@ def test_loops_and_branches_keep_the_split():
         x = lax.while_loop(lambda x: x.sum() > 0, lambda x: x @ w, x)
         return lax.cond(flag, lambda: x @ w, lambda: x)
 
-    found = estimate(run, on("model")(1024, 128), on()(128, 128), on(dtype="bool")())
+    found = timeline(run, on("model")(1024, 128), on()(128, 128), on(dtype="bool")())
     assert (matmuls(found), collectives(found)) == ([(256, 128, 128)] * 2, [("psum", "model", ())])
 
 
@@ -123,10 +123,10 @@ def test_explicit_types_and_shard_map_give_the_same_shards():
     explicit = AbstractMesh((2, 4), ("data", "model"), (AxisType.Explicit,) * 2)
     with jax.sharding.use_abstract_mesh(explicit):
         arguments = on("data", "model", mesh=explicit)(512, 1024), on("model", mesh=explicit)(1024, 256)
-        typed = estimate(lambda x, w: jnp.matmul(x, w, out_sharding=P("data")), *arguments)
+        typed = timeline(lambda x, w: jnp.matmul(x, w, out_sharding=P("data")), *arguments)
     specs = {"in_specs": (P("data", "model"), P("model")), "out_specs": P("data")}
     mapped = jax.shard_map(lambda x, w: lax.psum(x @ w, "model"), mesh=MESH, **specs)
-    manual = estimate(mapped, on("data", "model")(512, 1024), on("model")(1024, 256))
+    manual = timeline(mapped, on("data", "model")(512, 1024), on("model")(1024, 256))
     assert matmuls(typed) == matmuls(manual) == [(256, 256, 256)]
     assert typed.network_seconds == manual.network_seconds > 0
 
@@ -137,7 +137,7 @@ def test_with_no_sharding_the_batch_is_split_and_the_gradients_are_summed(bf16):
         return jnp.take_along_axis(h.mean((1, 2)) @ params[1], labels[:, None], 1).sum()
 
     arguments = [bf16(3, 3, 8, 128), bf16(128, 256)], bf16(256, 16, 16, 8), jax.ShapeDtypeStruct((256,), "int32")
-    one, eight = (estimate(loss, *arguments, train=True, tpu=tpu) for tpu in ("v5e", "v5e-8"))
+    one, eight = (timeline(loss, *arguments, train=True, tpu=tpu) for tpu in ("v5e", "v5e-8"))
     assert one.matmul_flops == 8 * eight.matmul_flops
     assert [tensor.shape[0] for tensor in eight.program.body.inputs] == [3, 128, 32, 32]
     assert sorted(np.prod(shape) for _, _, shape in collectives(eight)) == [1, 3 * 3 * 8 * 128, 128 * 256]
@@ -146,7 +146,7 @@ def test_with_no_sharding_the_batch_is_split_and_the_gradients_are_summed(bf16):
 def test_an_all_gather_over_four_v5e_chips_meets_its_measured_time():
     """How to Scale Your Model measured 680 µs."""
     line = auto_mesh((4,), ("y",))
-    found = estimate(
+    found = timeline(
         lambda x: lax.with_sharding_constraint(x, NamedSharding(line, P())), on("y", mesh=line)(2048, 8192), tpu="v5e-4"
     )
     assert (found.bound, found.seconds) == ("network", pytest.approx(680e-6, rel=0.2))
@@ -170,17 +170,17 @@ def test_a_reshapes_factors_divide_the_dimensions_on_both_sides(sizes, random):
 
 
 def test_an_input_that_is_scanned_has_its_batch_second(bf16):
-    found = estimate(
+    found = timeline(
         lambda w, xs: lax.scan(lambda h, x: (h @ w + x, None), xs[0], xs)[0], bf16(128, 128), bf16(50, 64, 128)
     )
     assert (matmuls(found), collectives(found)) == ([(8, 128, 128)], [])
 
 
 def test_the_gradients_that_train_adds_are_split_like_their_weights():
-    found = estimate(lambda w, x: x @ w, on("model")(1024, 256), on("model")(4096, 1024), train=True)
+    found = timeline(lambda w, x: x @ w, on("model")(1024, 256), on("model")(4096, 1024), train=True)
     assert found.program.body.outputs[-1].shape == (256, 256)
 
 
 def test_an_fft_needs_each_of_its_axes_whole():
     rows_split = on(None, "model", dtype="complex64")(4, 256, 256)
-    assert collectives(estimate(jnp.fft.fft2, rows_split)) == [("all_gather", "model", (4, 256, 256))]
+    assert collectives(timeline(jnp.fft.fft2, rows_split)) == [("all_gather", "model", (4, 256, 256))]

@@ -7,7 +7,7 @@ from jax.sharding import AbstractMesh, NamedSharding
 from jax.sharding import PartitionSpec as P
 
 from tpulint import UsageError, lint
-from tpulint.cost.chips import find_chip
+from tpulint.hardware.chip_file import find_chip
 
 
 def auto_mesh(shape, names):

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from tpulint.engine.settings import Settings
-from tpulint.engine.source_check import SourceCheck
+from tpulint.session.settings import Settings
+from tpulint.session.source_check import SourceCheck
 from tpulint.source.files import Sources
 
 PRELUDE = """\

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tpulint.source.flow import statements
+from tpulint.static.flow import statements
 
 LOOP = """
 import jax

@@ -10,10 +10,10 @@ import traceback
 from collections.abc import Sequence
 from typing import NoReturn
 
-from tpulint import __version__
+from tpulint.base.errors import UsageError, suggest
+from tpulint.base.text import printable
+from tpulint.base.version import __version__
 from tpulint.cli.streams import guarded_streams
-from tpulint.errors import UsageError, suggest
-from tpulint.report.text import printable
 
 COMMANDS = {
     "check": "lint files, folders and notebooks (the default)",

@@ -5,12 +5,12 @@ import os
 import sys
 from pathlib import Path
 
-from tpulint.engine.baseline import read_baseline, without_known, write_baseline
-from tpulint.engine.settings import Settings
-from tpulint.report import Report
-from tpulint.report.text import printable
-from tpulint.source.files import display_path
-from tpulint.units import plural
+from tpulint.base.paths import display_path
+from tpulint.base.text import printable
+from tpulint.base.units import plural
+from tpulint.diagnostics.baseline import read_baseline, without_known, write_baseline
+from tpulint.diagnostics.report import Report
+from tpulint.session.settings import Settings
 
 _DEFAULT_NAME = "tpulint-baseline.json"
 

@@ -7,12 +7,12 @@ import shlex
 import sys
 from pathlib import Path
 
-from tpulint.calibration.results import FORMATS, read_results
-from tpulint.calibration.selection import RATES, calibrate
+from tpulint.base.text import printable
 from tpulint.cli import CLEAN
 from tpulint.cli.chips import figure_table, plain_console
-from tpulint.cost.chip_file import chip_file_text, chip_from, write_chip_file
-from tpulint.report.text import printable
+from tpulint.hardware.calibration.results import FORMATS, read_results
+from tpulint.hardware.calibration.selection import RATES, calibrate
+from tpulint.hardware.chip_file import chip_file_text, chip_from, write_chip_file
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

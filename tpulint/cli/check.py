@@ -16,10 +16,10 @@ from tpulint.cli.options import (
     settings_in,
 )
 from tpulint.cli.output import check_destination, progress_display, write_report
-from tpulint.engine.check import Check
-from tpulint.engine.config import Config
-from tpulint.engine.files import SOURCE_SUFFIXES
+from tpulint.commands.check import Check
 from tpulint.report import concise
+from tpulint.session.config import Config
+from tpulint.session.files import SOURCE_SUFFIXES
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

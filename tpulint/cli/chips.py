@@ -6,11 +6,11 @@ from collections.abc import Iterable
 from rich.console import Console
 from rich.table import Table
 
+from tpulint.base.paths import display_path
+from tpulint.base.text import printable
 from tpulint.cli import CLEAN
-from tpulint.cost.chip_file import FIGURES, MEASURED
-from tpulint.cost.chips import CHIPS, DEFAULT_CHIP, Chip, find_chip, published_chip
-from tpulint.report.text import printable
-from tpulint.source.files import display_path
+from tpulint.hardware.chip_file import FIGURES, MEASURED, find_chip
+from tpulint.hardware.chips import CHIPS, DEFAULT_CHIP, Chip, published_chip
 
 _LABELS = {
     "mxu_width": ("MXU width", 1),

@@ -6,6 +6,8 @@ import sys
 from rich.console import Console
 from rich.text import Text
 
+from tpulint.base.paths import display_path
+from tpulint.base.units import plural
 from tpulint.cli import CLEAN, TROUBLE, complain
 from tpulint.cli.options import (
     add_config_arguments,
@@ -17,12 +19,10 @@ from tpulint.cli.options import (
     settings_in,
 )
 from tpulint.cli.output import progress_display
-from tpulint.engine.config import Config
-from tpulint.engine.fix import plan_fixes
-from tpulint.fixing.plan import Plan
+from tpulint.commands.fix.plan import FixPlan
+from tpulint.commands.fix.planning import plan_fixes
 from tpulint.report.fixes import render
-from tpulint.source.files import display_path
-from tpulint.units import plural
+from tpulint.session.config import Config
 
 _CAUTION = "A resize changes the model: its checkpoints will no longer load, and it must be trained again."
 
@@ -56,7 +56,7 @@ def run(options: argparse.Namespace) -> int:
     return TROUBLE if problems else CLEAN
 
 
-def _closing(plan: Plan, options: argparse.Namespace) -> str:
+def _closing(plan: FixPlan, options: argparse.Namespace) -> str:
     chosen = [resizing for resizing in plan.resizings if resizing.chosen]
     resizes, repairs = sum(bool(resizing.spans) for resizing in chosen), len(plan.repaired)
     lines = [_CAUTION] * bool(chosen)
@@ -67,7 +67,7 @@ def _closing(plan: Plan, options: argparse.Namespace) -> str:
         lines.append(f"--write applies {plural(repairs, 'mechanical edit')}.")
     if resizes and not (options.write and options.unsafe):
         lines.append(f"--write --unsafe applies {plural(resizes, 'resize')}{' too' * bool(repairs)}.")
-    traced = sum(bool(linted.subject.estimate) for linted in plan.now.targets.values())
+    traced = sum(bool(linted.subject.timeline) for linted in plan.now.targets.values())
     left = {(f.code, f.span) for linted in plan.now.targets.values() for f in linted.findings if f.severity != "note"}
     rest = f" {plural(len(left), 'warning')} {'has' if len(left) == 1 else 'have'} no edit: see `tpulint check`."
     return "\n".join(lines) or f"Nothing to fix in {plural(traced, 'traced model')}.{rest * bool(left)}"

@@ -3,14 +3,14 @@
 import argparse
 import sys
 
+from tpulint.base.paths import display_path
+from tpulint.base.text import printable
+from tpulint.base.units import plural
 from tpulint.cli import CLEAN, TROUBLE, complain
 from tpulint.cli.options import add_tracing_arguments, common_folder, settings_in
 from tpulint.cli.output import progress_display
-from tpulint.engine.config import Config
-from tpulint.engine.init import write_targets
-from tpulint.report.text import printable
-from tpulint.source.files import display_path
-from tpulint.units import plural
+from tpulint.commands.init import write_targets
+from tpulint.session.config import Config
 
 add_arguments = add_tracing_arguments
 

@@ -6,12 +6,12 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
+from tpulint.base.errors import UsageError
 from tpulint.cli import CLEAN, FINDINGS, TROUBLE
 from tpulint.cli.baseline import add_baseline_arguments
-from tpulint.engine.settings import OUTPUT_FORMATS, Settings
-from tpulint.errors import UsageError
-from tpulint.notation import EXAMPLE, parse_target
-from tpulint.report import Report
+from tpulint.diagnostics.report import Report
+from tpulint.protocol.notation import EXAMPLE, parse_target
+from tpulint.session.settings import OUTPUT_FORMATS, Settings
 
 _NOT_SETTINGS = ("paths", "target", "config", "isolated", "verbose", "pre_commit", "write_baseline")
 

@@ -10,14 +10,15 @@ from pathlib import Path
 
 from rich.console import Console
 
-from tpulint.atomic import write_atomically
+from tpulint.base.atomic import write_atomically
+from tpulint.base.errors import UsageError
+from tpulint.base.paths import display_path
+from tpulint.base.text import printable
 from tpulint.cli.streams import Commands
-from tpulint.engine.files import SOURCE_SUFFIXES
-from tpulint.engine.settings import Settings
-from tpulint.errors import UsageError
-from tpulint.report import Report, concise, full, github, gitlab, json, sarif, statistics
-from tpulint.report.text import printable
-from tpulint.source.files import display_path
+from tpulint.diagnostics.report import Report
+from tpulint.report import concise, full, github, gitlab, json, sarif, statistics
+from tpulint.session.files import SOURCE_SUFFIXES
+from tpulint.session.settings import Settings
 
 _FORMATS: dict[str, Callable[[Report], str]] = {
     "concise": concise.as_text,

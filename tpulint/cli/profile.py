@@ -7,6 +7,8 @@ from pathlib import Path
 
 from rich.console import Console
 
+from tpulint.base.errors import UsageError
+from tpulint.base.text import printable
 from tpulint.cli import CLEAN, TROUBLE, complain
 from tpulint.cli.options import (
     add_config_arguments,
@@ -17,11 +19,9 @@ from tpulint.cli.options import (
     settings_in,
 )
 from tpulint.cli.output import check_destination, progress_display, write_file
-from tpulint.engine.config import Config
-from tpulint.engine.profile import Profiler
-from tpulint.errors import UsageError
-from tpulint.report.profile import Profile, json, terminal
-from tpulint.report.text import printable
+from tpulint.commands.profile import Profile, Profiler
+from tpulint.report.profile import json, terminal
+from tpulint.session.config import Config
 
 _FILE_WIDTH = 120
 

@@ -8,15 +8,15 @@ import os
 import sys
 from pathlib import Path
 
+from tpulint.base.errors import UsageError
+from tpulint.base.text import printable
 from tpulint.cli import INTERRUPTED
 from tpulint.cli.baseline import Baseline
 from tpulint.cli.options import add_report_arguments, add_worker_arguments, exit_status, settings_in
 from tpulint.cli.output import check_destination, progress_display, write_report
-from tpulint.engine.config import Config
-from tpulint.engine.run import ScriptCheck
-from tpulint.errors import UsageError
-from tpulint.observations import Script
-from tpulint.report.text import printable
+from tpulint.commands.run import ScriptCheck
+from tpulint.protocol.observations import Script
+from tpulint.session.config import Config
 
 _OWN = ("command", "is_module", "steps", "execute", "allow_network", "allow_processes")
 

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable, Iterator
 from typing import IO, Any, cast
 
-from tpulint.errors import UsageError
+from tpulint.base.errors import UsageError
 
 # GitHub obeys `::name` at a line's start and `##[name]` anywhere, and Azure `##vso[name]`.
 _COMMAND = re.compile(r"(?m)(^\s*:(?=:\w)|##(?:vso)?\[)")

@@ -7,8 +7,8 @@ import json
 import zlib
 from pathlib import Path
 
-from tpulint.atomic import write_atomically
-from tpulint.compiler.outcomes import Executable, Rejection
+from tpulint.base.atomic import write_atomically
+from tpulint.protocol.compiling import Executable, Rejection
 
 _FORMAT = "1"
 SUFFIX = ".hlo.json.gz"

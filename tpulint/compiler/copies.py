@@ -4,12 +4,12 @@ from collections.abc import Iterable, Iterator
 
 from tpulint.compiler.hlo import Instruction, Module
 from tpulint.compiler.origins import Origins
-from tpulint.cost.chips import Chip
 from tpulint.cost.copies import how_copied
-from tpulint.cost.kinds import kind_of
-from tpulint.cost.rearrangements import rearranges
 from tpulint.cost.waste import Waste
-from tpulint.graph import Op
+from tpulint.hardware.chips import Chip
+from tpulint.ir.primitives import kind_of
+from tpulint.ir.program import Op
+from tpulint.ir.rearrangements import rearranges
 
 _MOVING = {"copy", "transpose", "reshape", "slice", "reverse", "pad", "concatenate", "dynamic-update-slice"}
 _INCIDENTAL = {"parameter", "constant", "bitcast", "convert", "tuple", "get-tuple-element", "custom-call"}

@@ -5,8 +5,8 @@ import re
 from functools import cache
 from typing import NamedTuple
 
-from tpulint.cost.layout import round_up
-from tpulint.graph import Tensor
+from tpulint.base.arithmetic import round_up
+from tpulint.ir.program import Tensor
 
 _ARRAY = re.compile(r"\b([a-z]\w*)\[([\d,<=]*)\](?:\{([\d,]*)(?::([^}]*))?\})?")
 _TILE, _SPACE, _WIDTH = re.compile(r"T\(([\d,]+)\)"), re.compile(r"S\((\d+)\)"), re.compile(r"E\((\d+)\)")

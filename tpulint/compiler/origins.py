@@ -4,9 +4,10 @@ from collections import defaultdict, deque
 from collections.abc import Iterator
 
 from tpulint.compiler.hlo import Instruction
-from tpulint.cost.kinds import every_op, kind_of
-from tpulint.cost.rearrangements import Rearrangements
-from tpulint.graph import Frame, Op, Program, Tensor
+from tpulint.ir.primitives import kind_of
+from tpulint.ir.program import Frame, Op, Program, Tensor
+from tpulint.ir.rearrangements import Rearrangements
+from tpulint.ir.traversal import every_op
 
 Site = tuple[object, ...]
 _MOST_NEIGHBOURS = 64

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from tpulint.compiler.hlo import Instruction, Module
 from tpulint.compiler.layouts import Buffer
 from tpulint.compiler.origins import Origins
-from tpulint.cost.memory import StoredArray
+from tpulint.cost.stored_arrays import StoredArray
 
 _NO_NEW_ARRAY = ("bitcast", "tuple", "get-tuple-element", "while", "conditional", "call", "opt-barrier", "constant")
 _PINNING = ("conv_general_dilated", "pallas_call")

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from tpulint.compiler.hlo import Instruction, Module
 from tpulint.compiler.origins import Origins
-from tpulint.cost.sites import frame_of
-from tpulint.graph import Frame, Tensor
+from tpulint.ir.frames import frame_of
+from tpulint.ir.program import Frame, Tensor
 
 _COLLECTIVE = re.compile(
     r"(all-reduce|all-gather|reduce-scatter|(?:ragged-)?all-to-all|collective-permute|collective-broadcast)(-start)?"

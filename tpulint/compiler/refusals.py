@@ -3,9 +3,9 @@
 import re
 from typing import Literal, NamedTuple
 
-from tpulint.compiler.outcomes import Rejection
-from tpulint.cost.kinds import every_op
-from tpulint.graph import Op, Program
+from tpulint.ir.program import Op, Program
+from tpulint.ir.traversal import every_op
+from tpulint.protocol.compiling import Rejection
 
 Kind = Literal["hbm", "vmem", "kernel", "unsupported"]
 _KINDS: tuple[tuple[Kind, str], ...] = (

@@ -8,14 +8,15 @@ from functools import cached_property
 from itertools import accumulate, pairwise
 from typing import NamedTuple, TypeVar
 
-from tpulint.cost.chips import Chip
-from tpulint.cost.estimate import Estimate
-from tpulint.cost.kernels import Kernel
-from tpulint.cost.kinds import is_backward, kind_of
+from tpulint.cost.layout.mxu import padded_flops
 from tpulint.cost.module_paths import ModulePath, ModulePaths
-from tpulint.cost.mxu import matmul_of, padded_flops
-from tpulint.cost.sites import telling_frames
-from tpulint.graph import Frame, Op
+from tpulint.cost.timeline import Timeline
+from tpulint.cost.timing.kernels import Kernel
+from tpulint.hardware.chips import Chip
+from tpulint.ir.frames import telling_frames
+from tpulint.ir.matmul import matmul_of
+from tpulint.ir.primitives import is_backward, kind_of
+from tpulint.ir.program import Frame, Op
 
 Key = TypeVar("Key", bound=Hashable)
 _INDEX = re.compile(r"(?<=[._\[])\d+(?=[./\]]|$)")
@@ -169,12 +170,12 @@ def _summed(costs: Iterable[tuple[Key, Cost]]) -> dict[Key, Cost]:
 class Breakdown:
     """Cheap ops are charged to the op that they fuse into, so every view adds up to `total`. Costliest first."""
 
-    def __init__(self, estimate: Estimate) -> None:
-        self._estimate = estimate
-        self._whole = [_charge(kernel, times) for kernel, times in estimate.kernels()]
-        self._charges = [part for charge in self._whole for part in _among_matmuls(charge, estimate.chip)]
-        self._telling = telling_frames(use.op for use in estimate.matmuls)
-        self._paths = ModulePaths(estimate)
+    def __init__(self, timeline: Timeline) -> None:
+        self._estimate = timeline
+        self._whole = [_charge(kernel, times) for kernel, times in timeline.kernels()]
+        self._charges = [part for charge in self._whole for part in _among_matmuls(charge, timeline.chip)]
+        self._telling = telling_frames(use.op for use in timeline.matmuls)
+        self._paths = ModulePaths(timeline)
         self.total = sum((charge.cost for charge in self._charges), Cost())
 
     def line_of(self, op: Op | None) -> Line | None:

@@ -5,8 +5,8 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping
 from itertools import groupby
 
-from tpulint.cost.estimate import Estimate
-from tpulint.graph import Frame, Op
+from tpulint.cost.timeline import Timeline
+from tpulint.ir.program import Frame, Op
 
 ModulePath = tuple[str, ...]
 
@@ -34,13 +34,13 @@ def _callers(frames: tuple[Frame, ...]) -> ModulePath:
 class ModulePaths:
     """Linen and Haiku record a path for each op. Elsewhere the user's classes and functions stand in for one."""
 
-    def __init__(self, estimate: Estimate) -> None:
+    def __init__(self, timeline: Timeline) -> None:
         self._known: dict[tuple[str, tuple[Frame, ...]], ModulePath] = {}
-        self._owners = _weight_owners(estimate)
+        self._owners = _weight_owners(timeline)
         flops: Counter[ModulePath] = Counter()
-        for op, _ in estimate.ops():
+        for op, _ in timeline.ops():
             flops[self.of(op)] += 0
-        for use in estimate.matmuls:
+        for use in timeline.matmuls:
             flops[self.of(use.op)] += use.shape.flops * use.times
         self._repeats = _repeats(flops)
 
@@ -59,11 +59,11 @@ class ModulePaths:
         return tuple(self._repeats.get(path[: depth + 1], name) for depth, name in enumerate(path))
 
 
-def _weight_owners(estimate: Estimate) -> dict[tuple[Frame, ...], ModulePath]:
+def _weight_owners(timeline: Timeline) -> dict[tuple[Frame, ...], ModulePath]:
     """A library layer leaves no frame, but its weight, such as `self.layers.0.gate.kernel`, gives its name."""
     owners: dict[tuple[Frame, ...], set[str]] = defaultdict(set)
-    arguments = estimate.program.arguments
-    for op, _ in estimate.ops():
+    arguments = timeline.program.arguments
+    for op, _ in timeline.ops():
         for weight in (arguments[tensor.id] for tensor in op.inputs if tensor.id in arguments):
             holders = [part for part in weight.name.split(".")[1:-1] if not part.isdigit()]
             if weight.is_weight and holders and op.frames and not op.bodies and "." in op.frames[0].function:

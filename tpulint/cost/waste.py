@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 from typing import NamedTuple, Protocol
 
-from tpulint.cost.sites import frame_of, line_of
-from tpulint.graph import Block, Frame, Op
+from tpulint.ir.frames import frame_of, line_of
+from tpulint.ir.program import Frame, Op
 
 
 class Waste(NamedTuple):
@@ -39,34 +39,21 @@ class Timed(Protocol):
     def seconds(self) -> float: ...
 
 
-def by_line(wastes: Iterable[Waste], estimate: Timed, skip: Callable[[Op], bool]) -> list[LineWaste]:
+def by_line(wastes: Iterable[Waste], timeline: Timed, skip: Callable[[Op], bool]) -> list[LineWaste]:
     """The costliest first."""
     lines: dict[object, list[Waste]] = defaultdict(list)
     for waste in wastes:
         if waste.seconds > 0 and not skip(waste.op):
             lines[line_of(waste.op)].append(waste)
-    return sorted((total(line, estimate) for line in lines.values()), key=lambda line: -line.seconds)
+    return sorted((total(line, timeline) for line in lines.values()), key=lambda line: -line.seconds)
 
 
-def total(wastes: list[Waste], estimate: Timed) -> LineWaste:
+def total(wastes: list[Waste], timeline: Timed) -> LineWaste:
     seconds = sum(waste.seconds for waste in wastes)
     return LineWaste(
         max(wastes, key=lambda waste: waste.seconds),
         seconds,
         sum(waste.bytes for waste in wastes),
         sum(waste.times for waste in wastes),
-        min(1.0, seconds / estimate.seconds),
+        min(1.0, seconds / timeline.seconds),
     )
-
-
-def readers_in(block: Block) -> dict[int, list[Op]]:
-    """By tensor id."""
-    readers: dict[int, list[Op]] = defaultdict(list)
-    for op in block.ops:
-        for tensor in op.inputs:
-            readers[tensor.id].append(op)
-    return readers
-
-
-def makers_in(block: Block) -> dict[int, Op]:
-    return {tensor.id: op for op in block.ops for tensor in op.outputs}

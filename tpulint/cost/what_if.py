@@ -1,13 +1,13 @@
 """Prices a program again with other dtypes or another precision, to tell what a change would save."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
-from tpulint.cost.estimate import Estimate
-from tpulint.cost.sites import line_of
-from tpulint.graph import Block, Op, Tensor
+from tpulint.cost.timeline import Timeline
+from tpulint.ir.frames import line_of
+from tpulint.ir.program import Block, Op, Tensor
 
 _BITS = {"i8": 8, "bf16": 16, "f32": 32, "c64": 64}
 
@@ -19,19 +19,7 @@ class Saving(NamedTuple):
     traffic_share: float
 
 
-def passed_in(op: Op, body: Block) -> Iterator[tuple[Tensor, Tensor]]:
-    """Each input of a loop or a branch, with the body's name for it. What the body does not take comes first."""
-    pairs = zip(reversed(op.inputs), reversed(body.inputs))
-    return ((outer, inner) for outer, inner in pairs if outer.dtype == inner.dtype)
-
-
-def passed_out(op: Op, body: Block) -> Iterator[tuple[Tensor, Tensor]]:
-    """Each result of a body, with the name that it has outside."""
-    pairs = zip(body.outputs, op.outputs) if len(body.outputs) == len(op.outputs) else ()
-    return ((inner, outer) for inner, outer in pairs if inner.dtype == outer.dtype)
-
-
-def saving(estimate: Estimate, dtypes: Mapping[int, str], change: Callable[[Op], Op] = lambda op: op) -> Saving:
+def saving(timeline: Timeline, dtypes: Mapping[int, str], change: Callable[[Op], Op] = lambda op: op) -> Saving:
     """With the tensors of these ids in new dtypes, and each op changed."""
 
     def retyped(tensors: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
@@ -44,10 +32,10 @@ def saving(estimate: Estimate, dtypes: Mapping[int, str], change: Callable[[Op],
         )
         return block._replace(inputs=retyped(block.inputs), ops=tuple(ops), outputs=retyped(block.outputs))
 
-    program = estimate.program
-    after = replace(estimate, program=program._replace(body=rewritten(program.body)))
-    seconds, traffic = max(0.0, estimate.seconds - after.seconds), max(0, estimate.traffic_bytes - after.traffic_bytes)
-    return Saving(seconds, seconds / (estimate.seconds or 1), traffic, traffic / (estimate.traffic_bytes or 1))
+    program = timeline.program
+    after = replace(timeline, program=program._replace(body=rewritten(program.body)))
+    seconds, traffic = max(0.0, timeline.seconds - after.seconds), max(0, timeline.traffic_bytes - after.traffic_bytes)
+    return Saving(seconds, seconds / (timeline.seconds or 1), traffic, traffic / (timeline.traffic_bytes or 1))
 
 
 def costliest_lines(costs: Iterable[tuple[Op, float]]) -> list[Op]:

@@ -5,9 +5,10 @@ from collections.abc import Iterator
 from rich.cells import cell_len
 from rich.text import Text
 
-from tpulint.findings import Finding, Span
-from tpulint.report.text import line_text, printable
+from tpulint.base.text import printable
+from tpulint.diagnostics.findings import Finding
 from tpulint.source.files import Sources
+from tpulint.source.span import Span
 
 COLOURS = {"error": "bold red", "warning": "bold yellow", "note": "bold cyan"}
 _GUTTER = "bold blue"
@@ -26,7 +27,7 @@ def code_frame(finding: Finding, sources: Sources, *, in_target: str | None) -> 
         if (span.path, span.cell) != (before.path, before.cell):
             yield Text.assemble((f"{margin}::: ", _GUTTER), printable(str(span)))
         yield from _excerpt(span, message, "-", _GUTTER, margin, sources)
-    more = ", ".join(line_text(span) for span, _ in finding.related[_MOST_RELATED:])
+    more = ", ".join(span.without_column for span, _ in finding.related[_MOST_RELATED:])
     basis = "the TPU compiler" if finding.basis == "compiler" else ""
     notes = {"also": more, "model": in_target, "cost": finding.detail, "basis": basis, "help": finding.help}
     for title, text in notes.items():

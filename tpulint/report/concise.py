@@ -1,8 +1,8 @@
 """One line for each finding."""
 
-from tpulint.findings import Finding
-from tpulint.report import Report
-from tpulint.report.text import printable
+from tpulint.base.text import printable
+from tpulint.diagnostics.findings import Finding
+from tpulint.diagnostics.report import Report
 
 
 def one_line(finding: Finding) -> str:

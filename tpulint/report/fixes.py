@@ -4,19 +4,19 @@ from collections.abc import Callable, Iterator
 
 from rich.text import Text
 
-from tpulint.fixing.mechanical import Repair
-from tpulint.fixing.plan import Plan
-from tpulint.fixing.resizing import Choice, Resizing
-from tpulint.fixing.trials import Figures
-from tpulint.report.text import printable
-from tpulint.units import decimal, duration, memory, percent
+from tpulint.base.text import printable
+from tpulint.base.units import decimal, duration, memory, percent
+from tpulint.commands.fix.mechanical import Repair
+from tpulint.commands.fix.plan import FixPlan
+from tpulint.commands.fix.resizing import Choice, Resizing
+from tpulint.commands.fix.trials import Figures
 
 _LONGEST_FAULT = 90
 _NO_CHANGE = " " * 5
 _DIFF_STYLES = {"+": "green", "-": "red", "@": "cyan"}
 
 
-def render(plan: Plan) -> Iterator[Text]:
+def render(plan: FixPlan) -> Iterator[Text]:
     sections = [
         [_repair(*each) for each in plan.repaired] + [_line(f"{r.span}: {r.what}", "dim") for r in plan.declined],
         *(list(_resizing(resizing)) for resizing in plan.resizings),

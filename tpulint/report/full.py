@@ -4,13 +4,13 @@ from collections.abc import Iterator
 
 from rich.text import Text
 
-from tpulint.cost.kinds import COUNTED
-from tpulint.findings import CompilerSummary, Finding, TargetSummary
-from tpulint.report import Report
+from tpulint.base.text import printable
+from tpulint.base.units import decimal, duration, memory, plural
+from tpulint.diagnostics.findings import CompilerSummary, Finding, TargetSummary
+from tpulint.diagnostics.report import Report
+from tpulint.ir.primitives import COUNTED
 from tpulint.report.code_frame import COLOURS, code_frame
 from tpulint.report.concise import one_line
-from tpulint.report.text import printable
-from tpulint.units import decimal, duration, memory, plural
 
 _BAR_CELLS = 10
 _EIGHTHS = " ▏▎▍▌▋▊▉"

@@ -2,9 +2,10 @@
 
 import re
 
-from tpulint.findings import Finding
-from tpulint.report import Report
-from tpulint.report.text import in_full, in_repository, printable
+from tpulint.base.text import printable
+from tpulint.diagnostics.findings import Finding
+from tpulint.diagnostics.report import Report
+from tpulint.report.text import in_full, in_repository
 
 _LEVELS = {"note": "notice", "warning": "warning", "error": "error"}
 _MOST_ROWS = 1000

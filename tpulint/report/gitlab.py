@@ -2,9 +2,9 @@
 
 import json
 
-from tpulint.report import Report
+from tpulint.diagnostics.identity import fingerprints
+from tpulint.diagnostics.report import Report
 from tpulint.report.text import in_full, in_repository
-from tpulint.source.identity import fingerprints
 
 _SEVERITIES = {"note": "info", "warning": "major", "error": "critical"}
 

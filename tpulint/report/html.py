@@ -4,7 +4,7 @@ import io
 
 from rich.console import Console
 
-from tpulint.report import Report
+from tpulint.diagnostics.report import Report
 from tpulint.report.full import render
 
 # The page's own colours show through, so that the report suits light and dark themes.

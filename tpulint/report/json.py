@@ -4,8 +4,8 @@ import dataclasses
 import json
 from typing import Any
 
-from tpulint.findings import Finding
-from tpulint.report import Report
+from tpulint.diagnostics.findings import Finding
+from tpulint.diagnostics.report import Report
 
 JSON_VERSION = 1
 

@@ -7,12 +7,13 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
-from tpulint import __version__
-from tpulint.findings import Finding, Span
-from tpulint.report import Report
+from tpulint.base.version import __version__
+from tpulint.diagnostics.findings import Finding
+from tpulint.diagnostics.identity import fingerprints
+from tpulint.diagnostics.report import Report
 from tpulint.report.text import in_full, in_repository
 from tpulint.rules import find_rule, page_of
-from tpulint.source.identity import fingerprints
+from tpulint.source.span import Span
 
 _SCHEMA = "https://docs.oasis-open.org/sarif/sarif/v2.1.0/errata01/os/schemas/sarif-schema-2.1.0.json"
 

@@ -3,7 +3,7 @@
 import json
 from collections import Counter
 
-from tpulint.report import Report
+from tpulint.diagnostics.report import Report
 
 
 def as_text(report: Report, *, as_json: bool = False) -> str:

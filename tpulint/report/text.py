@@ -1,22 +1,10 @@
 """Keeps the user's text as text."""
 
 import os
-import re
 from pathlib import Path
 
-from tpulint.findings import Finding, Span
-
-_CONTROL = re.compile("[\x00-\x08\x0a-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
-
-
-def printable(text: str) -> str:
-    """Escapes the characters that would move the cursor, reorder the text or start a new line."""
-    return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)
-
-
-def line_text(span: Span) -> str:
-    """Its place, without the column."""
-    return str(span).rpartition(":")[0]
+from tpulint.base.text import printable
+from tpulint.diagnostics.findings import Finding
 
 
 def in_full(finding: Finding) -> str:

@@ -3,9 +3,9 @@
 import functools
 from importlib import import_module
 from pathlib import Path
-from pkgutil import iter_modules
+from pkgutil import walk_packages
 
-from tpulint.errors import UsageError, suggest
+from tpulint.base.errors import UsageError, suggest
 from tpulint.rules.base import Rule
 
 # The wheel carries the pages inside the package; a checkout has them beside it.
@@ -16,7 +16,7 @@ _PAGES = _SHIPPED if _SHIPPED.is_dir() else Path(__file__).parents[2] / "rules"
 @functools.cache
 def all_rules() -> tuple[Rule, ...]:
     """Of every file here that defines `RULE`. They load on first use, which a cached run never makes."""
-    modules = (import_module(f"{__name__}.{module.name}") for module in iter_modules(__path__))
+    modules = (import_module(module.name) for module in walk_packages(__path__, f"{__name__}."))
     return tuple(sorted((module.RULE for module in modules if hasattr(module, "RULE")), key=lambda rule: rule.code))
 
 

@@ -3,66 +3,28 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from tpulint.cost.chips import Chip
-from tpulint.cost.sites import line_of
-from tpulint.findings import Finding, Related, Severity
-from tpulint.graph import Frame, Op
+from tpulint.diagnostics.findings import Finding, Related, Severity
+from tpulint.diagnostics.thresholds import Thresholds
+from tpulint.hardware.chips import Chip
+from tpulint.ir.frames import line_of
+from tpulint.ir.program import Frame, Op
 from tpulint.source.files import Sources
 
 # The settings import this file, and a cached run should load neither the cost model nor the workers' messages.
 if TYPE_CHECKING:
     from tpulint.compiler.compilation import Compilation
-    from tpulint.cost.estimate import Estimate
-    from tpulint.cost.recompiles import Recompiles
-    from tpulint.messages import Trace
-    from tpulint.observations import Tally
-    from tpulint.rules.size_origins import SizeOrigins
+    from tpulint.cost.timeline import Timeline
+    from tpulint.protocol.messages import Trace
+    from tpulint.protocol.observations import Compile, Tally
+    from tpulint.static.origins.sizes import SizeOrigins
 
 T = TypeVar("T")
-
-
-def _share(default: float) -> Any:
-    return field(default=default, metadata={"most": 1})
-
-
-@dataclass(frozen=True)
-class Thresholds:
-    """Where a note becomes a warning. Each is a key of `[tool.tpulint.thresholds]`, with hyphens."""
-
-    padding_share: float = _share(0.03)
-    memory_padding_mib: float = 256
-    compiles: float = 8
-    idle_share: float = _share(0.5)
-    idle_traffic_mb: float = 16
-    step_share: float = _share(0.1)
-    step_microseconds: float = 20
-    pass_share: float = _share(0.3)
-    ridge_share: float = _share(0.1)
-    like_ops: float = 8
-    embedding_mib: float = 256
-    memory_margin: float = 0.35
-    donation_mib: float = 128
-    peak_share: float = _share(0.5)
-    scores_share: float = _share(0.125)
-    unrolled_passes: float = 64
-    constant_mib: float = 32
-    dtype_share: float = _share(0.1)
-    dtype_microseconds: float = 20
-    svd_size: float = 256
-    weight_share: float = _share(0.25)
-    replicated_mib: float = 512
-    replicated_share: float = _share(0.5)
-    network_share: float = _share(0.5)
-    network_microseconds: float = 100
-    stalls: float = 5
-    eager_ops: float = 8
-    kernel_padding_mib: float = 32
 
 
 @dataclass(frozen=True)
@@ -73,8 +35,8 @@ class Subject:
     chip: Chip
     thresholds: Thresholds
     sources: Sources
-    estimate: Estimate | None = None
-    rival: Estimate | None = None
+    timeline: Timeline | None = None
+    rival: Timeline | None = None
     """The target priced with other guesses."""
     alone: bool = False
     """The user named this file, and nothing in it was traced."""
@@ -84,10 +46,10 @@ class Subject:
 
     @cached_property
     def origins(self) -> SizeOrigins:
-        from tpulint.rules.size_origins import SizeOrigins
+        from tpulint.static.origins.sizes import SizeOrigins
 
-        assert self.estimate
-        return SizeOrigins(self.trace, self.estimate, self.sources, self.root)
+        assert self.timeline
+        return SizeOrigins(self.trace, self.timeline, self.sources, self.root)
 
     def silenced_by(self, sources: Sources) -> Subject:
         """The same text with other comments. Unlike `replace`, it keeps the origins, which are slow to find."""
@@ -112,12 +74,12 @@ class Subject:
         return Related(self.sources.span(frame or self.trace.anchor), message)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Run:
     """What a script did, as the rules see it."""
 
     tally: Tally
-    recompiles: Sequence[Recompiles]
+    compiles: Mapping[int, Compile]
     thresholds: Thresholds
     sources: Sources
 

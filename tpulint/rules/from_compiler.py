@@ -3,12 +3,12 @@
 from dataclasses import replace
 
 from tpulint import rules
+from tpulint.base.units import memory
 from tpulint.compiler.compilation import Compilation
 from tpulint.compiler.refusals import Refusal
-from tpulint.cost.sites import frame_of
-from tpulint.findings import Finding
+from tpulint.diagnostics.findings import Finding
+from tpulint.ir.frames import frame_of
 from tpulint.rules.base import Subject, unless_guessed
-from tpulint.units import memory
 
 _UNSUPPORTED, _OUT_OF_MEMORY, _REFUSED_KERNEL, _KERNEL_VMEM = "TPU401", "TPU501", "TPU801", "TPU802"
 _STARVED, _PADDED_OPERAND = "TPU301", "TPU803"
@@ -36,7 +36,7 @@ def _is_refuted(finding: Finding, subject: Subject, compiled: Compilation) -> bo
         return finding.span[:2] not in {subject.sources.span(frame)[:2] for frame in pinning}
     if finding.code == _STARVED:
         # Part of the MXU's wait was for copies, which the compiler may not make.
-        saved, step = compiled.estimate.seconds - compiled.copies.seconds, compiled.copies.seconds
+        saved, step = compiled.timeline.seconds - compiled.copies.seconds, compiled.copies.seconds
         return bool(saved > 0 and finding.cost["idle_seconds"] - saved <= subject.thresholds.idle_share * step)
     return finding.code in _REFUSALS
 

@@ -3,23 +3,18 @@
 import ast
 from typing import Any, NamedTuple
 
-from tpulint.findings import Finding, Related, Severity, Span
-from tpulint.graph import Frame
-from tpulint.rules import (
-    changing_static,
-    data_dependent_shape,
-    eager_work,
-    fresh_function,
-    host_callback,
-    host_read,
-    unreadable_file,
-    varying_shape,
-)
+from tpulint.base.paths import display_path
+from tpulint.base.units import plural
+from tpulint.diagnostics.findings import Finding, Related, Severity
+from tpulint.ir.program import Frame
 from tpulint.rules.base import Rule
-from tpulint.source.files import Sources, display_path
-from tpulint.source.flow.faults import Fault, Place
-from tpulint.source.flow.walk import Exhausted
-from tpulint.units import plural
+from tpulint.rules.coverage import unreadable_file
+from tpulint.rules.host import eager_work, host_callback, host_read
+from tpulint.rules.recompiles import changing_static, data_dependent_shape, fresh_function, varying_shape
+from tpulint.source.files import Sources
+from tpulint.source.span import Span
+from tpulint.static.flow.faults import Fault, Place
+from tpulint.static.flow.walk import Exhausted
 
 _BUCKETS = "round the size up to one of a few buckets, such as multiples of 128, and mask the padding"
 # By cause: how the shape varies, what happens at its origin, and the cure.

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from tpulint.cost.plan import loop_shape
-from tpulint.graph import Block, Op, Tensor
+from tpulint.ir.control_flow import loop_shape
+from tpulint.ir.program import Block, Op, Tensor
 
 
 class Links(NamedTuple):

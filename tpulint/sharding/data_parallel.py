@@ -2,7 +2,7 @@
 
 import re
 
-from tpulint.graph import MeshAxis, Program, Spec, Split, Tensor
+from tpulint.ir.program import MeshAxis, Program, Spec, Split, Tensor
 
 AXIS = "data"
 BATCH_NAME = re.compile(r"(?i)(^|[._])(xs?|batch|inputs?|images?|tokens?|ids|obs|data|features?|q|query)($|[._])")

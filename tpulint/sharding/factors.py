@@ -5,11 +5,11 @@ from collections.abc import Callable, Iterable, Sequence
 from itertools import count
 from typing import NamedTuple
 
-from tpulint.cost.indexing import window
-from tpulint.cost.kinds import kind_of
-from tpulint.cost.mxu import free_axes
-from tpulint.cost.pallas_kernel import kernel_of
-from tpulint.graph import Op, Tensor
+from tpulint.ir.indexing import window
+from tpulint.ir.matmul import free_axes
+from tpulint.ir.pallas import kernel_of
+from tpulint.ir.primitives import kind_of
+from tpulint.ir.program import Op, Tensor
 from tpulint.sharding.mesh import Layout, Parts, ways
 
 Dimension = tuple[int, ...]

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from functools import cache
 from typing import NamedTuple
 
-from tpulint.graph import MeshAxis, Spec
+from tpulint.ir.program import MeshAxis, Spec
 
 
 class Part(NamedTuple):

@@ -4,8 +4,8 @@ import itertools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from tpulint.cost.kinds import kind_of
-from tpulint.graph import Block, Op, Program, Spec, Tensor
+from tpulint.ir.primitives import kind_of
+from tpulint.ir.program import Block, Op, Program, Spec, Tensor
 from tpulint.sharding.bodies import links
 from tpulint.sharding.factors import Factors, Letters
 from tpulint.sharding.mesh import Layout, Part, Parts, axes_of, layout_of, shard_shape, ways

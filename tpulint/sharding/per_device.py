@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-from tpulint.cost.kinds import kind_of
-from tpulint.graph import Block, Frame, MeshAxis, Op, Program, Sharding, Spec, Split, Tensor, Uneven
+from tpulint.ir.primitives import kind_of
+from tpulint.ir.program import Block, Frame, MeshAxis, Op, Program, Sharding, Spec, Split, Tensor, Uneven
 from tpulint.sharding.data_parallel import AXIS, data_parallel_pins
 from tpulint.sharding.mesh import axes_of, layout_of, ways
 from tpulint.sharding.partition import Partitioner

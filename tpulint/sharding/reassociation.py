@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from tpulint.graph import Block, Op, Tensor
+from tpulint.ir.program import Block, Op, Tensor
 
 _SUMS = ("psum", "reduce_scatter")
 

@@ -1,8 +1,8 @@
 """Notes on each matmul which of its sizes are a device's share of a larger one."""
 
-from tpulint.cost.kinds import kind_of
-from tpulint.cost.mxu import ROLES, matmul_of, role_axes
-from tpulint.graph import Block, Op, Split
+from tpulint.ir.matmul import ROLES, matmul_of, role_axes
+from tpulint.ir.primitives import kind_of
+from tpulint.ir.program import Block, Op, Split
 from tpulint.sharding.mesh import Layout, axes_of, layout_of, shard_shape
 
 

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from tpulint.graph import Frame
+from tpulint.ir.program import Frame
 from tpulint.source.text import SourceText, Unreadable
 
 _OFF = ("none", "false", "f", "no", "n", "off", "0", "default", "bfloat16", "fastest")

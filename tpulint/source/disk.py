@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextvars import ContextVar
 from pathlib import Path
 
-from tpulint.dependencies import Dependencies, Kind, state_of
+from tpulint.base.dependencies import Dependencies, Kind, state_of
 
 _NOTED: ContextVar[Dependencies | None] = ContextVar("noted", default=None)
 

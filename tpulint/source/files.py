@@ -6,20 +6,11 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
-from tpulint.findings import Span
-from tpulint.graph import Frame
+from tpulint.base.paths import display_path
+from tpulint.ir.program import Frame
+from tpulint.source.span import Span
 from tpulint.source.suppressions import Directive, Suppressions, read_directives
 from tpulint.source.text import SourceText, Unreadable, read_source
-
-
-def display_path(path: str | Path) -> str:
-    """Relative to the current folder for a file below it, else absolute."""
-    if str(path).startswith("<"):
-        return str(path)
-    for absolute in (Path(os.path.abspath(path)), Path(path).resolve()):
-        if absolute.is_relative_to(Path.cwd()):
-            return absolute.relative_to(Path.cwd()).as_posix()
-    return Path(os.path.abspath(path)).as_posix()
 
 
 class Sources:

@@ -3,7 +3,7 @@
 import ast
 import functools
 
-from tpulint.graph import Frame
+from tpulint.ir.program import Frame
 from tpulint.source.text import SourceText, Unreadable
 
 _COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)

@@ -7,26 +7,26 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from tpulint.dependencies import Dependencies
-from tpulint.graph import Frame
-from tpulint.messages import Event, Job, NoCompiler, Read, Remark, Started, Trace
+from tpulint.base.dependencies import Dependencies
+from tpulint.ir.program import Frame
+from tpulint.protocol.messages import Event, Job, NoCompiler, Read, Remark, Started, Trace
 from tpulint.source.text import SUBSTITUTES
-from tpulint.worker import surroundings
-from tpulint.worker.abstract import Workshop
 from tpulint.worker.compiling import Backlog, libtpu
-from tpulint.worker.declared import HOOK, OneLineTarget, hook_call, hook_entries
 from tpulint.worker.discovery import discover
-from tpulint.worker.failures import describe
-from tpulint.worker.flax_mesh import keeping_contexts, put_mesh_in_force
-from tpulint.worker.frames import definition_of
-from tpulint.worker.guard import install_guard
-from tpulint.worker.host_arrays import limit_host_arrays
-from tpulint.worker.loader import Project
-from tpulint.worker.reading import Reads
-from tpulint.worker.references import scope_of
-from tpulint.worker.scope import Unbound
-from tpulint.worker.standins import USER_IMPORTS
-from tpulint.worker.tracer import CAUGHT, Tracer
+from tpulint.worker.loading.loader import Project
+from tpulint.worker.loading.references import scope_of
+from tpulint.worker.loading.scope import Unbound
+from tpulint.worker.runtime import surroundings
+from tpulint.worker.runtime.abstract import AbstractScope
+from tpulint.worker.runtime.failures import describe
+from tpulint.worker.runtime.frames import definition_of
+from tpulint.worker.runtime.guard import install_guard
+from tpulint.worker.runtime.host_arrays import limit_host_arrays
+from tpulint.worker.runtime.reading import Reads
+from tpulint.worker.runtime.standins import USER_IMPORTS
+from tpulint.worker.tracing.declared import HOOK, OneLineTarget, hook_call, hook_entries
+from tpulint.worker.tracing.flax_mesh import keeping_contexts, put_mesh_in_force
+from tpulint.worker.tracing.tracer import CAUGHT, Tracer
 
 
 def run_job(job: Job, scratch: Path, send: Callable[[Event], None], installed: Dependencies) -> None:
@@ -39,7 +39,7 @@ def run_job(job: Job, scratch: Path, send: Callable[[Event], None], installed: D
     surroundings.prepare(job.path, job.chip, job.devices)
     install_guard(scratch, cache=job.compile.cache if job.compile else None)
     hooks = (backlog.send, backlog.keep) if backlog else (send, None)
-    Workshop.open(lambda workshop: _trace_file(Tracer(job, workshop, *hooks)))
+    AbstractScope.open(lambda workshop: _trace_file(Tracer(job, workshop, *hooks)))
     for package in USER_IMPORTS.stood_in:
         send(Remark("stood in for", package))
     if reads:

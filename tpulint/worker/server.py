@@ -25,9 +25,9 @@ import warnings
 from pathlib import Path
 from typing import BinaryIO, NoReturn
 
-from tpulint.dependencies import Dependencies
-from tpulint.messages import CANNOT_WRITE, Event
-from tpulint.processes import Descendants
+from tpulint.base.dependencies import Dependencies
+from tpulint.base.processes import Descendants
+from tpulint.protocol.messages import CANNOT_WRITE, Event
 
 OLDEST_JAX = (0, 10, 2)
 _PR_SET_CHILD_SUBREAPER = 36
@@ -47,7 +47,7 @@ def serve() -> None:
     _import_libraries(sys.argv[1 + is_once :])
     gc.freeze()
 
-    from tpulint.worker.reading import installed
+    from tpulint.worker.runtime.reading import installed
 
     at_start, descendants = installed(), Descendants(os.getpid())
     if sys.platform == "linux":

@@ -3,13 +3,13 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from tpulint.base.units import memory, percent, plural
+from tpulint.commands.profile import ChipProfile, Profile
 from tpulint.cost.breakdown import Line
-from tpulint.report.profile import Profile, Step
 from tpulint.report.profile.tables import NOTHING, Row, Table, cut
-from tpulint.units import memory, percent, plural
 
 
-def trouble(step: Step) -> tuple[str, str] | None:
+def trouble(step: ChipProfile) -> tuple[str, str] | None:
     """Why there is nothing to compare, with the way out."""
     compiled = step.compiled
     if compiled and compiled.failure:
@@ -20,16 +20,16 @@ def trouble(step: Step) -> tuple[str, str] | None:
     return None
 
 
-def comparisons(step: Step, profile: Profile, most: int | None) -> Iterator[Table]:
+def comparisons(step: ChipProfile, profile: Profile, most: int | None) -> Iterator[Table]:
     compiled, details = step.compiled, step.summary.compiler
     if not compiled or not details or compiled.peak_bytes is None:
         return
-    estimate, executable = step.estimate, compiled.executable
-    figures: dict[str, tuple[int, int | None]] = {"Peak memory": (estimate.memory.peak_bytes, compiled.peak_bytes)}
+    timeline, executable = step.timeline, compiled.executable
+    figures: dict[str, tuple[int, int | None]] = {"Peak memory": (timeline.memory.peak_bytes, compiled.peak_bytes)}
     if executable:
         figures |= {
-            "Arguments": (estimate.argument_bytes, executable.argument_bytes),
-            "Bytes moved": (estimate.traffic_bytes, compiled.traffic_bytes),
+            "Arguments": (timeline.argument_bytes, executable.argument_bytes),
+            "Bytes moved": (timeline.traffic_bytes, compiled.traffic_bytes),
             "Copies through HBM": (
                 sum(waste.bytes for waste in compiled.estimated_copies.wastes),
                 sum(waste.bytes for waste in compiled.copies.wastes),

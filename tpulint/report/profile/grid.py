@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from rich.cells import cell_len, set_cell_size
 from rich.text import Text
 
+from tpulint.base.text import printable
 from tpulint.report.profile.tables import WORD_COLUMNS, Row, Table
-from tpulint.report.text import printable
 
 INDENT = "  "
 _GAP = "  "

@@ -3,10 +3,10 @@
 import json
 from typing import Any
 
+from tpulint.commands.profile import ChipProfile, Profile
 from tpulint.cost.breakdown import Cost, Line
-from tpulint.report import Report
+from tpulint.diagnostics.report import Report
 from tpulint.report.json import as_data
-from tpulint.report.profile import Profile, Step
 
 
 def as_text(profile: Profile) -> str:
@@ -16,14 +16,14 @@ def as_text(profile: Profile) -> str:
     # No rule ran, and an empty list would say that they found nothing.
     del data["findings"]
     for target, outcome in zip(data["targets"], outcomes):
-        target |= _rows(outcome, profile) if isinstance(outcome, Step) else dict.fromkeys(_ROW_FIELDS)
+        target |= _rows(outcome, profile) if isinstance(outcome, ChipProfile) else dict.fromkeys(_ROW_FIELDS)
     return json.dumps(data | {"chips": [chip.name for chip in profile.chips], "basis": "estimate"}, indent=2) + "\n"
 
 
 _ROW_FIELDS = ("bound_reason", "hbm_bytes", "lines", "modules", "kernels", "peak_at", "peak_arrays")
 
 
-def _rows(step: Step, profile: Profile) -> dict[str, Any]:
+def _rows(step: ChipProfile, profile: Profile) -> dict[str, Any]:
     breakdown = step.breakdown
 
     def place(line: Line | None) -> dict[str, Any]:
@@ -44,7 +44,7 @@ def _rows(step: Step, profile: Profile) -> dict[str, Any]:
         }
 
     return {
-        "bound_reason": step.verdict.reason,
+        "bound_reason": step.bottleneck.reason,
         "hbm_bytes": int(step.chip.usable_hbm_bytes),
         "lines": [place(line) | figures(cost) for line, cost in breakdown.lines.items()],
         "modules": [{"module": "/".join(path)} | figures(cost) for path, cost in breakdown.modules.items()],
@@ -52,7 +52,7 @@ def _rows(step: Step, profile: Profile) -> dict[str, Any]:
             {"operation": name.operation, "runs": cost.kernels} | place(name.line) | figures(cost)
             for name, cost in breakdown.kernels.items()
         ],
-        "peak_at": place(breakdown.line_of(step.estimate.memory.peak_op)),
+        "peak_at": place(breakdown.line_of(step.timeline.memory.peak_op)),
         "peak_arrays": [
             {"array": held.array, "role": held.role, "name": held.name or None}
             | place(held.line)

@@ -7,11 +7,11 @@ from xml.etree.ElementTree import Element
 from pygments.lexers.python import PythonLexer
 from pygments.token import Comment, Keyword, Number, String
 
+from tpulint.base.units import memory, plural
+from tpulint.commands.profile import ChipProfile, Profile
 from tpulint.cost.breakdown import Line
-from tpulint.report.profile import Profile, Step
 from tpulint.report.profile.markup import Child, tag
 from tpulint.report.profile.tables import bound_text, share_text, time_text
-from tpulint.units import memory, plural
 
 _MOST_LINES = 60
 """With a cost of their own, and as many again that call them."""
@@ -53,7 +53,7 @@ def _tokens_by_line(text: str) -> list[Tokens]:
 
 
 class Listing:
-    def __init__(self, step: Step, profile: Profile, highlighter: Highlighter, prefix: str) -> None:
+    def __init__(self, step: ChipProfile, profile: Profile, highlighter: Highlighter, prefix: str) -> None:
         """`prefix` keeps its anchors apart from those of the page's other listings."""
         self._breakdown, self._profile, self._highlighter = step.breakdown, profile, highlighter
         costly = [line for line in step.breakdown.lines if line]

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from xml.etree.ElementTree import Element
 
-from tpulint.report.text import printable
+from tpulint.base.text import printable
 
 Child = Element | str | None
 

@@ -4,8 +4,9 @@ from collections.abc import Iterable, Iterator
 from importlib import resources
 from xml.etree.ElementTree import Element, tostring
 
-from tpulint import __version__
-from tpulint.report.profile import Profile, Step, Target, compiler, tables, wording
+from tpulint.base.version import __version__
+from tpulint.commands.profile import ChipProfile, Profile, TargetProfile
+from tpulint.report.profile import compiler, tables, wording
 from tpulint.report.profile.listing import Highlighter, Listing
 from tpulint.report.profile.markup import tag
 from tpulint.report.profile.plots import Link, memory_over_time, roofline
@@ -41,8 +42,8 @@ def as_html(profile: Profile) -> str:
 
 
 def _contents(profile: Profile) -> Element:
-    def entry(index: int, target: Target) -> Element:
-        times = [f"{tables.time_text(step.estimate.seconds)} on {step.label}" for step in target.steps]
+    def entry(index: int, target: TargetProfile) -> Element:
+        times = [f"{tables.time_text(step.timeline.seconds)} on {step.label}" for step in target.steps]
         about = ", ".join([target.path, *times, *["not traced"] * bool(target.failures)])
         name = tag("a", target.outcomes[0].summary.name, href=f"#t{index}")
         return tag("li", name, " ", tag("span", about, class_="quiet"))
@@ -56,7 +57,7 @@ def _lists(lists: Iterable[tuple[str, list[str]]]) -> Iterator[Element]:
         yield tag("p", tag("b", f"{heading}: "), "; ".join(items), class_=kind)
 
 
-def _target(target: Target, profile: Profile, highlighter: Highlighter, anchor: str) -> Element:
+def _target(target: TargetProfile, profile: Profile, highlighter: Highlighter, anchor: str) -> Element:
     section = tag("section", tag("h2", tag("code", target.title)), tag("p", target.path, class_="quiet"), id=anchor)
     for reason, advice in wording.failures(target):
         section.extend([tag("p", f"Error: {reason}", class_="error"), tag("p", f"Help: {advice}")])
@@ -83,7 +84,7 @@ def _tabs(titles: list[str], panels: list[Iterator[Element]], group: str) -> Ite
         yield tag("div", panel, class_="panel")
 
 
-def _step(step: Step, profile: Profile, listing: Listing) -> Iterator[Element]:
+def _step(step: ChipProfile, profile: Profile, listing: Listing) -> Iterator[Element]:
     cards = (
         tag("div", tag("dt", name), tag("dd", tag("b", value), context), class_="error" if alarming else None)
         for name, value, context, alarming in wording.headline(step)
@@ -92,7 +93,7 @@ def _step(step: Step, profile: Profile, listing: Listing) -> Iterator[Element]:
     bound, why = wording.verdict_text(step)
     yield tag("p", tag("b", f"{bound.capitalize()}: "), why, class_="verdict")
     yield from (_table(table, listing.link) for table in compiler.comparisons(step, profile, _MOST_ARRAYS))
-    if step.estimate.seconds:
+    if step.timeline.seconds:
         plots = roofline(step, profile, listing.link), memory_over_time(step, profile, listing.link)
         yield tag("div", plots, class_="plots")
         yield _table(tables.by_line([step], profile, _MOST_ROWS), listing.link)

@@ -6,12 +6,12 @@ from itertools import groupby
 from typing import NamedTuple
 from xml.etree.ElementTree import Element
 
+from tpulint.base.units import decimal, memory
+from tpulint.commands.profile import ChipProfile, Profile
 from tpulint.cost.breakdown import Cost, Line
-from tpulint.cost.liveness import Moment
-from tpulint.report.profile import Profile, Step
+from tpulint.cost.memory.liveness import Moment
 from tpulint.report.profile.markup import Child, tag
 from tpulint.report.profile.tables import bound_text, ratio_text, share_text, time_text
-from tpulint.units import decimal, memory
 
 _WIDTH, _HEIGHT = 540, 330
 _LEFT, _RIGHT, _TOP, _BOTTOM = 78, 516, 18, 286
@@ -67,7 +67,7 @@ def _linked(mark: Element, target: str | None) -> Element:
     return tag("a", mark, href=target) if target else mark
 
 
-def roofline(step: Step, profile: Profile, link: Link) -> Element:
+def roofline(step: ChipProfile, profile: Profile, link: Link) -> Element:
     chip, total = step.chip, step.breakdown.total
     with_flops = [(name, cost) for name, cost in step.breakdown.kernels.items() if cost.flops and cost.seconds]
     points = with_flops[:_MOST_POINTS]
@@ -128,8 +128,8 @@ def _fullest(timeline: Sequence[Moment], seconds: float) -> list[Moment]:
     return [columns[column] for column in sorted(columns)]
 
 
-def memory_over_time(step: Step, profile: Profile, link: Link) -> Element:
-    use, seconds, hbm = step.estimate.memory, step.estimate.seconds, step.chip.usable_hbm_bytes
+def memory_over_time(step: ChipProfile, profile: Profile, link: Link) -> Element:
+    use, seconds, hbm = step.timeline.memory, step.timeline.seconds, step.chip.usable_hbm_bytes
     shows_hbm = hbm <= _HBM_IN_VIEW * use.peak_bytes
     most = 1.12 * max(use.peak_bytes, hbm * shows_hbm, 8)
     x = _linear_axis("Time into the step", seconds, 1, _LEFT, _RIGHT, time_text)

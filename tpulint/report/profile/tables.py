@@ -3,10 +3,10 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
+from tpulint.base.units import duration, memory, percent, plural
+from tpulint.commands.profile import ChipProfile, Profile
 from tpulint.cost.breakdown import Cost, KernelName, Key, Line
 from tpulint.cost.module_paths import ModulePath
-from tpulint.report.profile import Profile, Step
-from tpulint.units import duration, memory, percent, plural
 
 NOTHING = "-"
 _LEAST_SECONDS = 1e-9
@@ -65,7 +65,11 @@ def _figures(cost: Cost, total: Cost) -> tuple[str, ...]:
 
 
 def _costs(
-    noun: str, steps: Sequence[Step], views: Sequence[Mapping[Key, Cost]], label: Callable[[Key], Row], most: int | None
+    noun: str,
+    steps: Sequence[ChipProfile],
+    views: Sequence[Mapping[Key, Cost]],
+    label: Callable[[Key], Row],
+    most: int | None,
 ) -> Table:
     """All the figures for one chip, or the time and the bound for each of several."""
     totals = [step.breakdown.total for step in steps]
@@ -93,14 +97,14 @@ def _costs(
     return Table(f"Estimated time by {noun}", noun.capitalize(), columns, rows)
 
 
-def by_line(steps: Sequence[Step], profile: Profile, most: int | None) -> Table:
+def by_line(steps: Sequence[ChipProfile], profile: Profile, most: int | None) -> Table:
     def label(line: Line | None) -> Row:
         return Row(profile.place(line), detail=profile.code(line), line=line)
 
     return _costs("line", steps, [step.breakdown.lines for step in steps], label, most)
 
 
-def by_module(steps: Sequence[Step], most: int | None, *, fold: bool = True) -> Table:
+def by_module(steps: Sequence[ChipProfile], most: int | None, *, fold: bool = True) -> Table:
     views = [step.breakdown.folded_modules if fold else step.breakdown.modules for step in steps]
     paths = {path for view in views for path in view if path}
     roots = {path[0] for path in paths}
@@ -116,7 +120,7 @@ def by_module(steps: Sequence[Step], most: int | None, *, fold: bool = True) -> 
     return table._replace(title=f"{table.title}, in {root}") if root else table
 
 
-def by_kernel(step: Step, profile: Profile, most: int | None) -> Table:
+def by_kernel(step: ChipProfile, profile: Profile, most: int | None) -> Table:
     kernels = step.breakdown.kernels
 
     def label(name: KernelName) -> Row:
@@ -126,8 +130,8 @@ def by_kernel(step: Step, profile: Profile, most: int | None) -> Table:
     return _costs("kernel", [step], [kernels], label, most)
 
 
-def at_peak(step: Step, profile: Profile, most: int | None) -> Table:
-    peak, arrays = step.estimate.memory.peak_bytes, step.breakdown.at_peak
+def at_peak(step: ChipProfile, profile: Profile, most: int | None) -> Table:
+    peak, arrays = step.timeline.memory.peak_bytes, step.breakdown.at_peak
 
     def filled(row: Row, role: str, copies: int, size: int) -> Row:
         share = size / (peak or 1)
@@ -146,16 +150,16 @@ def at_peak(step: Step, profile: Profile, most: int | None) -> Table:
     return Table("Estimated arrays at the peak", "Array", ("Role", "Count", "Bytes", "Share"), rows)
 
 
-def step_figures(steps: Sequence[Step]) -> Table:
-    figures: dict[str, Callable[[Step], str]] = {
-        "Time": lambda step: time_text(step.estimate.seconds),
-        "Bound": lambda step: step.verdict.bound,
-        "MXU use": lambda step: share_text(step.estimate.mxu_use),
+def step_figures(steps: Sequence[ChipProfile]) -> Table:
+    figures: dict[str, Callable[[ChipProfile], str]] = {
+        "Time": lambda step: time_text(step.timeline.seconds),
+        "Bound": lambda step: step.bottleneck.bound,
+        "MXU use": lambda step: share_text(step.timeline.mxu_use),
         "MXU padding": lambda step: share_text(step.breakdown.total.padding),
-        "Intensity (FLOP/B)": lambda step: ratio_text(step.estimate.intensity),
+        "Intensity (FLOP/B)": lambda step: ratio_text(step.timeline.intensity),
         "Ridge (FLOP/B)": lambda step: ratio_text(step.chip.ridge),
         "Host transfer": host_text,
-        "Peak memory": lambda step: memory(step.estimate.memory.peak_bytes),
+        "Peak memory": lambda step: memory(step.timeline.memory.peak_bytes),
         "Usable HBM": lambda step: memory(step.chip.usable_hbm_bytes),
         "Fits": lambda step: "yes" if fits(step) else "NO",
     }
@@ -163,9 +167,9 @@ def step_figures(steps: Sequence[Step]) -> Table:
     return Table("Estimated step", "Chip", tuple(step.label for step in steps), rows)
 
 
-def host_text(step: Step) -> str:
-    return time_text(step.estimate.host_seconds) if step.estimate.host_seconds else NOTHING
+def host_text(step: ChipProfile) -> str:
+    return time_text(step.timeline.host_seconds) if step.timeline.host_seconds else NOTHING
 
 
-def fits(step: Step) -> bool:
-    return step.estimate.memory.peak_bytes <= step.chip.usable_hbm_bytes
+def fits(step: ChipProfile) -> bool:
+    return step.timeline.memory.peak_bytes <= step.chip.usable_hbm_bytes

@@ -5,10 +5,11 @@ from collections.abc import Iterable, Iterator
 from rich.cells import cell_len
 from rich.text import Text
 
-from tpulint.report.profile import Profile, Step, Target, compiler, tables, wording
+from tpulint.base.units import memory
+from tpulint.commands.profile import ChipProfile, Profile, TargetProfile
+from tpulint.report.profile import compiler, tables, wording
 from tpulint.report.profile.grid import INDENT, draw, keep_end, keep_start, paragraph, shown
 from tpulint.report.profile.tables import Row, Table
-from tpulint.units import memory
 
 _MOST_ROWS, _MOST_ARRAYS, _MOST_ITEMS = 10, 6, 3
 _MANY_TARGETS = 6
@@ -49,7 +50,7 @@ class _Layout:
     def _table(self, table: Table) -> Section:
         return draw(table, self.width)
 
-    def _heading(self, target: Target) -> Section:
+    def _heading(self, target: TargetProfile) -> Section:
         title, path = shown(target.title), shown(target.path)
         if cell_len(f"{title}  {path}") <= self.width:
             yield Text.assemble((title, "bold cyan"), (f"  {path}", "dim"))
@@ -70,17 +71,17 @@ class _Layout:
             styles = ("bold yellow", "") if is_grave else ("", "dim")
             yield from paragraph(f"{heading}:", "; ".join(items), self.width, *styles)
 
-    def _one_chip(self, step: Step) -> Iterator[Section]:
+    def _one_chip(self, step: ChipProfile) -> Iterator[Section]:
         yield self._headline(step)
         yield from map(self._table, compiler.comparisons(step, self.profile, self.most_arrays))
-        if step.estimate.seconds:
+        if step.timeline.seconds:
             yield self._table(tables.by_line([step], self.profile, self.most_rows))
             yield self._table(tables.by_module([step], self.most_rows, fold=not self.verbose))
             if self.verbose:
                 yield self._table(tables.by_kernel(step, self.profile, None))
         yield from self._ops_and_peak(step, "")
 
-    def _headline(self, step: Step) -> Section:
+    def _headline(self, step: ChipProfile) -> Section:
         yield Text(f"Estimated step on {shown(step.label)}", "bold")
         figures = wording.headline(step)
         names, values = max(len(f.name) for f in figures), max(len(f.value) for f in figures)
@@ -95,14 +96,14 @@ class _Layout:
         bound, why = wording.verdict_text(step)
         yield from paragraph(f"{bound.capitalize()}:", why, self.width)
 
-    def _ops_and_peak(self, step: Step, where: str) -> Iterator[Section]:
+    def _ops_and_peak(self, step: ChipProfile, where: str) -> Iterator[Section]:
         yield [Text(f"Ops in one call{where}", "bold"), *paragraph("", wording.op_counts(step), self.width)]
         table = tables.at_peak(step, self.profile, self.most_arrays)
         if table.rows:
             peak = paragraph("", wording.peak_text(step, self.profile), self.width)
             yield [*self._table(table._replace(title=table.title + where)), *peak]
 
-    def _compared(self, steps: list[Step]) -> Iterator[Section]:
+    def _compared(self, steps: list[ChipProfile]) -> Iterator[Section]:
         widest = max(_FIGURE_WIDTH, *(cell_len(step.label) + 2 for step in steps))
         yield from (self._table(tables.step_figures(group)) for group in self._abreast(steps, widest))
         verdicts: dict[tuple[str, str], list[str]] = {}
@@ -125,17 +126,17 @@ class _Layout:
                 yield from map(self._table, compiler.comparisons(step, self.profile, self.most_arrays))
             yield from self._ops_and_peak(steps[0], f" on {shown(steps[0].label)}")
 
-    def _abreast(self, steps: list[Step], each: int) -> list[list[Step]]:
+    def _abreast(self, steps: list[ChipProfile], each: int) -> list[list[ChipProfile]]:
         """In even groups that fit the width, if each chip takes this many columns."""
         count = -(-len(steps) // max(1, (self.width - _NAME_WIDTH) // each))
         return [steps[index * len(steps) // count : (index + 1) * len(steps) // count] for index in range(count)]
 
 
-def _overview(targets: list[Target]) -> Table:
+def _overview(targets: list[TargetProfile]) -> Table:
     rows = []
     for target in targets:
         for step in target.steps:
-            summary, estimate = step.summary, step.estimate
+            summary, timeline = step.summary, step.timeline
             doubts = ["guessed sizes"] * bool(summary.guessed) + [f"{op} not priced" for op in summary.unpriced]
             doubts += ["does not fit in HBM"] * (not tables.fits(step))
             if compiled := step.compiled:
@@ -143,10 +144,10 @@ def _overview(targets: list[Target]) -> Table:
                 doubts.append(f"the compiler's peak is {memory(peak)}" if peak is not None else "not compiled")
             cells = (
                 keep_end(shown(step.label), 2 * _FIGURE_WIDTH),
-                tables.time_text(estimate.seconds),
-                step.verdict.bound if estimate.seconds else tables.NOTHING,
-                tables.share_text(estimate.mxu_use),
-                memory(estimate.memory.peak_bytes),
+                tables.time_text(timeline.seconds),
+                step.bottleneck.bound if timeline.seconds else tables.NOTHING,
+                tables.share_text(timeline.mxu_use),
+                memory(timeline.memory.peak_bytes),
             )
             rows.append(Row(keep_start(summary.name, 32), cells, "; ".join([target.path, *doubts])))
     return Table("Estimates for all models", "Model", ("Chip", "Time", "Bound", "MXU use", "Peak"), rows)

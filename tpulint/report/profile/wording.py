@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from tpulint.report.profile import Profile, Step, Target, chip_label
+from tpulint.base.units import decimal, memory, percent
+from tpulint.commands.profile import ChipProfile, Profile, TargetProfile, chip_label
 from tpulint.report.profile.compiler import trouble
 from tpulint.report.profile.tables import fits, host_text, ratio_text, share_text, time_text
-from tpulint.units import decimal, memory, percent
 
 GRAVE_DOUBTS = ("Guessed", "Not priced")
 
@@ -18,47 +18,47 @@ class Figure(NamedTuple):
     alarming: bool = False
 
 
-def headline(step: Step) -> list[Figure]:
-    estimate, chip, total = step.estimate, step.chip, step.breakdown.total
-    time = f"{decimal(estimate.matmul_flops, 'FLOP')}, {memory(estimate.traffic_bytes)} moved"
+def headline(step: ChipProfile) -> list[Figure]:
+    timeline, chip, total = step.timeline, step.chip, step.breakdown.total
+    time = f"{decimal(timeline.matmul_flops, 'FLOP')}, {memory(timeline.traffic_bytes)} moved"
     if total.backward_seconds:
         time += f", {percent(total.backward_seconds / total.seconds)} backward"
     mxu = "no MXU work" if total.padding is None else f"{share_text(total.padding)} of the MXU's work is padding"
-    ridge = f"{'above' if estimate.intensity >= chip.ridge else 'below'} the ridge of {ratio_text(chip.ridge)} FLOP/B"
+    ridge = f"{'above' if timeline.intensity >= chip.ridge else 'below'} the ridge of {ratio_text(chip.ridge)} FLOP/B"
     host = "no input is known to come from the host"
-    if estimate.host_seconds:
-        host = f"for {memory(estimate.feed.likely)} of input, on top unless prefetched"
-    peak, hbm = estimate.memory.peak_bytes, f"{memory(chip.usable_hbm_bytes)} of usable HBM"
+    if timeline.host_seconds:
+        host = f"for {memory(timeline.feed.likely)} of input, on top unless prefetched"
+    peak, hbm = timeline.memory.peak_bytes, f"{memory(chip.usable_hbm_bytes)} of usable HBM"
     room = f"{percent(peak / chip.usable_hbm_bytes)} of the {hbm}" if fits(step) else f"does not fit in the {hbm}"
     return [
-        Figure("Time", time_text(estimate.seconds), time),
-        Figure("MXU use", share_text(estimate.mxu_use), mxu),
-        Figure("Intensity", f"{ratio_text(estimate.intensity)} FLOP/B", ridge),
+        Figure("Time", time_text(timeline.seconds), time),
+        Figure("MXU use", share_text(timeline.mxu_use), mxu),
+        Figure("Intensity", f"{ratio_text(timeline.intensity)} FLOP/B", ridge),
         Figure("Host transfer", host_text(step), host),
         Figure("Peak memory", memory(peak), room, alarming=not fits(step)),
     ]
 
 
-def verdict_text(step: Step) -> tuple[str, str]:
+def verdict_text(step: ChipProfile) -> tuple[str, str]:
     """The bound, and the reason for it with the advice."""
-    if not step.estimate.seconds:
+    if not step.timeline.seconds:
         return "no work", "the call does no work that tpulint prices."
-    bound, reason, advice = step.verdict.bound, step.verdict.reason, step.verdict.advice
+    bound, reason, advice = step.bottleneck.bound, step.bottleneck.reason, step.bottleneck.advice
     return f"{bound}-bound", f"{reason}. {advice[:1].upper()}{advice[1:]}."
 
 
-def op_counts(step: Step) -> str:
-    counts = sorted(step.estimate.op_counts.items(), key=lambda item: (item[0] != "matmul", -item[1]))
+def op_counts(step: ChipProfile) -> str:
+    counts = sorted(step.timeline.op_counts.items(), key=lambda item: (item[0] != "matmul", -item[1]))
     return ", ".join(f"{count:,} {kind}" for kind, count in counts if count) or "none"
 
 
-def peak_text(step: Step, profile: Profile) -> str:
-    line = step.breakdown.line_of(step.estimate.memory.peak_op)
-    roles = step.estimate.memory.roles_in_words()
+def peak_text(step: ChipProfile, profile: Profile) -> str:
+    line = step.breakdown.line_of(step.timeline.memory.peak_op)
+    roles = step.timeline.memory.roles_in_words()
     return f"The peak{f', at {profile.place(line)},' if line else ''} holds {roles or 'nothing'}."
 
 
-def doubts(target: Target) -> Iterator[tuple[str, list[str]]]:
+def doubts(target: TargetProfile) -> Iterator[tuple[str, list[str]]]:
     """What the figures rest on, by heading."""
     summaries = [outcome.summary for outcome in target.outcomes]
     lists = {
@@ -70,7 +70,7 @@ def doubts(target: Target) -> Iterator[tuple[str, list[str]]]:
     return ((heading, list(dict.fromkeys(items))) for heading, items in lists.items() if items)
 
 
-def failures(target: Target) -> list[tuple[str, str]]:
+def failures(target: TargetProfile) -> list[tuple[str, str]]:
     """Each reason why the target did not trace or compile, with the way out."""
     reasons = (
         (

@@ -11,17 +11,17 @@ from typing import Any
 import jax
 
 from tpulint.compiler import cache
-from tpulint.compiler.outcomes import STATUS_FILE, Abandoned, Executable, Outcome, Rejection, Request
 from tpulint.compiler.refusals import refusal_kind
-from tpulint.compiler.topologies import FAMILIES
-from tpulint.messages import Compiled, Compiling, Event, Trace
-from tpulint.worker.abstract import concretely
+from tpulint.hardware.topologies import FAMILIES
+from tpulint.protocol.compiling import STATUS_FILE, Abandoned, Executable, Outcome, Rejection, Request
+from tpulint.protocol.messages import Compiled, Compiling, Event, Trace
 from tpulint.worker.compiling import libtpu
 from tpulint.worker.compiling.lowering import lower
 from tpulint.worker.compiling.meshes import type_meshes_as
-from tpulint.worker.frames import frames_of_error
-from tpulint.worker.pallas_device import device_kind
-from tpulint.worker.tracing import Traced
+from tpulint.worker.runtime.abstract import concretely
+from tpulint.worker.runtime.frames import frames_of_error
+from tpulint.worker.runtime.pallas_device import device_kind
+from tpulint.worker.tracing.calls import Traced
 
 _OPTIONS = {
     # The stack-frame tables must reach the user's lines, however deep in a library an op is.

@@ -14,7 +14,7 @@ from typing import Any
 
 import jax
 
-from tpulint.compiler.topologies import FAMILIES, OFFLINE, topology_name
+from tpulint.hardware.topologies import FAMILIES, OFFLINE, topology_name
 
 _CRASHES = ("SIGABRT", "SIGSEGV", "SIGILL", "SIGFPE", "SIGBUS", "SIGTRAP", "SIGTERM", "SIGALRM")
 _OWN_LIBRARY = "TPU_LIBRARY_PATH"

@@ -8,8 +8,8 @@ import jax
 from jax.sharding import Mesh, NamedSharding, PartitionSpec, make_single_device_sharding
 
 from tpulint.worker.compiling.meshes import Mover
-from tpulint.worker.shardings import sharding_of
-from tpulint.worker.tracing import Traced
+from tpulint.worker.tracing.calls import Traced
+from tpulint.worker.tracing.shardings import sharding_of
 
 
 def lower(traced: Traced, devices_for: Callable[[int], Sequence[Any]]) -> Any:

@@ -7,8 +7,8 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from tpulint.graph import Block, Frame, Op
-from tpulint.messages import Remark, Trace
+from tpulint.ir.program import Block, Frame, Op
+from tpulint.protocol.messages import Remark, Trace
 from tpulint.worker.discovery import models
 from tpulint.worker.discovery.constructors import settings_of
 from tpulint.worker.discovery.evidence import Evidence
@@ -17,10 +17,10 @@ from tpulint.worker.discovery.probing import Prober, in_place_of
 from tpulint.worker.discovery.script import Script
 from tpulint.worker.discovery.sketch import Bindings, Sketch
 from tpulint.worker.discovery.sketcher import Sketcher
-from tpulint.worker.failures import describe
-from tpulint.worker.loader import Project
-from tpulint.worker.scope import Scope
-from tpulint.worker.tracer import CAUGHT, Tracer
+from tpulint.worker.loading.loader import Project
+from tpulint.worker.loading.scope import Scope
+from tpulint.worker.runtime.failures import describe
+from tpulint.worker.tracing.tracer import CAUGHT, Tracer
 
 
 def discover(scope: Scope, project: Project, tracer: Tracer) -> None:

@@ -16,11 +16,11 @@ from tpulint.worker.discovery.sites import Unknown, defined_value, sites_in
 from tpulint.worker.discovery.sizes import BATCH, CHANNELS, CLASSES, LENGTH, SIDE, VOCABULARY, WIDTH, fixed
 from tpulint.worker.discovery.sketch import Bindings, Option, Slot, place
 from tpulint.worker.discovery.spelling import reachable_name, spell, spell_source
-from tpulint.worker.frames import definition_of
-from tpulint.worker.frameworks import framework_of
-from tpulint.worker.references import scope_of
-from tpulint.worker.scope import Scope
-from tpulint.worker.tracer import CAUGHT
+from tpulint.worker.loading.references import scope_of
+from tpulint.worker.loading.scope import Scope
+from tpulint.worker.runtime.frames import definition_of
+from tpulint.worker.tracing.frameworks import framework_of
+from tpulint.worker.tracing.tracer import CAUGHT
 
 PRESET = "a preset"
 _DEEPEST = 3

@@ -11,13 +11,13 @@ from pathlib import Path
 from typing import Any
 
 from tpulint.worker.discovery.sites import Site, sites_in
-from tpulint.worker.frames import definition_of
-from tpulint.worker.loader import Project
-from tpulint.worker.references import Source, scope_of
-from tpulint.worker.scope import Scope, browsing
-from tpulint.worker.steps import dotted
-from tpulint.worker.surroundings import settings_kept
-from tpulint.worker.tracer import CAUGHT
+from tpulint.worker.loading.loader import Project
+from tpulint.worker.loading.references import Source, scope_of
+from tpulint.worker.loading.scope import Scope, browsing
+from tpulint.worker.loading.steps import dotted
+from tpulint.worker.runtime.frames import definition_of
+from tpulint.worker.runtime.surroundings import settings_kept
+from tpulint.worker.tracing.tracer import CAUGHT
 
 CONFIG_NAME = re.compile(r"\w*(config|cfg|hparams|hps)|conf|args|opts?|c", re.IGNORECASE)
 _CONFIG_FILES = ("configs/default.py", "config/default.py", "configs/base.py", "config.py", "configs.py")

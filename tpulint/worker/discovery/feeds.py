@@ -8,10 +8,10 @@ from tpulint.worker.discovery.sites import Site
 from tpulint.worker.discovery.sizes import BATCH, LENGTH, doubtful
 from tpulint.worker.discovery.sketch import Option, place
 from tpulint.worker.discovery.spelling import array_literal, dtype_of
-from tpulint.worker.frameworks import is_array
-from tpulint.worker.references import words_in
-from tpulint.worker.scope import Scope
-from tpulint.worker.steps import dotted
+from tpulint.worker.loading.references import words_in
+from tpulint.worker.loading.scope import Scope
+from tpulint.worker.loading.steps import dotted
+from tpulint.worker.tracing.frameworks import is_array
 
 
 def fed_arrays(site: Site, parameters: list[inspect.Parameter], per_example: bool, home: Scope) -> dict[str, Option]:

@@ -22,8 +22,8 @@ from tpulint.worker.discovery.sizes import BATCH, CHANNELS, CLASSES, LENGTH, SID
 from tpulint.worker.discovery.sketch import NOWHERE, Bindings, Option, Slot
 from tpulint.worker.discovery.spelling import array_literal
 from tpulint.worker.discovery.structures import structured_options
-from tpulint.worker.frameworks import framework_of
-from tpulint.worker.scope import Scope
+from tpulint.worker.loading.scope import Scope
+from tpulint.worker.tracing.frameworks import framework_of
 
 _JAXTYPES = {"Float": "f32", "BFloat16": "bf16", "Float16": "f16", "Bool": "bool", "UInt8": "u8", "UInt32": "u32"}
 _TOKENS = re.compile(r"token|(^|_)ids?($|_)|idx|indices|text|words|_BxL$")

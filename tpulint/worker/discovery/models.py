@@ -11,13 +11,13 @@ from typing import Any, NamedTuple
 from tpulint.worker.discovery.constructors import required_parameters
 from tpulint.worker.discovery.sites import defined_value
 from tpulint.worker.discovery.sketch import Option
-from tpulint.worker.frames import definition_of
-from tpulint.worker.frameworks import framework_of
-from tpulint.worker.references import words_in
-from tpulint.worker.scope import Scope
-from tpulint.worker.script_jobs import COMPILERS, GRADIENTS
-from tpulint.worker.steps import dotted, names_in
-from tpulint.worker.tracer import CAUGHT
+from tpulint.worker.loading.references import words_in
+from tpulint.worker.loading.scope import Scope
+from tpulint.worker.loading.script_jobs import COMPILERS, GRADIENTS
+from tpulint.worker.loading.steps import dotted, names_in
+from tpulint.worker.runtime.frames import definition_of
+from tpulint.worker.tracing.frameworks import framework_of
+from tpulint.worker.tracing.tracer import CAUGHT
 
 MOST_PRESETS = 3
 _GRAPH_DEF = re.compile(r"(?i)graph_?def")

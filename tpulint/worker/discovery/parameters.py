@@ -9,7 +9,7 @@ from typing import Any
 
 from tpulint.worker.discovery.sites import is_jitted
 from tpulint.worker.discovery.sizes import fixed
-from tpulint.worker.frameworks import framework_of, is_transformed
+from tpulint.worker.tracing.frameworks import framework_of, is_transformed
 
 _TRAINING = re.compile(r"(is_)?train(ing)?(_mode)?|enable_dropout")
 _EVALUATING = re.compile(r"deterministic|inference|(is_)?eval(uate|_mode)?|use_running_average|test")

@@ -13,16 +13,16 @@ from typing import Any
 
 import jax
 
-from tpulint.graph import Program
-from tpulint.messages import Failure, Trace
-from tpulint.worker.declared import OneLineTarget
+from tpulint.ir.program import Program
+from tpulint.protocol.messages import Failure, Trace
 from tpulint.worker.discovery.constructors import settings_of
 from tpulint.worker.discovery.sizes import BATCH, GUESS, settle
 from tpulint.worker.discovery.sketch import NOWHERE, Bindings, Choice, Option, Sketch, Slot, neighbours
-from tpulint.worker.failures import describe
-from tpulint.worker.scope import Scope
-from tpulint.worker.surroundings import restore_settings
-from tpulint.worker.tracer import CAUGHT, Tracer
+from tpulint.worker.loading.scope import Scope
+from tpulint.worker.runtime.failures import describe
+from tpulint.worker.runtime.surroundings import restore_settings
+from tpulint.worker.tracing.declared import OneLineTarget
+from tpulint.worker.tracing.tracer import CAUGHT, Tracer
 
 MOST_SECONDS = 20
 _MOST_TRIES, _MOST_BUILDS = 48, 8

@@ -14,13 +14,13 @@ from tpulint.worker.discovery.parameters import parameters_of
 from tpulint.worker.discovery.sites import Site, Unknown, is_jitted, sites_in
 from tpulint.worker.discovery.sketch import Bindings, Option, Sketch, Slot, place
 from tpulint.worker.discovery.spelling import is_brief, is_key, spell, spell_source
-from tpulint.worker.frames import definition_of
-from tpulint.worker.frameworks import framework_of, is_array, is_transformed
-from tpulint.worker.references import Source, scope_of, words_in
-from tpulint.worker.scope import Scope, browsing
-from tpulint.worker.script_jobs import COMPILERS, has_chores
-from tpulint.worker.steps import dotted, own_nodes, root_name
-from tpulint.worker.tracer import CAUGHT
+from tpulint.worker.loading.references import Source, scope_of, words_in
+from tpulint.worker.loading.scope import Scope, browsing
+from tpulint.worker.loading.script_jobs import COMPILERS, has_chores
+from tpulint.worker.loading.steps import dotted, own_nodes, root_name
+from tpulint.worker.runtime.frames import definition_of
+from tpulint.worker.tracing.frameworks import framework_of, is_array, is_transformed
+from tpulint.worker.tracing.tracer import CAUGHT
 
 _DEEPEST = 4
 _SETS_UP = re.compile(r"^(?!.*step$)(.*_)?(init|initiali[sz]e|create|build|make|load|restore|save|setup)(_|$)")

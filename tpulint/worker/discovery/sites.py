@@ -7,15 +7,15 @@ from collections.abc import Iterator
 from types import ModuleType
 from typing import Any, NamedTuple
 
-from tpulint.graph import Frame
-from tpulint.worker.frames import definition_of
-from tpulint.worker.frameworks import framework_of
-from tpulint.worker.references import words_in
-from tpulint.worker.scope import Scope, browsing
-from tpulint.worker.script_jobs import COMPILERS, GRADIENTS
-from tpulint.worker.standins import StandIn
-from tpulint.worker.steps import IMPORTS, dotted, own_nodes
-from tpulint.worker.tracer import CAUGHT
+from tpulint.ir.program import Frame
+from tpulint.worker.loading.references import words_in
+from tpulint.worker.loading.scope import Scope, browsing
+from tpulint.worker.loading.script_jobs import COMPILERS, GRADIENTS
+from tpulint.worker.loading.steps import IMPORTS, dotted, own_nodes
+from tpulint.worker.runtime.frames import definition_of
+from tpulint.worker.runtime.standins import StandIn
+from tpulint.worker.tracing.frameworks import framework_of
+from tpulint.worker.tracing.tracer import CAUGHT
 
 _TRANSFORMS = COMPILERS | GRADIENTS | {"vmap", "filter_vmap", "shard_map", "transform", "transform_with_state"}
 _MATMULS = {

@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from tpulint.graph import Frame
+from tpulint.ir.program import Frame
 from tpulint.source.text import read_source
 from tpulint.worker.discovery.sizes import settle
-from tpulint.worker.scope import Scope
+from tpulint.worker.loading.scope import Scope
 
 NOWHERE = "nowhere"
 """The source of a placeholder, for an object that nothing in the project shows how to make."""

@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from tpulint.graph import Frame
+from tpulint.ir.program import Frame
 from tpulint.worker.discovery.constructors import (
     PRESET,
     Builder,
@@ -25,11 +25,11 @@ from tpulint.worker.discovery.script import sketch_of_site
 from tpulint.worker.discovery.sites import Site, Unknown
 from tpulint.worker.discovery.sizes import doubtful
 from tpulint.worker.discovery.sketch import Bindings, Option, Sketch, Slot, place
-from tpulint.worker.frameworks import framework_of
-from tpulint.worker.references import words_in
-from tpulint.worker.scope import Scope
-from tpulint.worker.script_jobs import COMPILERS
-from tpulint.worker.steps import dotted, names_in
+from tpulint.worker.loading.references import words_in
+from tpulint.worker.loading.scope import Scope
+from tpulint.worker.loading.script_jobs import COMPILERS
+from tpulint.worker.loading.steps import dotted, names_in
+from tpulint.worker.tracing.frameworks import framework_of
 
 _MOST_CALLS = 3
 

@@ -14,10 +14,10 @@ from typing import Any
 import jax
 import numpy as np
 
-from tpulint.worker.flatten import short_dtype
-from tpulint.worker.frameworks import is_array, library
-from tpulint.worker.scope import Scope, browsing
-from tpulint.worker.steps import DEFINITIONS, IMPORTS, root_name
+from tpulint.worker.loading.scope import Scope, browsing
+from tpulint.worker.loading.steps import DEFINITIONS, IMPORTS, root_name
+from tpulint.worker.tracing.flatten import short_dtype
+from tpulint.worker.tracing.frameworks import is_array, library
 
 _LONGEST = 400
 

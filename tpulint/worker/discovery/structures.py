@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from tpulint.worker.discovery.sites import defined_value
 from tpulint.worker.discovery.sizes import BATCH, WIDTH
 from tpulint.worker.discovery.sketch import Option
-from tpulint.worker.scope import Scope
+from tpulint.worker.loading.scope import Scope
 
 _NODES, _EDGES = "«4096|8192»", "«16384|32768»"
 _GRAPH = {

@@ -12,20 +12,20 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NoReturn
 
-from tpulint.graph import Frame
-from tpulint.messages import Event, Failure, Job, NoCompiler, Trace
-from tpulint.observations import SNAPSHOT_REQUEST, Script, Tally
-from tpulint.worker import surroundings
+from tpulint.ir.program import Frame
+from tpulint.protocol.messages import Event, Failure, Job, NoCompiler, Trace
+from tpulint.protocol.observations import SNAPSHOT_REQUEST, Script, Tally
 from tpulint.worker.compiling import Backlog, libtpu
-from tpulint.worker.failures import describe
-from tpulint.worker.frames import OBSERVER, claim, is_user_file
-from tpulint.worker.guard import install_guard
 from tpulint.worker.observe import dispatch, placeholders
 from tpulint.worker.observe.ahead_of_time import defer_compiles
 from tpulint.worker.observe.callers import find_callers
 from tpulint.worker.observe.checkpoints import stop_at_checkpoints
 from tpulint.worker.observe.overlay import Overlay
 from tpulint.worker.observe.recorder import Recorder
+from tpulint.worker.runtime import surroundings
+from tpulint.worker.runtime.failures import describe
+from tpulint.worker.runtime.frames import OBSERVER, claim, is_user_file
+from tpulint.worker.runtime.guard import install_guard
 
 _SNAPSHOT_SECONDS = 0.25
 # These keep libraries away from dashboards, and away from file code that the overlay cannot reach.

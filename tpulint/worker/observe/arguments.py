@@ -12,10 +12,10 @@ from typing import Any
 import jax
 import numpy as np
 
-from tpulint.observations import Argument, Placement, Static
-from tpulint.worker.flatten import short_dtype
-from tpulint.worker.frames import is_user_file
+from tpulint.protocol.observations import Argument, Placement, Static
 from tpulint.worker.observe.dispatch import Dispatch
+from tpulint.worker.runtime.frames import is_user_file
+from tpulint.worker.tracing.flatten import short_dtype
 
 _DEEPEST = 16
 _LONGEST_TEXT = 60

@@ -7,10 +7,10 @@ import sys
 from types import FrameType
 from typing import Any, NamedTuple
 
-from tpulint.graph import Frame
-from tpulint.worker.frames import JAX_FOLDER, OBSERVER, frame_at, is_user_file
+from tpulint.ir.program import Frame
 from tpulint.worker.observe.dispatch import Dispatch
-from tpulint.worker.pallas_forms import first_kernel_name
+from tpulint.worker.runtime.frames import JAX_FOLDER, OBSERVER, frame_at, is_user_file
+from tpulint.worker.tracing.pallas_forms import first_kernel_name
 
 _PLUMBING = {"reraise_with_filtered_traceback", "cache_miss"}
 _CONTROL_FLOW = {"scan", "while_loop", "fori_loop", "map", "cond", "switch"}

@@ -9,19 +9,19 @@ from typing import Any
 import numpy as np
 from jax.extend.core import jaxprs_in_params
 
-from tpulint.graph import Frame, Input
-from tpulint.messages import Event, Observed, Trace
-from tpulint.observations import Calls, Compile, Placement, Site
-from tpulint.worker import flatten
-from tpulint.worker.frames import definition_of, is_user_file
+from tpulint.ir.program import Frame, Input
+from tpulint.protocol.messages import Event, Observed, Trace
+from tpulint.protocol.observations import Calls, Compile, Placement, Site
 from tpulint.worker.observe.arguments import describe_call, serial
 from tpulint.worker.observe.callers import Callers, given_call, is_control_flow
 from tpulint.worker.observe.dispatch import Dispatch
 from tpulint.worker.observe.placeholders import mark_of, placement_of
-from tpulint.worker.pallas_forms import first_kernel_name
-from tpulint.worker.shardings import input_shardings
-from tpulint.worker.tracing import Traced
-from tpulint.worker.training import is_weight_name
+from tpulint.worker.runtime.frames import definition_of, is_user_file
+from tpulint.worker.tracing import flatten
+from tpulint.worker.tracing.calls import Traced
+from tpulint.worker.tracing.pallas_forms import first_kernel_name
+from tpulint.worker.tracing.shardings import input_shardings
+from tpulint.worker.tracing.training import is_weight_name
 
 
 @dataclass

@@ -7,12 +7,12 @@ from typing import Any
 
 import jax
 
-from tpulint.graph import Frame
-from tpulint.observations import EagerOps
-from tpulint.worker.failures import SIZED_BY_DATA
+from tpulint.ir.program import Frame
+from tpulint.protocol.observations import EagerOps
 from tpulint.worker.observe.callers import Callers, is_control_flow
 from tpulint.worker.observe.dispatch import Dispatch
 from tpulint.worker.observe.placeholders import LARGEST_REAL
+from tpulint.worker.runtime.failures import SIZED_BY_DATA
 
 _TINY = 4096
 _MOST_MEDIUM_COMPILES = 48

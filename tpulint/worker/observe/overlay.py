@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, Self
 
-from tpulint.worker.guard import WRITING_FLAGS
+from tpulint.worker.runtime.guard import WRITING_FLAGS
 
 _DEVICES = (os.devnull, "/dev/std", "/dev/fd/", "/dev/tty", "/proc/")
 _open, _stat, _lstat, _mkdir, _listdir, _scandir = io.open, os.stat, os.lstat, os.mkdir, os.listdir, os.scandir

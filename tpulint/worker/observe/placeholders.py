@@ -10,7 +10,7 @@ import jax
 import numpy as np
 from jax.sharding import NamedSharding, PartitionSpec, make_single_device_sharding
 
-from tpulint.observations import Placement, Site
+from tpulint.protocol.observations import Placement, Site
 from tpulint.worker.observe.dispatch import (
     ARRAY_TYPE,
     Dispatch,

@@ -9,8 +9,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from tpulint.graph import Frame
-from tpulint.observations import WAIT, Reads, Site
+from tpulint.ir.program import Frame
+from tpulint.protocol.observations import WAIT, Reads, Site
 from tpulint.worker.observe.callers import Callers, find_callers
 from tpulint.worker.observe.dispatch import ARRAY_TYPE
 from tpulint.worker.observe.placeholders import UNMARKED, Mark, mark_of

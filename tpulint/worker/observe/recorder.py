@@ -4,9 +4,9 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from tpulint.messages import Event, Job
-from tpulint.observations import Script, Tally
-from tpulint.units import plural
+from tpulint.base.units import plural
+from tpulint.protocol.messages import Event, Job
+from tpulint.protocol.observations import Script, Tally
 from tpulint.worker.observe.callers import Callers, find_callers, is_step
 from tpulint.worker.observe.compiles import Compiles
 from tpulint.worker.observe.dispatch import Dispatch

@@ -1,0 +1,70 @@
+import subprocess
+
+import pytest
+
+from tpulint.session.settings import Settings
+
+MODEL = "def f(x, w):\n    return x @ w\n"
+SETTINGS = """
+    [tool.tpulint]
+    version = 1
+    tpu = "v6e"
+    fail-on = "error"
+    [[tool.tpulint.targets]]
+    file = "net/model.py"
+    name = "projection"
+    call = "f(bf16[1024, 384], bf16[384, 1024])"
+"""
+
+
+def test_settings_apply_from_any_folder_and_the_command_line_wins(project, monkeypatch):
+    project.model(MODEL, "net/model.py")
+    project.write("pyproject.toml", SETTINGS)
+    project.write("net/pyproject.toml", "[project]\nname = 'net'")
+    monkeypatch.chdir("net")
+    result = project.check()
+    assert (result.report["chip"], list(result.targets), result.alarms) == ("v6e", ["projection"], [("TPU101", 4)])
+    assert result.status == 0
+    assert project.check("--fail-on", "warning").status == 1
+    assert project.check("--fail-on", "warning", "--exit-zero").status == 0
+    assert project.check("--tpu", "v5e").alarms == []
+    assert list(project.targets("f(f32[8, 8], f32[8, 8])").targets) == ["f(f32[8, 8], f32[8, 8])"]
+
+
+@pytest.mark.parametrize(
+    ("select", "ignore", "enabled"),
+    [
+        (["TPU1"], [], ["TPU001", "TPU101", "TPU102"]),
+        (["TPU"], ["TPU10", "TPU0"], ["TPU301"]),
+        (["TPU101"], ["TPU1"], ["TPU001", "TPU101"]),
+        (["starved-mxu", "tpu102"], ["TPU102"], ["TPU001", "TPU301"]),
+    ],
+)
+def test_the_longest_prefix_decides(select, ignore, enabled, tmp_path):
+    settings = Settings().updated({"select": select, "ignore": ignore}, tmp_path, str)
+    assert [code for code in ("TPU001", "TPU101", "TPU102", "TPU301") if settings.enables(code)] == enabled
+
+
+def test_a_walk_leaves_out_ignored_hidden_and_excluded_files(project):
+    names = ["kept.py", "deep/kept.py", "ignored/a.py", ".hidden/a.py", "env/a.py", "old/a.py", "deep/a_pb2.py"]
+    for name in names:
+        project.write(name, "(")
+    project.write("env/pyvenv.cfg", "")
+    project.write(".gitignore", "ignored/")
+    project.write("pyproject.toml", "[tool.tpulint]\nexclude = ['old/']")
+    subprocess.run(["git", "init", "-q"], check=True)
+    assert [f["path"] for f in project.check("--exclude", "*_pb2.py").findings()] == ["deep/kept.py", "kept.py"]
+    assert [project.check("old/a.py", *option).status for option in ((), ("--force-exclude",))] == [1, 0]
+
+
+def test_files_that_cannot_hold_a_model_start_no_worker(project):
+    project.write("util.py", "import os\nclass Callback(dict):\n    def __call__(self): pass")
+    project.model("def scale(x):\n    return jnp.sqrt(x)", "maths.py")
+    project.write("python", "#!/bin/sh\nexit 1").chmod(0o755)
+    assert project.run("--python", "./python").out == "No model in: maths.py\nTraced 0 of 0 models in 2 files.\n"
+    assert project.run("--python", "./python", "maths.py").status == 2
+
+
+def test_no_trace_does_not_claim_a_clean_model(project):
+    project.model(MODEL)
+    assert project.run("model.py", "--no-trace").out.startswith("Traced 0 models: with --no-trace")

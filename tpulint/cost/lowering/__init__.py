@@ -1,0 +1,1 @@
+"""Groups ops into the kernels that XLA would make."""

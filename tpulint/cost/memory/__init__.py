@@ -1,0 +1,1 @@
+"""The arrays that are live in HBM at each kernel."""

@@ -1,0 +1,163 @@
+"""Adds up a program's work, with loops multiplied in."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Literal, NamedTuple
+
+from tpulint.cost.layout.hbm import hbm_bytes
+from tpulint.cost.layout.mxu import padded_flops
+from tpulint.cost.memory.liveness import MemoryUse, memory_use
+from tpulint.cost.timing.host import Feed, host_feed
+from tpulint.cost.timing.kernels import Kernel
+from tpulint.cost.timing.schedule import Schedule, schedule_call
+from tpulint.hardware.chips import Chip
+from tpulint.ir.matmul import Matmul, matmul_of
+from tpulint.ir.pallas import PallasKernel, kernel_of
+from tpulint.ir.primitives import COUNTED, kind_of
+from tpulint.ir.program import Op, Program
+
+_DISPATCH_SECONDS = 100e-6
+"""About what any call costs the host, so a shorter copy is not the limit."""
+
+
+class MatmulUse(NamedTuple):
+    op: Op
+    shape: Matmul
+    times: int
+
+
+@dataclass
+class Timeline:
+    program: Program
+    chip: Chip
+    schedule: Schedule = field(init=False)
+    runs: list[tuple[Schedule, int]] = field(init=False)
+    """Each block, and how often one call runs it."""
+
+    def __post_init__(self) -> None:
+        self.schedule = schedule_call(self.program, self.chip)
+        self.runs = list(self.schedule.with_bodies())
+
+    def ops(self) -> Iterator[tuple[Op, int]]:
+        return ((op, times) for schedule, times in self.runs for op in schedule.block.ops)
+
+    def kernels(self) -> Iterator[tuple[Kernel, int]]:
+        return ((slot.kernel, times) for schedule, times in self.runs for slot in schedule.slots if slot.kernel)
+
+    @cached_property
+    def memory(self) -> MemoryUse:
+        return memory_use(self.program, self.schedule, self.chip)
+
+    @cached_property
+    def matmuls(self) -> list[MatmulUse]:
+        ops = (*self.ops(), *self._kernel_matmuls())
+        return [MatmulUse(op, matmul_of(op), times) for op, times in ops if kind_of(op) == "matmul"]
+
+    @cached_property
+    def pallas_calls(self) -> list[tuple[Op, PallasKernel, int]]:
+        return [(op, kernel, times) for op, times in self.ops() if (kernel := kernel_of(op))]
+
+    def _kernel_matmuls(self) -> Iterator[tuple[Op, int]]:
+        return ((op, calls * times) for _, kernel, calls in self.pallas_calls for op, times in kernel.matmuls)
+
+    @cached_property
+    def matmul_flops(self) -> int:
+        return sum(use.shape.flops * use.times for use in self.matmuls)
+
+    @cached_property
+    def padded_matmul_flops(self) -> int:
+        return sum(padded_flops(use.shape, self.chip) * use.times for use in self.matmuls)
+
+    @cached_property
+    def argument_bytes(self) -> int:
+        return sum(hbm_bytes(tensor, self.chip) for tensor in self.program.body.inputs)
+
+    @cached_property
+    def traffic_bytes(self) -> int:
+        return sum(kernel.traffic_bytes * times for kernel, times in self.kernels())
+
+    @cached_property
+    def seconds(self) -> float:
+        return self.schedule.seconds
+
+    @property
+    def mxu_use(self) -> float:
+        """The time that the useful FLOPs would take at the chip's peak rate, over the step's."""
+        return sum(kernel.useful_seconds * times for kernel, times in self.kernels()) / (self.seconds or 1)
+
+    @property
+    def intensity(self) -> float:
+        """FLOPs for each byte that the kernels move through HBM, to set against the chip's ridge."""
+        return self.matmul_flops / (sum(kernel.hbm_bytes * times for kernel, times in self.kernels()) or 1)
+
+    @cached_property
+    def feed(self) -> Feed:
+        return host_feed(self.program)
+
+    @property
+    def host_seconds(self) -> float:
+        """To copy the batch to the device. It is no part of `seconds`, since prefetching hides it."""
+        return self.feed.likely / self.chip.host_rate
+
+    @cached_property
+    def bound_shares(self) -> dict[str, float]:
+        """Of the time, by what limits each kernel, and what it takes to start them."""
+        shares = dict.fromkeys(("mxu", "vector", "memory", "network", "start-up"), 0.0)
+        for kernel, times in self.kernels():
+            shares[kernel.bound] += (kernel.seconds - kernel.start_up_seconds) * times / (self.seconds or 1)
+            shares["start-up"] += kernel.start_up_seconds * times / (self.seconds or 1)
+        return shares
+
+    @cached_property
+    def network_seconds(self) -> float:
+        """Part of `seconds`: no overlap with other work is assumed."""
+        return sum(kernel.seconds * times for kernel, times in self.kernels() if kernel.kind == "collective")
+
+    @property
+    def bound(self) -> Literal["compute", "memory", "network", "host"]:
+        if not self.unpriced and self.feed.certain / self.chip.host_rate > max(self.seconds, _DISPATCH_SECONDS):
+            return "host"
+        if self.network_seconds > self.seconds / 2:
+            return "network"
+        shares = self.bound_shares
+        return "compute" if shares["mxu"] + shares["vector"] > shares["memory"] else "memory"
+
+    @cached_property
+    def op_counts(self) -> dict[str, int]:
+        counts = Counter(dict.fromkeys(COUNTED, 0))
+        for op, times in self._working_ops():
+            counts[kind_of(op)] += times
+        return dict(counts)
+
+    @cached_property
+    def op_bytes(self) -> dict[str, int]:
+        """What each kind of op reads and writes, before fusion and padding."""
+        sizes = Counter(dict.fromkeys(COUNTED, 0))
+        for op, times in self._working_ops():
+            sizes[kind_of(op)] += times * sum(tensor.data_bytes for tensor in op.inputs + op.outputs)
+        return dict(sizes)
+
+    def _working_ops(self) -> Iterator[tuple[Op, int]]:
+        ops = (*self.ops(), *self._kernel_matmuls())
+        return ((op, times) for op, times in ops if kind_of(op) not in ("marker", "control"))
+
+    @cached_property
+    def unpriced(self) -> tuple[str, ...]:
+        """The primitives that the figures leave out."""
+        kernels = [kernel for _, kernel, _ in self.pallas_calls]
+        ops = (*self.ops(), *(each for kernel in kernels for each in kernel.work))
+        names = {op.primitive for op, _ in ops if kind_of(op) == "unpriced"}
+        return tuple(sorted(names.union(*(kernel.unpriced for kernel in kernels))))
+
+    @cached_property
+    def assumed(self) -> tuple[str, ...]:
+        """What the figures take for granted about Pallas kernels."""
+        kernels = (kernel for _, kernel, _ in self.pallas_calls)
+        return tuple(dict.fromkeys(f"the kernel {kernel.name} {what}" for kernel in kernels for what in kernel.assumed))
+
+    @cached_property
+    def open_loops(self) -> list[Op]:
+        """Loops whose trip count depends on the data. The figures count one trip."""
+        return [op for op, _ in self.ops() if op.trips is None]

@@ -1,0 +1,144 @@
+"""A block as the compiler would run it: its kernels in order, and the same for the bodies of its loops and branches."""
+
+import heapq
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+from tpulint.cost.lowering.fusion import Group, fuse
+from tpulint.cost.lowering.narrowing import narrow_operands
+from tpulint.cost.lowering.vmem import staged_bytes
+from tpulint.cost.lowering.work import Array, Lowered, Work, lower
+from tpulint.cost.timing.kernels import Kernel, price
+from tpulint.hardware.chips import Chip
+from tpulint.ir.control_flow import LoopShape, loop_shape
+from tpulint.ir.primitives import kind_of
+from tpulint.ir.program import Block, Op, Program
+
+
+class Slot(NamedTuple):
+    group: Group
+    kernel: Kernel | None
+    bodies: "tuple[Schedule, ...]" = ()
+
+    @property
+    def op(self) -> Op:
+        return self.kernel.root if self.kernel else self.group.lead.op
+
+    @property
+    def trips(self) -> int:
+        """One, if the data decides."""
+        return 1 if self.op.trips is None else self.op.trips
+
+    @property
+    def taken(self) -> "tuple[Schedule, ...]":
+        """The bodies that count: of a branch, the costliest."""
+        if self.op.primitive == "cond" and self.bodies:
+            return (max(self.bodies, key=lambda body: body.seconds),)
+        return self.bodies if self.trips else ()
+
+    @property
+    def seconds(self) -> float:
+        return self.kernel.seconds if self.kernel else self.trips * sum(body.seconds for body in self.taken)
+
+
+@dataclass
+class Schedule:
+    block: Block
+    lowered: Lowered
+    slots: list[Slot]
+
+    @cached_property
+    def seconds(self) -> float:
+        return sum(slot.seconds for slot in self.slots)
+
+    def with_bodies(self, times: int = 1) -> "Iterator[tuple[Schedule, int]]":
+        """Itself and every body below it, each with how often one call runs it."""
+        yield self, times
+        for slot in self.slots:
+            for body in slot.taken:
+                yield from body.with_bodies(times * slot.trips)
+
+
+def schedule_call(program: Program, chip: Chip) -> Schedule:
+    return _scheduled(program.body, chip, program.donated, None)
+
+
+def _scheduled(block: Block, chip: Chip, writable: frozenset[int], shape: LoopShape | None) -> Schedule:
+    lowered = lower(_with_broadcasts_sunk(block), chip, writable, is_call=shape is None)
+    narrow_operands(lowered)
+    constants = lowered.inputs[: shape.constants] if shape else []
+    resident = set(constants) if sum(array.bytes for array in constants) <= chip.spare_vmem_bytes else set()
+    slots, order = [], _in_order(fuse(lowered, chip))
+    earlier: set[Work] = set()
+    for group, staged in zip(order, staged_bytes(order, chip)):
+        op = group.lead.op
+        bodies = tuple(_body_schedule(op, body, chip) for body in op.bodies) if kind_of(op) == "control" else ()
+        slots.append(Slot(group, price(group, chip, resident, staged, earlier), bodies))
+        earlier.update(group.works)
+    return Schedule(block, lowered, slots)
+
+
+def _with_broadcasts_sunk(block: Block) -> Block:
+    """jax hoists a mask out of a scan at its full size. The compiler moves the broadcast back in."""
+    broadcasts = {
+        op.outputs[0].id: op for op in block.ops if op.primitive == "broadcast_in_dim" and len(op.inputs) == 1
+    }
+
+    def sunk(scan: Op) -> Op:
+        (body,) = scan.bodies
+        outer, inner, first = list(scan.inputs), list(body.inputs), []
+        for place in range(loop_shape(scan, body).constants):
+            if broadcast := broadcasts.get(outer[place].id):
+                small = broadcast.inputs[0]._replace(id=-1 - inner[place].id)
+                first.append(broadcast._replace(inputs=(small,), outputs=(inner[place],)))
+                outer[place], inner[place] = broadcast.inputs[0], small
+        return scan._replace(inputs=tuple(outer), bodies=(Block(tuple(inner), (*first, *body.ops), body.outputs),))
+
+    return block._replace(ops=tuple(sunk(op) if op.primitive == "scan" else op for op in block.ops))
+
+
+def _body_schedule(op: Op, body: Block, chip: Chip) -> Schedule:
+    shape = loop_shape(op, body)
+    own = body.inputs[shape.constants :][: shape.carried] if op.primitive in ("scan", "while") else body.inputs
+    return _scheduled(body, chip, frozenset(tensor.id for tensor in own), shape)
+
+
+def _in_order(groups: list[Group]) -> list[Group]:
+    """The order of the source, but that a kernel which frees more memory than it takes runs as soon as it can."""
+    made = {array for group in groups for array in group.writes}
+    readers: dict[Array, list[Group]] = defaultdict(list)
+    for group in groups:
+        for array in made.intersection(group.reads):
+            readers[array].append(group)
+    waits = Counter(group for its_readers in readers.values() for group in its_readers)
+    unread = {array: len(its_readers) for array, its_readers in readers.items()}
+    numbers = {group: number for number, group in enumerate(groups)}
+    ready: list[tuple[bool, int, int]] = []
+    order: dict[Group, None] = {}
+
+    def offer(group: Group) -> None:
+        freed = sum(array.bytes for array in group.reads if unread.get(array) == 1 and not array.is_result)
+        taken = sum(array.bytes for array in group.writes if not array.is_result)
+        heapq.heappush(ready, (freed <= taken, group.position, numbers[group]))
+
+    for group in groups:
+        if not waits[group]:
+            offer(group)
+    while ready:
+        group = groups[heapq.heappop(ready)[2]]
+        if group in order:
+            continue
+        order[group] = None
+        for array in group.reads:
+            if array in unread:
+                unread[array] -= 1
+                if unread[array] == 1 and not waits[last := next(r for r in readers[array] if r not in order)]:
+                    offer(last)
+        for reader in (reader for array in group.writes for reader in readers[array]):
+            waits[reader] -= 1
+            if not waits[reader]:
+                offer(reader)
+    return list(order)

@@ -1,0 +1,65 @@
+"""The vector unit's work, in the slots that an f32 addition takes. `docs/cost-model.md` has the evidence."""
+
+import math
+
+from tpulint.cost.lowering.precision import vector_factor
+from tpulint.ir.indexing import is_select
+from tpulint.ir.matmul import matmul_of
+from tpulint.ir.primitives import kind_of
+from tpulint.ir.program import Op
+
+_COSTLIER = {
+    0.0: "bitcast_convert_type convert_element_type imag real",
+    3.0: "exp exp2 rsqrt tanh",
+    4.0: "div log log2 sqrt",
+    6.0: "expm1 log1p logistic pow rem",
+    17.0: "acos acosh asin asinh atan atan2 atanh bessel_i0e bessel_i1e cbrt cosh digamma erf erfc lgamma sinh",
+    50.0: "erf_inv",
+    150.0: "cos sin tan",
+}
+_SLOTS = {primitive: slots for slots, primitives in _COSTLIER.items() for primitive in primitives.split()}
+THREEFRY_SLOTS = 140
+"""For each number that it draws."""
+_DEPTHWISE_SLOTS = 4
+"""For each FLOP: a depthwise convolution was rated 134 times slower for one than a dense convolution, on v5e."""
+_COMPARE_SLOTS = 3
+MOST_QUICK_K = 128
+"""For a larger k, `top_k` sorts."""
+
+
+def vector_slots(op: Op) -> float:
+    kind = kind_of(op)
+    if not op.outputs:
+        return 0
+    if kind == "elementwise":
+        dtypes = (op.outputs[0].dtype, op.inputs[0].dtype)
+        return op.outputs[0].size * _SLOTS.get(op.primitive, 1) * max(map(vector_factor, dtypes))
+    if kind == "reduction":
+        windows = op.outputs[0].size * math.prod(op.params.get("window_dimensions", ()))
+        elements = max(op.inputs[0].size, windows if op.primitive != "select_and_scatter_add" else 0)
+        return elements * vector_factor(op.inputs[0].dtype)
+    if kind == "matmul" and not (shape := matmul_of(op)).on_mxu:
+        return shape.flops * (_DEPTHWISE_SLOTS if shape.convolution else vector_factor(op.inputs[0].dtype))
+    if kind == "sort":
+        keeps_few = op.primitive != "sort" and op.params["k"] <= MOST_QUICK_K
+        return sorting_slots(op.inputs[0].size, op.params["k"] if keeps_few else sorted_length(op))
+    if is_threefry(op):
+        return op.outputs[0].size * THREEFRY_SLOTS
+    if kind == "gather" and is_select(op):
+        return op.outputs[0].size * op.inputs[0].size
+    return 0
+
+
+def is_threefry(op: Op) -> bool:
+    return op.primitive == "threefry2x32" or op.params.get("generator") == "fry"
+
+
+def sorted_length(op: Op) -> int:
+    axis: int = op.params.get("dimension", op.params.get("axis", op.params.get("reduction_dimension", -1)))
+    return op.inputs[0].shape[axis]
+
+
+def sorting_slots(elements: int, length: int) -> float:
+    """A sorting network makes log(n) * (log(n) + 1) / 2 comparisons for each element."""
+    stages = math.ceil(math.log2(max(2, length)))
+    return elements * _COMPARE_SLOTS * stages * (stages + 1) / 2

@@ -1,0 +1,1 @@
+"""What is wrong, how much that matters, and the findings that result."""

@@ -1,0 +1,111 @@
+"""What a run found, independent of any output format."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple
+
+from tpulint.protocol.messages import Origin
+from tpulint.source.span import Span
+
+Severity = Literal["note", "warning", "error"]
+SEVERITIES: tuple[Severity, ...] = ("note", "warning", "error")
+
+
+class Related(NamedTuple):
+    span: Span
+    message: str
+
+
+@dataclass(frozen=True)
+class Finding:
+    code: str
+    name: str
+    severity: Severity
+    message: str
+    help: str
+    span: Span
+    target: str | None = None
+    occurrences: int = 1
+    basis: Literal["source", "estimate", "observed", "compiler"] = "estimate"
+    cost: Mapping[str, Any] = field(default_factory=dict)
+    related: tuple[Related, ...] = ()
+    label: str = ""
+    """What stands under the span in the code frame."""
+    detail: str = ""
+    """The cost, in words."""
+    seconds: float = 0.0
+    """The estimated time at stake, by which findings are ranked."""
+
+    @property
+    def path(self) -> str:
+        return self.span.path
+
+    @property
+    def line(self) -> int:
+        return self.span.line
+
+    @property
+    def column(self) -> int:
+        return self.span.column
+
+    @property
+    def spans(self) -> tuple[Span, ...]:
+        """Its own, then the related ones."""
+        return self.span, *(related.span for related in self.related)
+
+
+@dataclass(frozen=True)
+class CompilerSummary:
+    """What `--compile` made of a target. `docs/compile.md` describes the rows."""
+
+    status: Literal["compiled", "refused", "failed"]
+    reason: str | None
+    libtpu: str | None
+    cached: bool
+    result_bytes: int | None = None
+    temporary_bytes: int | None = None
+    donated_bytes: int | None = None
+    copies: Sequence[Mapping[str, Any]] | None = None
+    padded_arrays: Sequence[Mapping[str, Any]] | None = None
+    collectives: Sequence[Mapping[str, Any]] | None = None
+    matmuls: Sequence[Mapping[str, Any]] | None = None
+
+
+@dataclass(frozen=True)
+class TargetSummary:
+    """Figures are per device and per call. One that was not computed is None."""
+
+    name: str
+    path: str
+    status: Literal["traced", "failed"]
+    reason: str | None
+    origin: Origin
+    chip: str
+    chip_file: str | None = None
+    call: str | None = None
+    guessed: tuple[str, ...] = ()
+    found: tuple[str, ...] = ()
+    assumed: tuple[str, ...] = ()
+    unpriced: tuple[str, ...] = ()
+    op_counts: Mapping[str, int] | None = None
+    op_bytes: Mapping[str, int] | None = None
+    matmul_flops: int | None = None
+    padded_matmul_flops: int | None = None
+    argument_bytes: int | None = None
+    peak_bytes: int | None = None
+    traffic_bytes: int | None = None
+    seconds: float | None = None
+    bound: Literal["compute", "memory", "network", "host"] | None = None
+    calls: int | None = None
+    compiles: int | None = None
+    mxu_use: float | None = None
+    intensity: float | None = None
+    ridge: float | None = None
+    host_seconds: float | None = None
+    advice: str | None = None
+    slice: str | None = None
+    mesh: Mapping[str, int] | None = None
+    network_seconds: float | None = None
+    compiler: CompilerSummary | None = None
+    estimated: Mapping[str, int] | None = None
+    """The estimate of each figure above that is the compiler's."""

@@ -1,0 +1,72 @@
+"""Makes one ranked list of the findings from many targets and files, with one finding for each fault."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import replace
+
+from tpulint.diagnostics.findings import SEVERITIES, Finding
+from tpulint.source.span import Span
+
+_ONE_PER_LINE = ("TPU206", "TPU207", "TPU3", "TPU4", "TPU5", "TPU704", "TPU705")
+
+
+def ranked(findings: Iterable[Finding]) -> tuple[Finding, ...]:
+    """The gravest first, and within a severity the costliest."""
+
+    def rank(finding: Finding) -> tuple[object, ...]:
+        span = finding.span
+        place = span.path, span.cell or 0, span.line, span.column
+        return -SEVERITIES.index(finding.severity), -finding.seconds, place, finding.code, finding.message
+
+    return tuple(sorted(findings, key=rank))
+
+
+def cause_of(finding: Finding) -> tuple[object, ...]:
+    """Equal for findings that tell of one fault, though through different targets."""
+    cost = finding.cost
+    if places := cost.get("origin", {}).get("places"):
+        return finding.code, cost["size"], *(tuple(place.values()) for place in places)
+    gist = cost.get("size") or cost.get("reason") or cost.get("how")
+    gist = gist or ("cause" in cost and (cost["cause"], finding.target))
+    is_one_per_line = finding.code.startswith(_ONE_PER_LINE)
+    return finding.code, finding.span, gist or is_one_per_line or finding.message
+
+
+def once_each(findings: Iterable[tuple[object, Finding]]) -> tuple[Finding, ...]:
+    """Of those with one key, such as a layer that several models share, the one that costs most."""
+    groups: dict[object, list[Finding]] = {}
+    for key, finding in findings:
+        groups.setdefault(key, []).append(finding)
+    kept = []
+    for group in groups.values():
+        first, *others = ranked(group)
+        names = [name for name in dict.fromkeys(other.target for other in others) if name != first.target]
+        kept.append(replace(first, cost={**first.cost, "other_targets": names}) if names else first)
+    return ranked(kept)
+
+
+def distinct(findings: Iterable[Finding]) -> list[Finding]:
+    """The gravest for each code and line, since many walks, from many files, can reach one fault."""
+    kept: dict[object, Finding] = {}
+    for finding in sorted(findings, key=lambda finding: -SEVERITIES.index(finding.severity)):
+        kept.setdefault((finding.code, finding.path, finding.span.cell, finding.line), finding)
+    return list(kept.values())
+
+
+def merged(seen: Iterable[Finding], from_source: Iterable[Finding]) -> list[Finding]:
+    """One finding for each fault. What a trace or a run saw wins, since it has the real shapes and counts."""
+    kept = list(seen)
+    by_code = defaultdict(list)
+    for finding in kept:
+        by_code[finding.code].append(finding)
+    return kept + [read for read in from_source if not any(_covers(other, read) for other in by_code[read.code])]
+
+
+def _covers(seen: Finding, read: Finding) -> bool:
+    # Two reads of one step's results share the related call, yet are two faults.
+    pairs = [(seen.span, span) for span in read.spans] + [(span, read.span) for span in seen.spans]
+    return any(_overlap(*pair) for pair in pairs)
+
+
+def _overlap(a: Span, b: Span) -> bool:
+    return (a.path, a.cell) == (b.path, b.cell) and a.line <= b.end_line and b.line <= a.end_line

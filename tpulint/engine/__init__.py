@@ -1,1 +1,0 @@
-"""Runs a check: settings, files, workers and rules. It never imports jax."""

@@ -1,0 +1,45 @@
+"""Decides which chip the results are from."""
+
+from collections.abc import Sequence
+
+from tpulint.base.errors import UsageError
+from tpulint.hardware.calibration.results import Result
+from tpulint.hardware.chips import Chip, published_chip
+
+_DEVICE_KINDS = {"tpu v4 lite": "v4i", "tpu v5 lite": "v5e", "tpu v5": "v5p", "tpu v6 lite": "v6e"}
+
+
+def _chip_of(version: str) -> Chip | None:
+    try:
+        return published_chip(_DEVICE_KINDS.get(version.lower(), version))
+    except UsageError:
+        return None
+
+
+def base_chip(results: Sequence[Result], named: str | None) -> tuple[Chip, list[str]]:
+    """With notes on what was taken on trust. `named` is the user's --tpu."""
+    asked = published_chip(named) if named else None
+    files_by_chip: dict[str, str] = {}
+    doubt = None
+    for result in results:
+        platform, version = result.text("platform"), result.text("chip_version")
+        if platform.lower() not in ("", "tpu"):
+            raise UsageError(f"{result.file} is from a run on {platform!r}, not on a TPU. Run the suite on a TPU.")
+        chip = _chip_of(version)
+        if chip and asked and chip.name != asked.name:
+            raise UsageError(
+                f"{result.file} is from a {chip.name}, but --tpu names {asked.name}. Leave out one of them."
+            )
+        if version:
+            files_by_chip.setdefault(chip.name if chip else repr(version), result.file)
+        if not chip:
+            cause = f"is from an unknown chip, {version!r}" if version else "does not say which chip it is from"
+            doubt = doubt or f"{result.file} {cause}"
+    if len(files_by_chip) > 1:
+        listed = ", ".join(f"{name} in {file}" for name, file in files_by_chip.items())
+        raise UsageError(f"the results are from different chips: {listed}. Make one chip file for each.")
+    if not doubt:
+        return published_chip(next(iter(files_by_chip))), []
+    if not asked:
+        raise UsageError(f"{doubt}. Name the base chip with --tpu; `tpulint chips` lists them.")
+    return asked, [f"The base chip is from --tpu, since {doubt}."]

@@ -1,0 +1,227 @@
+"""Reads from each benchmark's result a rate in plain units, for one JAX device or one link."""
+
+import math
+import re
+from collections.abc import Callable
+from typing import Literal, NamedTuple
+
+from tpulint.base.units import memory, plural
+from tpulint.hardware.calibration.results import Result
+from tpulint.hardware.chips import Chip
+
+ATTENTION = "attention"
+_MIB, _GIB = 2**20, 2**30
+_TWO_DEVICES_A_CHIP = ("v2", "v3", "v7x")
+_FOUR_LINKS_A_CHIP = ("v2", "v3", "v5e", "v6e")
+
+
+class Unusable(Exception):
+    """Its message says why a result sets no figure."""
+
+
+class Measurement(NamedTuple):
+    figure: str
+    rate: float
+    case: str
+    work: float
+    """The FLOPs or bytes of one run."""
+    clock: Literal["device", "host"] | None = None
+    """None where the result does not say, or the host's time is the right one."""
+    from_collective: bool = False
+
+
+def measure(result: Result, chip: Chip) -> Measurement:
+    if result.benchmark in _NO_FIGURE:
+        raise Unusable(_NO_FIGURE[result.benchmark])
+    if result.benchmark not in _READERS:
+        raise Unusable("tpulint takes no figure from this benchmark")
+    return _READERS[result.benchmark](result, chip)
+
+
+def _rate(result: Result, key: str, unit: float) -> float:
+    rate = result.number(key) * unit
+    if not 0 < rate < math.inf:
+        text = result.text(key)[:20]
+        raise Unusable(f"its {key} is {f'{text}, which is no rate' if text else 'null or missing'}")
+    return rate
+
+
+def _size(result: Result, key: str) -> int:
+    size = result.number(key)
+    if not 1 <= size < 2**63:
+        raise Unusable(f"its {key} is missing or is not a size")
+    return int(size)
+
+
+def _element_bytes(result: Result) -> float:
+    dtype = result.text("dtype") or "bfloat16"
+    # The legacy formats give the size in place of the name.
+    if 0 < result.number("dtype") <= 16:
+        return result.number("dtype")
+    bits = re.search(r"\d{1,3}", dtype)
+    if not bits:
+        raise Unusable(f"its dtype, {dtype[:20]}, is unknown")
+    return int(bits[0]) / 8
+
+
+def _clock(result: Result) -> Literal["device", "host"]:
+    """The suite works out a rate from the device's time where it has one."""
+    return "device" if result.number("xprof_avg_ms") > 0 else "host"
+
+
+def _large(size: float, least: float) -> float:
+    if not size >= least:
+        raise Unusable(f"it moves less than {memory(least)}, so it measures latency")
+    return size
+
+
+def _matmul(result: Result, dtype: str, key: str) -> Measurement:
+    if dtype.startswith(("float8", "fp8")):
+        figure = "fp8_flops"
+    elif dtype in ("int8", "uint8"):
+        figure = "int8_flops"
+    elif dtype in ("bfloat16", "bf16"):
+        figure = "bf16_flops"
+    else:
+        raise Unusable(
+            f"its inputs are {dtype[:20] or 'of no stated dtype'}, and chips have rates for bf16, int8 and fp8"
+        )
+    rate = _rate(result, key, 1e12)
+    m, k, n = (_size(result, size) for size in "mkn")
+    if min(m, k, n) < 1024 or m * k * n < 2048**3:
+        raise Unusable("it is too small to fill the MXU; use sizes of 2048 or more")
+    return Measurement(figure, rate, f"{m}x{k}x{n}", 2 * m * k * n)
+
+
+def _gemm(result: Result, _: Chip) -> Measurement:
+    # This benchmark records a `dtype` too, and ignores it.
+    return _matmul(result, result.text("in_dtype") or "fp8", "tflops_per_sec")._replace(clock=_clock(result))
+
+
+def _legacy_gemm(result: Result, _: Chip) -> Measurement:
+    dtype = (result.text("in_dtype") or result.text("dtype") or "fp8").lower()
+    # The misspelling is the suite's. Its `tflops_per_sec` is the sum over all devices here.
+    return _matmul(result, dtype, "tflops_per_sec_pre_device_p50")
+
+
+def _legacy_matmul(result: Result, _: Chip) -> Measurement:
+    return _matmul(result, "bf16", "tflops_per_sec_p50")
+
+
+def _hbm_pass(result: Result, rate: float, elements: int) -> Measurement:
+    operation, size = result.text("op_type").lower()[:20] or "copy", elements * _element_bytes(result)
+    traffic = _large(size * (3 if operation in ("add", "triad") else 2), 64 * _MIB)
+    return Measurement("hbm_rate", rate, f"{operation} of {memory(size)}", traffic)
+
+
+def _hbm(result: Result, _: Chip) -> Measurement:
+    rate = _rate(result, "bandwidth_gb_s", 1e9)
+    return _hbm_pass(result, rate, _size(result, "size"))._replace(clock=_clock(result))
+
+
+def _legacy_hbm(result: Result, _: Chip) -> Measurement:
+    return _hbm_pass(result, _rate(result, "bw_gbyte_sec_p50", 1e9), _size(result, "num_elements"))
+
+
+def _host(result: Result, _: Chip) -> Measurement:
+    # Whatever the key says, both formats count in GiB.
+    rate = _rate(result, "H2D_bw (GiB/s)_p50" if result.benchmark == "host_device" else "bandwidth_gb_s", _GIB)
+    size = _large(_size(result, "data_size_mib") * _MIB, 16 * _MIB)
+    return Measurement("host_rate", rate, memory(size), size)
+
+
+def _between(source: float, target: float, rate: float, size: float, chip: Chip) -> Measurement:
+    if chip.name in _TWO_DEVICES_A_CHIP and source // 2 == target // 2:
+        raise Unusable("both devices are on one chip, so it uses no link")
+    return Measurement("ici_rate", rate, f"{memory(size)} from device {source:g} to {target:g}", _large(size, 4 * _MIB))
+
+
+def _pair(result: Result, chip: Chip) -> Measurement:
+    ways = 2 if result.text("direction").lower().endswith("bi") else 1
+    rate, size = _rate(result, "bandwidth_gb_s", 1e9 / ways), _size(result, "data_size_mib") * _MIB
+    pair = _between(result.number("src_device_index"), result.number("dst_device_index"), rate, size, chip)
+    return pair._replace(clock=_clock(result))
+
+
+def _legacy_pair(result: Result, chip: Chip) -> Measurement:
+    rate, size = _rate(result, "achieved_bw (GB/s)", 1e9), result.number("tensor_size_gbytes") * 1e9
+    return _between(result.number("source_id"), result.number("target_id"), rate, size, chip)
+
+
+def _over_links(rate: float, size: float, chips: int, chip: Chip, *, one_link: bool = False) -> Measurement:
+    """`rate` is a whole chip's. Results do not record the wiring, so each doubling of the group is taken as a link."""
+    if chips < 2:
+        raise Unusable("it runs on one chip, so it uses no link")
+    links = 1 if one_link else min(math.ceil(math.log2(chips)), 4 if chip.name in _FOUR_LINKS_A_CHIP else 6)
+    case = f"{memory(_large(size, 4 * _MIB))} among {chips} chips, over an assumed {plural(links, 'link')}"
+    return Measurement("ici_rate", rate / links, case, size / links, from_collective=not one_link)
+
+
+def _axes(text: str) -> list[int]:
+    return [int(size) for size in text.split("x")] if re.fullmatch(r"\d{1,6}(x\d{1,6}){0,7}", text) else []
+
+
+def _group(result: Result) -> tuple[int, bool]:
+    """The devices that exchange data, and whether they span the last axis, which holds a chip's two cores."""
+    mesh, strategy = (_axes(result.text(key).removesuffix(".0")) for key in ("mesh_shape", "sharding_strategy"))
+    # The suite falls back to one axis of all devices when the mesh does not fit them.
+    if not mesh or (result.text("device_count") and math.prod(mesh) != result.number("device_count")):
+        return _size(result, "device_count"), True
+    if len(strategy) != len(mesh):
+        return math.prod(mesh), True
+    return math.prod(size for size, used in zip(mesh, strategy) if used > 1), strategy[-1] > 1
+
+
+def _collective(result: Result, chip: Chip) -> Measurement:
+    rate = _rate(result, "bandwidth_gb_s", 1e9)
+    devices, spans_cores = _group(result)
+    elements_a_row = {"AllGatherBenchmark": 1024, "AllReduceBenchmark": 2048 / max(devices, 1)}.get(
+        result.benchmark, 256
+    )
+    size = _size(result, "matrix_dim") * elements_a_row * (devices - 1) * _element_bytes(result)
+    chips = devices
+    if chip.name in _TWO_DEVICES_A_CHIP and spans_cores:
+        chips = devices // 2
+    elif chip.name in _TWO_DEVICES_A_CHIP:
+        # Each core is in a group of its own, and the two groups share the links.
+        rate, size = 2 * rate, 2 * size
+    return _over_links(rate, size, chips, chip)._replace(clock=_clock(result))
+
+
+def _legacy_collective(result: Result, chip: Chip) -> Measurement:
+    if "rank" in result.values:
+        # The Ironwood scripts count a whole chip's bytes.
+        rate, size = _rate(result, "achieved_bw (GB/s)_p50", 1e9), result.number("transferred_data (GB)") * 1e9
+        cores = 1 if result.text("replica_group_type") == "parallel" else 2
+        return _over_links(rate, size, _size(result, "rank") // cores, chip)
+    rate = _rate(result, "ici_bandwidth_gbyte_s_p50", 1e9)
+    size = _size(result, "matrix_dim") ** 2 * _element_bytes(result)
+    chips = _size(result, "ici_size") // (2 if chip.name in _TWO_DEVICES_A_CHIP else 1)
+    return _over_links(rate, size, chips, chip, one_link=result.benchmark == "ppermute")
+
+
+def _attention(result: Result, _: Chip) -> Measurement:
+    rate = _rate(result, "tflops_per_sec", 1e12)
+    length, heads, size = (_size(result, key) for key in ("seq_len", "num_q_heads", "head_dim"))
+    case = f"{length} tokens, {heads} heads of {size}"
+    return Measurement(ATTENTION, rate, case, 4 * length**2 * heads * size, _clock(result))
+
+
+_READERS: dict[str, Callable[[Result, Chip], Measurement]] = {
+    "GeneralizedGemmBenchmark": _gemm,
+    "HBMBandwidthBenchmark": _hbm,
+    "HostToDeviceBenchmark": _host,
+    "DeviceToDeviceBenchmark": _pair,
+    "AttentionBenchmark": _attention,
+    **dict.fromkeys(("AllGatherBenchmark", "AllReduceBenchmark", "ReduceScatterBenchmark"), _collective),
+    **dict.fromkeys(("gemm", "gemm_accum", "gemm_multiple_run", "gemm_simple", "gemm_simple_with_dtype"), _legacy_gemm),
+    **dict.fromkeys(("naive_matmul", "single_host_naive_matmul"), _legacy_matmul),
+    **dict.fromkeys(("single_chip_hbm_copy", "single_device_hbm_copy"), _legacy_hbm),
+    **dict.fromkeys(("all_gather", "ppermute", "psum", "psum_scatter"), _legacy_collective),
+    "host_device": _host,
+    "send_recv": _legacy_pair,
+}
+_NO_FIGURE = {
+    "DeviceToHostBenchmark": "the host rate is that of transfers to the device",
+    **dict.fromkeys(("AllToAllBenchmark", "all_to_all"), "its data crosses several links, so it rates no one link"),
+}

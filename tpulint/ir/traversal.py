@@ -1,0 +1,27 @@
+"""Walks over a block's ops, and its dataflow in both directions."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from tpulint.ir.program import Block, Op
+
+
+def readers_in(block: Block) -> dict[int, list[Op]]:
+    """By tensor id."""
+    readers: dict[int, list[Op]] = defaultdict(list)
+    for op in block.ops:
+        for tensor in op.inputs:
+            readers[tensor.id].append(op)
+    return readers
+
+
+def makers_in(block: Block) -> dict[int, Op]:
+    return {tensor.id: op for op in block.ops for tensor in op.outputs}
+
+
+def every_op(block: Block) -> Iterator[Op]:
+    """Once each, also those in the branches that the estimate leaves out."""
+    for op in block.ops:
+        yield op
+        for body in op.bodies:
+            yield from every_op(body)

@@ -1,0 +1,1 @@
+"""The messages between the session and a worker."""

@@ -1,0 +1,144 @@
+"""What `tpulint run` asks of a worker, and what the worker saw the script do."""
+
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from tpulint.ir.program import Frame
+
+WAIT = "block_until_ready"
+SNAPSHOT_REQUEST = "send-tally"
+"""A file that the engine makes in the scratch folder, and the worker removes once it has sent a Tally."""
+
+
+@dataclass(frozen=True)
+class Script:
+    command: tuple[str, ...]
+    """The script's path or the module's name, then its arguments."""
+    is_module: bool = False
+    steps: int | None = None
+    execute: bool = False
+    allow_network: bool = False
+    allow_processes: bool = False
+
+
+class Placement(NamedTuple):
+    devices: str = ""
+    """Empty for an array that is committed to no device."""
+    spec: str | None = ""
+    """How it is split among them. None where the compiler would have chosen."""
+
+    def matches(self, other: "Placement") -> bool:
+        return self.devices == other.devices and (self.spec == other.spec or None in (self.spec, other.spec))
+
+    def __str__(self) -> str:
+        return f"{self.spec} on {self.devices}" if self.spec else self.devices or "uncommitted"
+
+
+class Argument(NamedTuple):
+    name: str
+    shape: tuple[int, ...]
+    dtype: str
+    weak: bool
+    placement: Placement
+    mesh: str
+    """The axes of the mesh that is part of its type."""
+
+    def __str__(self) -> str:
+        return f"{self.dtype}[{','.join(map(str, self.shape))}]"
+
+
+class Static(NamedTuple):
+    """A value that is part of jit's cache key: a static argument, or a static field of a pytree."""
+
+    name: str
+    text: str
+    kind: Literal["choice", "integer", "number", "object"]
+    """An object is compared by identity, and its text ends in a serial number."""
+
+
+@dataclass(frozen=True)
+class Compile:
+    id: int
+    function: int
+    """A serial number for the function object."""
+    structure: int
+    """Equal for programs that differ at most in their constants."""
+    arguments: tuple[Argument, ...]
+    statics: tuple[Static, ...]
+
+    @property
+    def choices(self) -> frozenset[Static]:
+        """A flag such as `train` picks another program, so each choice is a target of its own."""
+        return frozenset(static for static in self.statics if static.kind == "choice" and "." not in static.name)
+
+
+class Site(NamedTuple):
+    """One way in which the script reaches one jitted function."""
+
+    function: str
+    definition: Frame | None
+    frames: tuple[Frame, ...]
+    test: str = ""
+    over_leaves: bool = False
+    """It is called by `tree.map`, so its shapes are those of the tree."""
+    part: tuple[int, ...] = ()
+    """Tells apart the programs, such as forward and backward, into which an eager transform splits one call."""
+    batch_axis: int = 0
+    """`pmap` takes the first axis for its devices."""
+
+
+class Calls(NamedTuple):
+    site: Site
+    runs: tuple[tuple[int, int], ...]
+    """In order: a compile's id, and how many calls in a row used it."""
+    compiled: frozenset[int]
+    """The compiles that happened here, and not at an earlier site."""
+
+    @property
+    def total(self) -> int:
+        return sum(count for _, count in self.runs)
+
+
+class Reads(NamedTuple):
+    """A line that brings results of jitted calls to the host."""
+
+    frame: Frame
+    how: str
+    total: int
+    stalls: int
+    """How many of them waited for the newest step, one step after the line had done so before."""
+    producer: Site
+    after_loop: bool
+    """The producer is a compiled loop over many steps."""
+
+
+class EagerOps(NamedTuple):
+    """A line that calls jax outside jit."""
+
+    frame: Frame
+    total: int
+    steps: int
+    """In how many gaps between consecutive steps it ran."""
+    between_steps: int
+    """How many of its calls were in those gaps."""
+    shapes: int
+    """How many of its calls met a new shape, and so compiled."""
+    sized_by_data: bool
+
+
+@dataclass(frozen=True)
+class Tally:
+    """All that was counted so far. Each one replaces the last."""
+
+    calls: tuple[Calls, ...] = ()
+    reads: tuple[Reads, ...] = ()
+    eager: tuple[EagerOps, ...] = ()
+    faked_reads: tuple[Frame, ...] = ()
+    ending: str | None = None
+    """Why the run stopped before the script's end."""
+    stopped_at: Frame | None = None
+    failed_tests: bool = False
+    diverted: tuple[str, ...] = ()
+    """The paths that the script wrote or removed, in the scratch folder only."""
+    files: tuple[str, ...] = ()
+    """The user's modules that were imported."""

@@ -1,0 +1,1 @@
+"""TPU0: what tpulint could not look at."""

@@ -1,0 +1,1 @@
+"""TPU4: ops, dtypes and precisions that a TPU refuses or runs slowly."""

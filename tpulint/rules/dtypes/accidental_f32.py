@@ -1,0 +1,93 @@
+from collections.abc import Iterator
+
+from tpulint.base.units import duration, memory, percent, plural
+from tpulint.diagnostics.findings import Finding, Related
+from tpulint.ir.frames import frame_of
+from tpulint.ir.program import Program
+from tpulint.rules.base import Rule, Subject
+from tpulint.rules.dtypes.dtype_cost import NOTE_FROM, figures, judged
+from tpulint.rules.dtypes.promotion import Promotion, Site, promotions
+from tpulint.source.choices import asks_for_f32
+
+_MOST_OTHERS = 4
+_DTYPES = {"bf16": "jnp.bfloat16", "f16": "jnp.float16"}
+
+
+def check(subject: Subject) -> Iterator[Finding]:
+    if not (timeline := subject.timeline):
+        return
+    silenced = subject.silenced(RULE.code)
+
+    def is_meant(site: Site) -> bool:
+        frame = frame_of(site.op) if site.reason != "implied" else None
+        return silenced(site.op) or bool(frame and asks_for_f32(frame, subject.sources.text(frame.path)))
+
+    for found in promotions(timeline, is_meant):
+        saving, site = found.saving, found.sites[0]
+        share = max(saving.time_share, saving.traffic_share)
+        if share < subject.thresholds.dtype_share * NOTE_FROM and site.reason != "layer":
+            continue
+        culprit, advice = _explained(site, timeline.program)
+        reached = ["the residual stream"] if found.in_stream else []
+        if found.matmuls:
+            reached.append(plural(len(found.matmuls), "matmul"))
+        outcome = f"reaches {' and '.join(reached)}" if reached else "is not cast back"
+        message = f"{culprit} promotes {site.narrow.dtype} to f32, which {outcome}"
+        yield RULE.finding(
+            subject,
+            frame_of(site.op),
+            *judged(subject, timeline, share, message),
+            advice,
+            occurrences=found.occurrences,
+            label=f"{site.narrow} becomes f32",
+            detail=f"{memory(saving.traffic_bytes)} more HBM traffic, {percent(saving.traffic_share)} of the total"
+            + (f", for about {duration(saving.seconds)} more" if saving.time_share >= 0.01 else ""),
+            cost={
+                "matmuls": len(found.matmuls),
+                "source": _source(site),
+                "dtype": site.narrow.dtype,
+                **figures(saving),
+            },
+            seconds=saving.seconds,
+            related=_related(subject, found),
+        )
+
+
+def _related(subject: Subject, found: Promotion) -> tuple[Related, ...]:
+    site, *others = found.sites
+    places = [
+        *((maker, "the f32 comes from here") for maker in [site.wide and site.wide.maker] if maker),
+        *((other.op, "this promotes too") for other in others[:_MOST_OTHERS]),
+        *((op, "the f32 reaches this matmul") for op in found.matmuls[:1]),
+    ]
+    lines = {op.frames[0][:2]: subject.related(op.frames[0], message) for op, message in places if op.frames}
+    return tuple(related for line, related in lines.items() if not site.op.frames or line != site.op.frames[0][:2])
+
+
+def _source(site: Site) -> str:
+    if site.reason != "implied" or not site.wide:
+        return "layer"
+    # `jnp.where` broadcasts a scalar itself.
+    is_scalar = not site.wide.tensor.shape or (site.wide.maker and site.wide.maker.frames == site.op.frames)
+    return "scalar" if is_scalar else "array"
+
+
+def _explained(site: Site, program: Program) -> tuple[str, str]:
+    """What brings the f32 in, and how to mend it."""
+    dtype = _DTYPES[site.narrow.dtype]
+    if site.reason != "implied" or not site.wide:
+        statistics = "; its statistics stay in f32" if site.reason == "norm" else ""
+        advice = f"give the layer `dtype={dtype}`{statistics}, or `dtype=jnp.float32` if you mean that"
+        return f"a Flax {site.reason} with no {site.narrow.dtype} `dtype`", advice
+    wide = site.wide.tensor
+    if argument := program.arguments.get(wide.id):
+        return f"the f32 argument `{argument.name}`", f"cast it where it is used, with `.astype({dtype})`"
+    if _source(site) == "scalar":
+        return "an f32 scalar", (
+            "a NumPy number such as `np.sqrt(d)` has a dtype of its own, and a Python float has none: "
+            f"use `math.sqrt(d)` or `float(...)`, or cast it with `.astype({dtype})`"
+        )
+    return "an f32 array", f"make that array in {site.narrow.dtype}, or cast it or the result with `.astype({dtype})`"
+
+
+RULE = Rule("TPU403", "accidental-f32", "Type promotion turns a bf16 model into an f32 one", check)

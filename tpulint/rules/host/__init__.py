@@ -1,0 +1,1 @@
+"""TPU6: waits between the host and the TPU."""

@@ -1,0 +1,45 @@
+from collections.abc import Iterator
+
+from tpulint.base.units import plural
+from tpulint.diagnostics.findings import Finding
+from tpulint.rules.base import Rule, Run
+
+_FEWEST_STEPS = 4
+_MOST_RELATED = 8
+
+
+def check_run(run: Run) -> Iterator[Finding]:
+    tally = run.tally
+    steps = max((calls.total for calls in tally.calls), default=0) - 1
+    lines = [
+        line
+        for line in tally.eager
+        if line.steps >= max(_FEWEST_STEPS, steps / 2)
+        and not run.sources.silences(RULE.code, line.frame.path, line.frame.line)
+    ]
+    if not lines:
+        return
+    by_line: dict[tuple[str, int], list[int]] = {}
+    for line in lines:
+        by_line.setdefault(line.frame[:2], []).append(line.between_steps)
+    frames = {line.frame[:2]: line.frame for line in sorted(lines, key=lambda line: line.between_steps)}
+    worst, *others = sorted(by_line, key=lambda place: -sum(by_line[place]))
+    total = sum(line.between_steps for line in lines)
+    each = round(sum(line.between_steps / line.steps for line in lines))
+    cheap = each < run.thresholds.eager_ops
+    yield RULE.observed(
+        run,
+        frames[worst],
+        "note" if cheap else "warning",
+        f"{plural(each, 'jax op')} {'runs' if each == 1 else 'run'} outside jit between steps"
+        + (f"; cheap, at under {run.thresholds.eager_ops:g}" if cheap else ""),
+        "move them into the jitted step; prepare batches with NumPy",
+        occurrences=total,
+        label=plural(sum(by_line[worst]), "op"),
+        detail=f"each is sent to the TPU by itself, with no fusion: {total:,} over {plural(steps + 1, 'step')}",
+        related=tuple(run.related(frames[at], plural(sum(by_line[at]), "op")) for at in others[:_MOST_RELATED]),
+        cost={"ops_per_step": each, "ops": total},
+    )
+
+
+RULE = Rule("TPU602", "eager-work", "jax ops run outside jit on every step", check_run=check_run)

@@ -1,0 +1,50 @@
+from collections import Counter
+from collections.abc import Iterator
+
+from tpulint.base.units import plural
+from tpulint.diagnostics.findings import Finding
+from tpulint.ir.program import Block, Frame, Op
+from tpulint.rules.base import Rule, Subject
+
+_REMOVE = "return the value with the results, and look at it on the host; or put this under lax.cond, to run it rarely"
+_REWRITE = "write it in jax, or do it on the host before or after the step"
+_CALLBACKS = {
+    "debug_print": ("a debug print", _REMOVE),
+    "debug_callback": ("a debug callback", _REMOVE),
+    "pure_callback": ("pure_callback", _REWRITE),
+    "io_callback": ("io_callback", _REWRITE),
+}
+
+
+def _callbacks(block: Block, times: int) -> Iterator[tuple[Op, int]]:
+    """Those under a condition are left out, since that is the way to run one rarely."""
+    for op in block.ops:
+        if op.primitive in _CALLBACKS:
+            yield op, times
+        elif op.primitive != "cond" and op.trips != 0:
+            for body in op.bodies:
+                yield from _callbacks(body, times * (op.trips or 1))
+
+
+def check(subject: Subject) -> Iterator[Finding]:
+    program, silenced = subject.trace.program, subject.silenced(RULE.code)
+    counts = Counter[tuple[str, tuple[Frame, ...]]]()
+    for op, times in _callbacks(program.body, 1) if program else ():
+        if not silenced(op):
+            counts[op.primitive, op.frames[:1]] += times
+    for (primitive, frames), times in counts.items():
+        what, help = _CALLBACKS[primitive]
+        yield RULE.finding(
+            subject,
+            frames[0] if frames else None,
+            "warning",
+            f"{what} makes compiled code call the host",
+            help,
+            occurrences=times,
+            label=f"{plural(times, 'time')} in each call",
+            detail="each is a round trip between the TPU and Python",
+            cost={"callbacks": times, "reason": primitive},
+        )
+
+
+RULE = Rule("TPU603", "host-callback", "Compiled code calls back to the host", check)

@@ -1,0 +1,1 @@
+"""TPU5: what fills HBM."""

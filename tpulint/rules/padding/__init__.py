@@ -1,0 +1,1 @@
+"""TPU1: sizes that the MXU or the tiles in memory pad."""

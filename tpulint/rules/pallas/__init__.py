@@ -1,0 +1,1 @@
+"""TPU8: Pallas kernels."""

@@ -1,0 +1,79 @@
+from collections.abc import Iterator
+
+from tpulint.base.units import memory
+from tpulint.diagnostics.findings import Finding, Severity
+from tpulint.ir.frames import frame_of
+from tpulint.rules.base import Rule, Subject, unless_guessed
+from tpulint.rules.pallas.buffers import Buffer, Need, memory_needs
+from tpulint.rules.pallas.kernel_places import related_lines
+
+_MOST_NAMED = 4
+_PADDED_FROM = 1.5
+
+
+def check(subject: Subject) -> Iterator[Finding]:
+    if not subject.timeline or not subject.trace.program:
+        return
+    over = (need for need in memory_needs(subject.timeline) if need.likely_bytes > need.limit)
+    for needs in subject.by_line(RULE.code, over, lambda need: need.call):
+        need = max(needs, key=lambda need: (need.certain_bytes > need.limit, need.likely_bytes / need.limit))
+        severity, message, detail = _judged(need, subject.chip.name)
+        named = need.buffers[:_MOST_NAMED]
+        others = len(need.buffers) - len(named)
+        yield RULE.finding(
+            subject,
+            frame_of(need.call),
+            *unless_guessed(subject, severity, message),
+            _advice(need),
+            occurrences=len(needs),
+            label=f"{need.kernel.name} needs {memory(need.buffer_bytes)} for its buffers",
+            detail=f"{detail}. Its buffers: {'; '.join(map(_in_words, named))}" + f"; and {others} more" * (others > 0),
+            cost={
+                "reason": need.space,
+                "buffer_bytes": need.buffer_bytes,
+                "likely_bytes": need.likely_bytes,
+                "limit_bytes": need.limit,
+                "buffers": {buffer.name: buffer.bytes for buffer in need.buffers},
+            },
+            related=related_lines(subject, need.call, ((b.written_at, f"{b.name}: {memory(b.bytes)}") for b in named)),
+        )
+
+
+def _judged(need: Need, chip: str) -> tuple[Severity, str, str]:
+    limit = f"{chip} allows a kernel {memory(need.limit)} by default"
+    if need.limit == need.capacity:
+        limit = f"a {chip} core has {memory(need.limit)}"
+    elif need.kernel.vmem_limit:
+        limit = f"its `vmem_limit_bytes` is {memory(need.limit)}"
+    elif need.kernel.flag_limit:
+        limit = f"`LIBTPU_INIT_ARGS` allows a kernel {memory(need.limit)}"
+    message = f"the kernel's buffers take {memory(need.buffer_bytes)} of {need.space.upper()}, and {limit}"
+    if need.certain_bytes > need.limit:
+        return "error", message, f"the call will not compile, being {memory(need.buffer_bytes - need.limit)} over"
+    if need.buffer_bytes > need.limit or not need.held:
+        return "warning", message, "the call compiles only while XLA finds room to keep whole operands in VMEM"
+    message = f"the kernel needs about {memory(need.likely_bytes)} of VMEM, and {limit}"
+    return "warning", message, f"the call is unlikely to compile: it must hold {need.held.tensor}, {need.held.name}"
+
+
+def _in_words(buffer: Buffer) -> str:
+    padded = f" padded {buffer.growth:.3g}x" * (buffer.growth >= _PADDED_FROM)
+    return (
+        f"{buffer.name}, {f'{buffer.copies} x ' * (buffer.copies > 1)}{buffer.tensor}{padded}, {memory(buffer.bytes)}"
+    )
+
+
+def _advice(need: Need) -> str:
+    if need.space == "smem":
+        return "flatten tables, whose last axis pads to 128, and move large operands to VMEM"
+    advice = "use smaller blocks"
+    if need.buffers and any(need.buffers[0].name == scratch.name for scratch in need.kernel.scratch):
+        advice = f"make {need.buffers[0].name} smaller"
+    elif not need.kernel.grid:
+        advice = "cut the operands into blocks with a grid and `BlockSpec`s"
+    if need.likely_bytes < need.capacity:
+        advice += f", or raise `vmem_limit_bytes` in `pltpu.CompilerParams`, up to the core's {memory(need.capacity)}"
+    return advice
+
+
+RULE = Rule("TPU802", "vmem-overflow", "A Pallas kernel's buffers do not fit in VMEM", check)

@@ -1,0 +1,1 @@
+"""TPU2: code that compiles again, slowly, or not at all."""

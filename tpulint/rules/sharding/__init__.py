@@ -1,0 +1,1 @@
+"""TPU7: how a step is divided over a mesh."""

@@ -1,0 +1,77 @@
+from collections import defaultdict
+from collections.abc import Iterator
+
+from tpulint.base.units import decimal, duration, percent
+from tpulint.cost.timeline import Timeline
+from tpulint.cost.waste import Waste, by_line, total
+from tpulint.diagnostics.findings import Finding, Severity
+from tpulint.rules.base import Rule, Subject, unless_guessed
+from tpulint.rules.starvation.step_share import with_lines
+
+
+def collectives_by_axis(timeline: Timeline) -> list[tuple[str, list[Waste]]]:
+    """The costliest axes first. `how` is the collective's usual name."""
+    names = {"psum": "all-reduce", "pmax": "all-reduce", "pmin": "all-reduce", "ppermute": "collective-permute"}
+    axes: dict[str, list[Waste]] = defaultdict(list)
+    for kernel, times in timeline.kernels():
+        if kernel.kind == "collective":
+            op = kernel.root
+            primitive = op.primitive.removesuffix("_invariant").removesuffix("_reduced").removeprefix("unreduced_")
+            size = max(tensor.data_bytes for tensor in op.inputs + op.outputs)
+            how = names.get(primitive, primitive.replace("_", "-"))
+            over = " and ".join(repr(axis.name) for axis in op.params["mesh_axes"])
+            axes[over].append(Waste(op, kernel.seconds * times, size * times, times, how))
+    return sorted(axes.items(), key=lambda item: -sum(waste.seconds for waste in item[1]))
+
+
+def check(subject: Subject) -> Iterator[Finding]:
+    timeline, limits = subject.timeline, subject.thresholds
+    if not timeline or not (sharding := timeline.program.sharding) or not timeline.seconds:
+        return
+    share = timeline.network_seconds / timeline.seconds
+    axes = collectives_by_axis(timeline)
+    if share <= limits.network_share or not axes:
+        return
+    over, collectives = axes[0]
+    lines = by_line(collectives, timeline, subject.silenced(RULE.code))
+    if not lines:
+        return
+    whole, worst, work = total(collectives, timeline), lines[0].worst, timeline.seconds - timeline.network_seconds
+    if timeline.network_seconds < limits.network_microseconds * 1e-6:
+        excuse = f"; cheap, at about {duration(timeline.network_seconds)}"
+    elif timeline.unpriced:
+        excuse = f"; but that leaves out {', '.join(timeline.unpriced)}"
+    elif not timeline.matmuls and not worst.op.params.get("implied"):
+        excuse = "; a note, since the call has no matmul"
+    else:
+        excuse = ""
+    severity: Severity = "note" if excuse else "warning"
+    if sharding.batch and over == " and ".join(repr(axis.name) for axis in sharding.batch.axes):
+        growth = timeline.network_seconds / (work or 1)
+        advice = f"give each device more of the batch (about {max(2, round(growth))} times), or accumulate gradients"
+    else:
+        advice = f"make {over} smaller and split the batch over those devices instead"
+    implied = ", which the shardings imply" if worst.op.params.get("implied") else ""
+    message = f"the step is network-bound: collectives take {percent(share)} of its time, most on the mesh axis {over}"
+    finding = RULE.finding(
+        subject,
+        lines[0].frame,
+        *unless_guessed(subject, severity, message + excuse),
+        advice,
+        occurrences=lines[0].times,
+        label=f"{worst.how} of {max(worst.op.inputs + worst.op.outputs, key=lambda tensor: tensor.size)}{implied}",
+        detail=f"about {duration(whole.seconds)} for {decimal(whole.bytes, 'B')} over {over}, "
+        f"against {duration(work)} of work on each device",
+        cost={
+            "network_share": share,
+            "network_seconds": timeline.network_seconds,
+            "axes": [axis.name for axis in worst.op.params["mesh_axes"]],
+            "collective": worst.how,
+            "bytes": whole.bytes,
+        },
+        seconds=timeline.network_seconds,
+    )
+    yield with_lines(finding, subject, lines)
+
+
+RULE = Rule("TPU705", "network-bound", "Collectives take longer than the work between them", check)

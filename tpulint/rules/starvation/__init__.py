@@ -1,0 +1,1 @@
+"""TPU3: work that leaves the MXU idle."""

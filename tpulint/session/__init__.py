@@ -1,0 +1,1 @@
+"""Settings, targets, workers and the cache. It never imports jax."""

@@ -1,0 +1,70 @@
+"""Finds the `pyproject.toml` that governs a path, and lays the command line over it."""
+
+import os
+import tomllib
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from tpulint.base.errors import UsageError
+from tpulint.base.paths import display_path
+from tpulint.session.settings import Settings
+
+_PROJECT_MARKS = (".git", "pyproject.toml", "setup.py")
+
+
+def read_table(path: Path) -> Mapping[str, Any] | None:
+    """The file's `[tool.tpulint]`, or None if it has none."""
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+        if "tpulint" not in text:
+            return None
+        table = tomllib.loads(text).get("tool", {}).get("tpulint")
+    except (OSError, UnicodeDecodeError, tomllib.TOMLDecodeError, AttributeError, RecursionError) as error:
+        raise UsageError(f"cannot read {display_path(path)}: {getattr(error, 'strerror', error)}") from None
+    if table is not None and not isinstance(table, dict):
+        raise UsageError(f"tool.tpulint in {display_path(path)} must be a table: write [tool.tpulint]")
+    return table
+
+
+def project_root(folder: Path) -> Path:
+    """The nearest folder that looks like a project's, else the current one if it holds this one."""
+    marked = (parent for parent in (folder, *folder.parents) if any(os.path.exists(parent / m) for m in _PROJECT_MARKS))
+    return next(marked, Path.cwd() if folder.is_relative_to(Path.cwd()) else folder)
+
+
+class Config:
+    def __init__(self, options: Mapping[str, Any], file: Path | None = None, isolated: bool = False) -> None:
+        self._options, self._isolated = options, isolated
+        self._file = Path(os.path.abspath(file)) if file else None
+        self._by_folder: dict[Path, Settings] = {}
+        if self._file and read_table(self._file) is None:
+            raise UsageError(f"{file} has no [tool.tpulint] table")
+
+    def settings_for(self, path: Path) -> Settings:
+        folder = path if path.is_dir() else path.parent
+        if folder not in self._by_folder:
+            self._by_folder[folder] = self._load(folder).updated(self._options, Path.cwd(), lambda key: f"--{key}")
+        return self._by_folder[folder]
+
+    def by_chip(self, path: Path) -> list[Settings]:
+        """One for each chip that the file's targets name, with those targets alone. `--tpu` overrules them."""
+        settings = self.settings_for(path)
+        own = settings.targets_in(path)
+        chips = dict.fromkeys(target.tpu for target in own)
+        if "tpu" in self._options or not any(chips):
+            return [settings]
+        return [
+            replace(settings, tpu=chip or settings.tpu, targets=tuple(target for target in own if target.tpu == chip))
+            for chip in chips
+        ]
+
+    def _load(self, folder: Path) -> Settings:
+        # As in ruff, a file outside any configured project takes the settings of the current folder.
+        nearest = [parent / "pyproject.toml" for start in (folder, Path.cwd()) for parent in (start, *start.parents)]
+        for file in [self._file] if self._file else [] if self._isolated else nearest:
+            if os.path.isfile(file) and (table := read_table(file)) is not None:
+                root = file.parent if folder.is_relative_to(file.parent) else project_root(folder)
+                return Settings(root).updated(table, file.parent, lambda key: f"{key!r} in {display_path(file)}")  # noqa: B023
+        return Settings(project_root(folder))

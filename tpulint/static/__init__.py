@@ -1,0 +1,1 @@
+"""Analyses of source code that run none of it."""

@@ -1,0 +1,188 @@
+"""Walks a Python loop until it settles, and keeps the faults of its last, typical pass."""
+
+import ast
+import os
+import re
+from collections.abc import Callable, Iterator, Sequence
+
+from tpulint.static.flow.arithmetic import size_of, truth
+from tpulint.static.flow.draws import describe, draw, iterator_of
+from tpulint.static.flow.faults import Fault
+from tpulint.static.flow.loops import Cause, Loop, Pass
+from tpulint.static.flow.sizes import Size
+from tpulint.static.flow.values import UNKNOWN, Data, Scope, Value, as_data, join
+from tpulint.static.flow.walk import Exit, Walk
+
+_MOST_WALKS = 4
+_MOST_TIMED_PASSES = 20
+BENCHMARK = re.compile("bench|timeit|profile|autotun")
+_EAGER_ONLY = ("eager_shape", "varying_operand", "fresh_body")
+# A loop in one of these builds or runs layers, which differ in size by design.
+_MODEL_METHODS = ("__call__", "__init__", "setup")
+
+
+def for_loop(walk: Walk, node: ast.For) -> Exit:
+    source = iterator_of(walk, node.iter, walk.evaluate(node.iter))
+    loop = describe(Loop(walk.place(node)), source)
+
+    def body() -> Exit:
+        walk.assign(node.target, draw(walk, node.iter, source, loop))
+        return walk.execute(node.body)
+
+    repeat(walk, loop, body)
+    with walk.guarded():
+        walk.execute(node.orelse)
+    return ""
+
+
+def while_loop(walk: Walk, node: ast.While) -> Exit:
+    loop = Loop(walk.place(node))
+    if walk.trace:
+        truth(walk, node.test)
+    elif isinstance(node.test, ast.Compare) and isinstance(node.test.ops[0], ast.Lt):
+        end = node.test.comparators[0]
+        stop = as_data(walk.evaluate(end))
+        if isinstance(node.test.left, ast.Name) and stop.role != "trimmed":
+            loop.covers_all, loop.stop = stop.known or size_of(stop, end).is_length, stop.integer
+
+    def body() -> Exit:
+        leaves = walk.execute(node.body)
+        # The test that ends the loop does not deal with a short batch.
+        checked = loop.checks_size
+        truth(walk, node.test)
+        loop.checks_size = checked
+        return leaves
+
+    repeat(walk, loop, body)
+    return ""
+
+
+def comprehension(walk: Walk, node: ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp) -> Value:
+    item: Value = UNKNOWN
+
+    def clause(clauses: Sequence[ast.comprehension]) -> Data:
+        first, *rest = clauses
+        is_grid = True
+        source = iterator_of(walk, first.iter, walk.evaluate(first.iter))
+        loop = describe(Loop(walk.place(node)), source)
+
+        def body() -> Exit:
+            nonlocal item, is_grid
+            walk.assign(first.target, draw(walk, first.iter, source, loop))
+            outcomes = [truth(walk, test) for test in first.ifs]
+            with walk.guarded(not all(outcomes)):
+                if rest:
+                    is_grid = clause(rest).role == "sweep"
+                else:
+                    item = walk.evaluate(node.value if isinstance(node, ast.DictComp) else node.elt)
+            return ""
+
+        repeat(walk, loop, body)
+        data = as_data(source)
+        if rest or first.ifs:
+            return Data("list", loops=data.loops, role="sweep" if loop.sweep and is_grid else "")
+        varies = data.varies if data.varies and data.varies.axis == 0 else None
+        length = Size.of(loop.count) if loop.count else data.length
+        return Data("list", length=length, loops=data.loops, varies=varies, role="sweep" if loop.sweep else "")
+
+    with walk.inside(Scope(walk.scope.module, walk.scope)):
+        result = clause(node.generators)
+    if isinstance(node, ast.DictComp):
+        return Data(fields={}, element=item, role=result.role)
+    return result._replace(element=item)
+
+
+def repeat(walk: Walk, loop: Loop, body: Callable[[], Exit]) -> None:
+    guards, skips, before = walk.guards, walk.skips, dict(walk.scope.names)
+    if walk.trace:
+        # Tracing unrolls the loop, so its passes are not steps.
+        body()
+        walk.guards, walk.skips = guards, skips
+    else:
+        _settle(walk, loop, body)
+    names = walk.scope.names
+    for name, value in names.items():
+        if isinstance(value, Data) and value is not (old := before.get(name, value if walk.trace else None)):
+            if value.known and old is not None:
+                value = as_data(join(value, as_data(old)))
+            names[name] = _after(value, loop)
+
+
+def _settle(walk: Walk, loop: Loop, body: Callable[[], Exit]) -> None:
+    guards, skips, yields = walk.guards, walk.skips, walk.stack[-1].yields
+    yielded = len(yields)
+    for number in range(_MOST_WALKS):
+        during, growth = Pass(loop, guards, rehearsal=not number), len(loop.growth)
+        del yields[yielded:]
+        walk.passes.append(during)
+        leaves = body()
+        walk.passes.pop()
+        walk.guards, walk.skips = guards, skips
+        if not number:
+            _widen(during)
+        if leaves in ("break", "return", "raise") and not during.updates:
+            return
+        matters = during.uses_device or len(yields) > yielded
+        if not matters or (number and len(loop.growth) == growth):
+            break
+    if loop.count != 1:
+        (walk.passes[-1].faults if walk.passes else walk.results.faults).extend(_faults_of(walk, during))
+
+
+def _widen(during: Pass) -> None:
+    """Turns the numbers that a pass carries over into what they are on any pass."""
+    loop, done = during.loop, set()
+    for holder, name, place, stride, start in during.updates:
+        data = as_data(holder.get(name))
+        if (id(holder), name) in done or data.kind not in ("", "number"):
+            continue
+        done.add((id(holder), name))
+        loops = data.loops | {loop}
+        if stride == Size.of(0):
+            holder[name] = Data(data.kind, loops=loops)
+            continue
+        counter = Size.of(loop.counter)
+        size = start + stride * counter if stride and start else counter
+        outer = data.changes.loops if data.changes and data.changes.form == "counter" else frozenset()
+        holder[name] = Data("number", size=size, loops=loops, changes=Cause("counter", place, outer | {loop}))
+
+
+def _after(data: Data, loop: Loop) -> Data:
+    """Once the loop is over, what changed from pass to pass has one value."""
+
+    def rest(cause: Cause | None) -> Cause | None:
+        if not cause or loop not in cause.loops:
+            return cause
+        return cause._replace(loops=cause.loops - {loop}) if len(cause.loops) > 1 and cause.form != "ragged" else None
+
+    if not data.changes and not data.varies:
+        return data
+    changes = rest(data.changes)
+    return data._replace(changes=changes, varies=rest(data.varies), size=data.size if changes else None)
+
+
+def _faults_of(walk: Walk, during: Pass) -> Iterator[Fault]:
+    loop = during.loop
+    in_model = any(each.function and each.function.name in _MODEL_METHODS for each in walk.stack)
+    is_eager = (walk.from_script or during.on_host) and not in_model
+    names = [os.path.basename(loop.place.path), *(each.function.name for each in walk.stack if each.function)]
+    is_benchmark = (loop.sweep and during.is_timed) or any(map(BENCHMARK.search, names))
+    # Each pass is a whole run with other settings, which pays for its own compile.
+    compares_runs = loop.sweep and during.has_inner_steps
+    for fault in during.faults:
+        if fault.settled:
+            yield fault
+        elif is_eager or fault.kind not in _EAGER_ONLY:
+            is_one_per_run = compares_runs and fault.kind.startswith("fresh_")
+            yield fault.doubted(
+                is_benchmark or is_one_per_run or (loop.is_short and fault.kind in _EAGER_ONLY)
+            ).settle()
+    if during.has_inner_steps or loop.sweep or loop.is_short:
+        return
+    # To time a call, or to repeat the very same one, is to measure it.
+    is_sample = walk.has_clock and loop.count is not None and loop.count <= _MOST_TIMED_PASSES
+    measures = is_benchmark or is_sample or during.is_timed or not during.feeds_step
+    for read in during.reads:
+        if not (measures and read.form == "block_until_ready()"):
+            # An environment on the host cannot go on without the action.
+            yield read.doubted(is_benchmark or during.steps_environment or during.has_long_step).settle()

@@ -1,0 +1,268 @@
+"""Every value that an expression may have. Where the trace shows the callers, only their arguments count."""
+
+import ast
+import itertools
+from collections.abc import Iterable, Iterator
+
+from tpulint.static.origins.bindings import (
+    Binding,
+    bindings_in,
+    calls_of,
+    default_in,
+    fields,
+    own_nodes,
+    parameters,
+    passed,
+    settings_named,
+)
+from tpulint.static.origins.project import File, Function, Project
+from tpulint.static.origins.values import ARITHMETIC, Code, Context, Instance, Number, Value, computed, last_name
+
+_MOST_VALUES, _DEEPEST = 32, 40
+_SEQUENCES = ("zip", "enumerate", "pairwise", "reversed", "list", "tuple")
+
+
+class Evaluator:
+    """`values` finds the method for a node by its class's name, such as `_BinOp`."""
+
+    def __init__(self, project: Project, target: File | None) -> None:
+        """`target` is the one-line call that was traced, whose arguments win over those of any script."""
+        self.project, self._target = project, target
+        self._bindings: dict[ast.AST, dict[str, list[Binding]]] = {}
+        self._known: dict[Code, list[Value]] = {}
+        self._depth = 0
+
+    def values(self, node: ast.AST, context: Context) -> list[Value]:
+        key = Code(node, context)
+        if key not in self._known and self._depth < _DEEPEST:
+            self._known[key], self._depth = [], self._depth + 1
+            found = getattr(self, f"_{type(node).__name__}", lambda node, context: ())(node, context)
+            self._known[key] = list(itertools.islice(dict.fromkeys(found), _MOST_VALUES))
+            self._depth -= 1
+        return self._known.get(key, [])
+
+    def numbers(self, node: ast.AST, context: Context) -> list[Number]:
+        return [value for value in self.values(node, context) if isinstance(value, Number)]
+
+    def _each(self, nodes: Iterable[ast.AST | None], context: Context) -> list[Value]:
+        return [value for node in nodes if node for value in self.values(node, context)]
+
+    def _Constant(self, node: ast.Constant, context: Context) -> list[Value]:
+        is_number = isinstance(node.value, int | float) and not isinstance(node.value, bool)
+        return (
+            [Number(float(str(node.value)), context.file.frame(node))]
+            if is_number and len(str(node.value)) < 20
+            else []
+        )
+
+    def _Tuple(self, node: ast.AST, context: Context) -> list[Value]:
+        return [Code(node, context)]
+
+    _List = _Dict = _ListComp = _ClassDef = _FunctionDef = _Tuple
+
+    def _IfExp(self, node: ast.IfExp, context: Context) -> list[Value]:
+        return self._each((node.body, node.orelse), context)
+
+    def _BoolOp(self, node: ast.BoolOp, context: Context) -> list[Value]:
+        return self._each(node.values, context)
+
+    def _arithmetic(self, how: str, node: ast.expr, operands: list[ast.expr], context: Context) -> list[Value]:
+        choices = itertools.product(*(self.numbers(operand, context) for operand in operands))
+        kept = itertools.islice(choices, _MOST_VALUES) if how in ARITHMETIC else ()
+        return [value for choice in kept for value in computed(how, choice, context.file.frame(node))]
+
+    def _BinOp(self, node: ast.BinOp, context: Context) -> list[Value]:
+        lists = (value for value in self._each((node.left, node.right), context) if isinstance(value, Code))
+        joined = [value for value in lists if isinstance(value.node, ast.Tuple | ast.List)]
+        return [*self._arithmetic(type(node.op).__name__, node, [node.left, node.right], context), *joined]
+
+    def _UnaryOp(self, node: ast.UnaryOp, context: Context) -> list[Value]:
+        return self._arithmetic(type(node.op).__name__, node, [node.operand], context)
+
+    def _Name(self, node: ast.Name, context: Context) -> list[Value]:
+        file = context.file
+        for scope in file.around(node):
+            if isinstance(scope, Function | ast.Module):
+                found = self._bound(scope, node.id, context)
+                if isinstance(scope, Function) and node.id in parameters(scope):
+                    return _named([*(found or ()), *self._argument(scope, node.id, context)], node.id)
+                if found is not None:
+                    return found
+        home = file.globals_from
+        return (home and self._bound(home.tree, node.id, Context(home))) or []
+
+    def _bound(self, scope: ast.AST, name: str, context: Context) -> list[Value] | None:
+        if scope not in self._bindings:
+            self._bindings[scope] = bindings_in(scope)
+        if name not in self._bindings[scope]:
+            return None
+        context = Context(context.file) if isinstance(scope, ast.Module) else context
+        found: list[Value] = []
+        for node, path in self._bindings[scope][name]:
+            if isinstance(node, ast.Import | ast.ImportFrom):
+                found += self._imported(node, node.names[path[0] or 0].name, context.file)
+                continue
+            values = self.values(node, context)
+            for index in path:
+                values = [item for value in values for item in self.items(value, index)]
+            found += values
+        return _named(found, name.rpartition(".")[2])
+
+    def _imported(self, node: ast.Import | ast.ImportFrom, name: str, importer: File) -> list[Value]:
+        module, level = getattr(node, "module", None) or "", getattr(node, "level", 0)
+        if file := self.project.imported(f"{module}.{name}", level, importer):
+            return [Code(file.tree, Context(file))]
+        file = self.project.imported(module, level, importer) if isinstance(node, ast.ImportFrom) else None
+        if file is None or file is importer:
+            return []
+        return self._bound(file.tree, name, Context(file)) or []
+
+    def items(self, value: Value, index: object = None) -> list[Value]:
+        """With no index, any of them."""
+        if not isinstance(value, Code):
+            return []
+        node, context = value
+        if isinstance(node, ast.Tuple | ast.List):
+            is_placed = type(index) is int and -len(node.elts) <= index < len(node.elts)
+            spread = [self._each([item.value], context) for item in node.elts if isinstance(item, ast.Starred)]
+            own = self._each([node.elts[index]] if is_placed and not spread else node.elts, context)  # type: ignore[call-overload]
+            return own + [item for values in spread for each in values for item in self.items(each)]
+        if isinstance(node, ast.Dict):
+            pairs = zip(node.keys, node.values)
+            return self._each((item for key, item in pairs if index in (None, getattr(key, "value", 0))), context)
+        if isinstance(node, ast.Call) and last_name(node.func) in _SEQUENCES:
+            # A loop over a zip unpacks twice, so the call stands for its tuples too.
+            return [value, *(item for each in self._each(node.args, context) for item in self.items(each))]
+        return self.values(node.elt, context) if isinstance(node, ast.ListComp) else []
+
+    def _Subscript(self, node: ast.Subscript, context: Context) -> list[Value]:
+        containers, index = self.values(node.value, context), getattr(node.slice, "value", None)
+        if isinstance(node.slice, ast.Slice):
+            return containers
+        index = index if isinstance(index, int | str) else None
+        found = [item for container in containers for item in self.items(container, index)]
+        return _named(found or self._setting(index, context.file), index) if isinstance(index, str) else found
+
+    def _Attribute(self, node: ast.Attribute, context: Context) -> list[Value]:
+        owners = self.values(node.value, context)
+        found: list[Value] = []
+        is_known = node.attr in ("shape", "size", "ndim") or context.file.is_from_library(node)
+        for owner in owners:
+            if isinstance(owner, Instance):
+                found, is_known = found + self._member(owner, node.attr), True
+            elif isinstance(owner, Code) and isinstance(owner.node, ast.Module | ast.ClassDef):
+                found, is_known = found + (self._bound(owner.node, node.attr, owner.context) or []), True
+            elif isinstance(owner, Number) and node.attr == "value":
+                return owners
+        is_called = getattr(context.file.parents.get(node), "func", None) is node
+        return _named(found if is_known or is_called else self._setting(node.attr, context.file), node.attr)
+
+    def _setting(self, name: str, near: File) -> list[Value]:
+        """Of an object that cannot be followed, such as flags or a config, by the attribute's name."""
+        for files in self.project.rings(name, near):
+            if found := [value for file in files for value in self._each(settings_named(name, file), Context(file))]:
+                return found
+        return []
+
+    def _Call(self, node: ast.Call, context: Context) -> Iterator[Value]:
+        name, call = last_name(node.func), Code(node, context)
+        if name in ARITHMETIC:
+            yield from self._arithmetic(name, node, node.args, context)
+            return
+        if default := default_in(node):
+            yield from self.values(default, context)
+            return
+        callees = self.values(node.args[0] if name == "partial" and node.args else node.func, context)
+        known = [c for c in callees if isinstance(c, Code) and isinstance(c.node, ast.ClassDef | ast.FunctionDef)]
+        for callee in known:
+            if isinstance(callee.node, ast.ClassDef):
+                yield Instance(callee, call)
+            elif len(context.entered) < _DEEPEST // 8:
+                inside = callee.context._replace(entered=((callee.node, call), *callee.context.entered))
+                yield from self._each((n.value for n in own_nodes(callee.node) if isinstance(n, ast.Return)), inside)
+        yield from [] if known else [call]
+
+    def _lineage(self, kind: Code) -> list[Code]:
+        """The class, then its bases in the project. Each comes once, since a redefined name can make a cycle."""
+        found: dict[ast.AST, Code] = {}
+
+        def visit(each: Code) -> None:
+            found[each.node] = each
+            for base in self._each(getattr(each.node, "bases", ()), each.context):
+                if isinstance(base, Code) and isinstance(base.node, ast.ClassDef) and base.node not in found:
+                    visit(base)
+
+        visit(kind)
+        return list(found.values())
+
+    def _member(self, instance: Instance, name: str) -> list[Value]:
+        lineage, found = self._lineage(instance.kind), []
+        names = [each for kind, _ in reversed(lineage) if isinstance(kind, ast.ClassDef) for each in fields(kind)]
+        if name in names and instance.call and isinstance(instance.call.node, ast.Call):
+            argument = passed(instance.call.node, list(dict.fromkeys(names)), name)
+            if argument is True:
+                return self._setting(name, instance.call.context.file)
+            if argument:
+                return self.values(argument, instance.call.context)
+        for kind, context in lineage:
+            inside = context._replace(entered=((kind, instance.call),) if instance.call else ())
+            for member in self._bound(kind, name, inside) or ():
+                is_property = isinstance(member, Code) and any(
+                    "property" in ast.unparse(each) for each in getattr(member.node, "decorator_list", ())
+                )
+                if isinstance(member, Code) and is_property:
+                    found += self._each((n.value for n in own_nodes(member.node) if isinstance(n, ast.Return)), inside)
+                else:
+                    found.append(member)
+            for method in getattr(kind, "body", ()):
+                if isinstance(method, ast.FunctionDef):
+                    found += self._bound(method, f"self.{name}", inside) or []
+            if found:
+                break
+        # A required field that no call is seen to pass comes from a config.
+        return found or (self._setting(name, instance.kind.context.file) if name in names and not instance.call else [])
+
+    def _argument(self, function: Function, name: str, context: Context) -> list[Value]:
+        owner, defaults = context.file.parents[function], parameters(function)
+        names = [each.arg for each in (*function.args.posonlyargs, *function.args.args)]
+        if isinstance(owner, ast.ClassDef) and names[:1] == ["self"]:
+            if name == "self":
+                kind = Code(owner, Context(context.file))
+                return [Instance(kind, call) for call in self._calls(owner, context)] or [Instance(kind, None)]
+            names = names[1:]
+        callee = owner if getattr(function, "name", "") == "__init__" else function
+        calls, found = self._calls(callee, context), []
+        for call in calls:
+            argument = passed(call.node, names, name) if isinstance(call.node, ast.Call) else True
+            if argument is False:
+                found += self._each([defaults[name]], Context(context.file))
+            elif argument is True:
+                found += self._setting(name, call.context.file)
+            else:
+                found += self.values(argument, call.context)
+        return found if calls else self._each([defaults[name]], Context(context.file))
+
+    def _calls(self, callee: ast.AST, context: Context) -> list[Code]:
+        """Those that make this class's instance, or run this function."""
+        if entered := [call for node, call in context.entered if node is callee]:
+            return entered[:1]
+        name = getattr(callee, "name", "")
+        for depth, frame in enumerate(context.callers):
+            file = self.project.file(frame.path)
+            node, outer = file.node_at(frame), Context(file, context.callers[depth + 1 :])
+            if isinstance(node, ast.Call) and last_name(node.func) == name:
+                return [Code(node, outer)]
+            if isinstance(node, ast.Call) and isinstance(callee, ast.ClassDef):
+                owners = self._each((node.func, getattr(node.func, "value", None)), outer)
+                if made := [o.call for o in owners if isinstance(o, Instance) and o.kind.node is callee and o.call]:
+                    return made
+        rings = itertools.chain([[self._target]] if self._target else [], self.project.rings(name, context.file))
+        # Nobody writes out a module's `__call__`, and every model nearby has the word.
+        for files in rings if name not in ("", "__call__") else ():
+            if found := [Code(call, Context(file)) for file in files for call in calls_of(name, file)]:
+                return found
+        return []
+
+
+def _named(values: list[Value], name: str) -> list[Value]:
+    return [value._replace(name=name) if isinstance(value, Number) and not value.name else value for value in values]

@@ -1,0 +1,139 @@
+"""Joins a dimension of the trace to the number in the source that sets it."""
+
+import re
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from tpulint.cost.timeline import Timeline
+from tpulint.ir.matmul import ROLES, Role
+from tpulint.ir.pallas import MATMUL as KERNEL_MATMUL
+from tpulint.ir.primitives import kind_of
+from tpulint.ir.program import Frame, Input, Op, Tensor
+from tpulint.protocol.messages import Trace
+from tpulint.sharding.data_parallel import BATCH_NAME
+from tpulint.source.files import Sources
+from tpulint.source.text import SourceText
+from tpulint.static.origins.dimensions import Dimension, Dimensions
+from tpulint.static.origins.evaluation import Evaluator
+from tpulint.static.origins.project import TARGET, File, Project
+from tpulint.static.origins.sites import Sites
+from tpulint.static.origins.values import Number
+
+_OF_THE_TASK = re.compile(r"(?i)class|label|vocab|action|categor|target")
+_OF_THE_MODEL = re.compile(r"(?i)^(?!.*(^|_)(in|input|obs|out|output|image|img)(_|$)).*(width|hidden|model|embed|dim)")
+
+
+class SizeOrigin(NamedTuple):
+    size: int
+    numbers: frozenset[Number]
+    """Several, where a size is written out again for the layers that it ties together."""
+    fixed_by: str = ""
+    """`the data` or `the task`, for a size that is not the model's to choose."""
+
+    @property
+    def places(self) -> list[Frame]:
+        return sorted({number.place for number in self.numbers})
+
+    @property
+    def name(self) -> str:
+        return max(number.name for number in self.numbers)
+
+    def figures(self, sources: Sources) -> dict[str, Any]:
+        spans = [sources.span(place) for place in self.places if place.path != TARGET]
+        places = [{"path": span.path, "line": span.line, "column": span.column} for span in spans]
+        return {"size": self.size, "name": self.name, "fixed_by": self.fixed_by or None, "places": places}
+
+
+class SizeOrigins:
+    def __init__(self, trace: Trace, timeline: Timeline, sources: Sources, root: Path) -> None:
+        self._program = timeline.program
+        sizes = {use.shape.size(role) for use in timeline.matmuls for role in ROLES}
+        self._dimensions = Dimensions(self._program, {n for n in sizes if n > 1 and n % timeline.chip.mxu_width})
+        project = Project(trace.path, root, sources)
+        is_declared = trace.origin == "declared" and trace.call
+        self._target = File(TARGET, SourceText(trace.call or ""), project.main) if is_declared else None
+        self._main, self._sites = project.main, Sites(Evaluator(project, self._target))
+        uses = ((use.op, role) for use in timeline.matmuls if use.op.primitive != KERNEL_MATMUL for role in ROLES)
+        found = dict.fromkeys(filter(None, (self._dimensions.of(*use) for use in uses)))
+        self._known = self._merged({dimension: numbers for dimension in found if (numbers := self._numbers(dimension))})
+
+        for dimension in found:
+            alike = {origin for each, origin in self._known.items() if each.size == dimension.size}
+            if dimension not in self._known and len(alike) == 1 and _copies_a_shape(dimension, sources):
+                self._known[dimension] = alike.pop()
+
+    @property
+    def all(self) -> list[SizeOrigin]:
+        return list(dict.fromkeys(self._known.values()))
+
+    def of(self, op: Op, role: Role) -> SizeOrigin | None:
+        dimension = self._dimensions.of(op, role)
+        return self._known.get(dimension) if dimension else None
+
+    def _merged(self, found: dict[Dimension, frozenset[Number]]) -> dict[Dimension, SizeOrigin]:
+        """Dimensions that share a place have one origin. So has `4 * width`, if the width is itself at fault."""
+        by_place: dict[Frame, SizeOrigin] = {}
+        for dimension, numbers in found.items():
+            shared = {by_place[number.place] for number in numbers if number.place in by_place}
+            fixed_by = max([self._fixed_by(dimension, numbers), *(each.fixed_by for each in shared)])
+            origin = SizeOrigin(dimension.size, numbers.union(*(each.numbers for each in shared)), fixed_by)
+            # One line can give several sizes, as `2 * width` does for each stage of a network.
+            if all(each.size == origin.size for each in shared):
+                by_place |= dict.fromkeys(origin.places, origin)
+
+        def root(number: Number) -> SizeOrigin | None:
+            factors = number.operands if number.how == "Mult" else ()
+            origins = (origin for each in factors if (origin := root(each)) and number.value % origin.size == 0)
+            own = by_place.get(number.place)
+            return next(origins, own if own and own.size == number.value else None)
+
+        roots = {dimension: root(min(numbers, key=lambda n: n.place)) for dimension, numbers in found.items()}
+        return {d: origin or SizeOrigin(d.size, found[d], self._fixed_by(d, found[d])) for d, origin in roots.items()}
+
+    def _numbers(self, dimension: Dimension) -> frozenset[Number]:
+        """From the surest evidence that there is: where its weights were made, where it first appears, or its shape."""
+        sites, size = self._sites, dimension.size
+        inputs = [(tensor, axis, self._program.made_at.get(tensor.id)) for tensor, axis in dimension.inputs]
+        makers = {(op.frames, axis): op for op, axis in dimension.makers}
+
+        def where_made(tensor: Tensor, axis: int, frames: tuple[Frame, ...]) -> Number | None:
+            name = self._program.arguments.get(tensor.id, Input("")).name
+            # Equinox keeps a layer's outputs on the first axis, and the others on the last.
+            is_output = axis == (0 if name.endswith(("weight", "bias")) else len(tensor.shape) - 1)
+            return sites.in_shape(frames, tensor.shape, axis) or sites.at(frames, size, is_output=is_output)
+
+        def where_used(op: Op, axis: int) -> Number | None:
+            if op.primitive == "concatenate" and len(op.inputs) == 2 and 1 in (t.shape[axis] for t in op.inputs):
+                return Number(size, op.frames[0]._replace(function=""), how="join")
+            written = sites.in_shape(op.frames, op.outputs[0].shape, axis) if kind_of(op) != "matmul" else None
+            return written or sites.at(op.frames, size, is_output=True)
+
+        made = _found(where_made(tensor, axis, frames) for tensor, axis, frames in inputs if frames)
+        used = made or _found(where_used(op, axis) for (_, axis), op in makers.items())
+        unseen = {(tensor.shape, axis) for tensor, axis, frames in inputs if not frames}
+        # A one-line target shows its arrays exactly. In a whole file, a shape is the last resort.
+        shapes = unseen if self._target or not used else ()
+        return used | _found(sites.anywhere(self._target or self._main, *each) for each in shapes)
+
+    def _fixed_by(self, dimension: Dimension, numbers: frozenset[Number]) -> str:
+        arguments, names = self._program.arguments, [number.name for number in numbers]
+        knows_weights = any(argument.is_weight for argument in arguments.values())
+        for tensor, _ in dimension.inputs:
+            argument = arguments.get(tensor.id, Input("", is_weight=True))
+            is_data = BATCH_NAME.search(argument.name) or (tensor == self._program.body.inputs[0] and not knows_weights)
+            if is_data and not argument.is_weight and not any(map(_OF_THE_MODEL.search, names)):
+                return "the data"
+        is_output = not dimension.is_contracted and not any(map(_OF_THE_MODEL.search, names))
+        return "the task" if is_output or dimension.is_indexed or any(map(_OF_THE_TASK.search, names)) else ""
+
+
+def _copies_a_shape(dimension: Dimension, sources: Sources) -> bool:
+    """As `Dense(x.shape[-1])` does. Then it is the one known dimension of its size."""
+    frames = [op.frames[0] for op, _ in dimension.makers]
+    lines = ((sources.text(f.path).line(f.line), f) for f in frames)
+    return bool(frames) and all(".shape[" in line[frame.column :].partition(")")[0] for line, frame in lines)
+
+
+def _found(numbers: Iterable[Number | None]) -> frozenset[Number]:
+    return frozenset({number.place: number for number in numbers if number}.values())

@@ -1,0 +1,1 @@
+"""Imports the project's files without running their jobs."""

@@ -1,0 +1,1 @@
+"""The process in which the user's code runs: what it sees, what it may do, and where it is."""

@@ -1,0 +1,120 @@
+"""Explains why a trace stopped."""
+
+import itertools
+import math
+import re
+import sys
+
+import jax
+
+from tpulint.protocol.messages import Failure
+from tpulint.worker.runtime.abstract import needs_values
+from tpulint.worker.runtime.frames import frames_of_error, is_user_file, stack_of
+from tpulint.worker.runtime.indivisible import uneven_in
+
+_LONGEST_REASON = 600
+_MOST_DEVICES = 1024
+_DEVICES_ASKED = re.compile(
+    r"product of mesh_shape \(([\d, ]+)\)"
+    r"|reshape array of size \d+ into shape \(([-\d, a-z]+)\)"
+    r"|squeeze .* shape=\((\d+)"
+)
+SIZED_BY_DATA = {
+    "argwhere": "nonzero",
+    "bincount": "bincount",
+    "compress": "mask",
+    "extract": "mask",
+    "flatnonzero": "nonzero",
+    "intersect1d": "unique",
+    "nonzero": "nonzero",
+    "repeat": "repeat",
+    "segment_max": "segment",
+    "segment_min": "segment",
+    "segment_prod": "segment",
+    "segment_sum": "segment",
+    "setdiff1d": "unique",
+    "setxor1d": "unique",
+    "slice_in_dim": "slice",
+    "union1d": "unique",
+    "unique": "unique",
+}
+
+
+def describe(error: BaseException, *, under_jit: bool = False) -> Failure:
+    """`under_jit` says that the code which raised is meant to be compiled, so it may not need its data's values."""
+    dynamic = _dynamic_construct(error) if under_jit else None
+    return Failure(
+        reason_of(error),
+        frames_of_error(error),
+        dynamic,
+        devices=_devices_asked(error),
+        uneven=uneven_in(error),
+        advice=_broken_library(error),
+    )
+
+
+def _broken_library(error: BaseException) -> str:
+    """Advice, if it arose while an installed package was being imported. No target would get past that."""
+    inside = itertools.takewhile(lambda entry: not is_user_file(entry[0].co_filename), stack_of(error.__traceback__))
+    paths = [code.co_filename for code, _ in inside if code.co_name == "<module>"]
+    package = re.search(r"-packages[/\\](\w+)", paths[-1]) if paths else None
+    if not package:
+        return ""
+    return (
+        f"{package[1]} does not import beside jax {jax.__version__} under {sys.executable}: install versions that "
+        "work together, or name the project's interpreter with --python"
+    )
+
+
+def reason_of(error: BaseException) -> str:
+    if isinstance(error, SystemExit):
+        return f"the code called exit({error.code!r})"
+    try:
+        text = str(error)
+    except Exception:
+        text = ""
+    text = " ".join(re.split(r"\n\s*\n(?=See |For )|\nThe error occurred while|\nSee http", text.strip())[0].split())
+    text = re.sub(r" at 0x[0-9a-f]+", "", text)
+    text = text if len(text) <= _LONGEST_REASON else text[:_LONGEST_REASON] + "..."
+    return f"{type(error).__name__}: {text}" if text else type(error).__name__
+
+
+def _library_functions(error: BaseException) -> list[str]:
+    """The functions between the user's line and the error, outermost first."""
+    names = []
+    for code, _ in stack_of(error.__traceback__):
+        if is_user_file(code.co_filename):
+            break
+        names.append(code.co_name)
+    return names[::-1]
+
+
+def _dynamic_construct(error: BaseException) -> str | None:
+    if isinstance(error, jax.errors.TracerArrayConversionError) or not needs_values(error):
+        return None
+    if isinstance(error, jax.errors.NonConcreteBooleanIndexError):
+        return "mask"
+    functions = _library_functions(error)
+    for function in functions:
+        if function in SIZED_BY_DATA:
+            return SIZED_BY_DATA[function]
+    if isinstance(error, IndexError):
+        return "slice" if "slice" in str(error).lower() else None
+    if isinstance(error, TypeError) and not isinstance(error, jax.errors.JAXTypeError):
+        return "shape" if "Shapes must be" in str(error) or "tile" in functions else None
+    if isinstance(error, jax.errors.TracerBoolConversionError):
+        return "branch"
+    if functions[:1] == ["__index__"]:
+        return "count"
+    return "value" if {"__int__", "__float__", "_item", "tolist"} & set(functions) else "shape"
+
+
+def _devices_asked(error: BaseException) -> int | None:
+    """From a mesh that is too large, a reshape of `jax.devices()`, or the axis of a `pmap`."""
+    asked = _DEVICES_ASKED.search(str(error)) if isinstance(error, ValueError) else None
+    in_pmap = any(code.co_filename.endswith("pmap.py") for code, _ in stack_of(error.__traceback__))
+    if not asked or (asked[2] and f"of size {jax.device_count()} " not in str(error)) or (asked[3] and not in_pmap):
+        return None
+    count = math.prod(map(int, re.findall(r"(?<![-\d])\d+", asked[1] or asked[2] or asked[3])))
+    count *= jax.device_count() if asked[3] else 1
+    return count if jax.device_count() < count <= _MOST_DEVICES else None

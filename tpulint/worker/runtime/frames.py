@@ -1,0 +1,130 @@
+"""Finds the user's lines, with columns, in the stacks that jax and Python record."""
+
+import functools
+import inspect
+import itertools
+import os
+import sys
+import sysconfig
+from collections.abc import Iterable
+from types import CodeType, FrameType, TracebackType
+from typing import Any
+
+import jax
+
+from tpulint.ir.program import Frame
+
+TARGET_FILE = "<target>"
+_TOOL = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__)))) + os.sep
+OBSERVER = os.path.join(_TOOL, "worker", "observe") + os.sep
+JAX_FOLDER = os.path.dirname(jax.__file__) + os.sep
+_STANDARD_LIBRARY = os.path.realpath(sysconfig.get_path("stdlib")) + os.sep
+_FRAMEWORKS = ("jax", "flax", "equinox", "haiku", "optax")
+_claimed: set[str] = set()
+
+
+def claim(path: str) -> None:
+    """Counts a file as the user's even if it is in an installed package, because they asked to lint it."""
+    _claimed.add(os.path.realpath(path))
+    is_user_file.cache_clear()
+
+
+def is_tool_file(path: str) -> bool:
+    return path.startswith(_TOOL)
+
+
+def is_library_file(path: str) -> bool:
+    real = os.path.realpath(path)
+    if {"site-packages", "dist-packages"} & set(real.split(os.sep)) or real.startswith((_STANDARD_LIBRARY, _TOOL)):
+        return True
+    # A framework may be installed from a checkout.
+    files = (getattr(sys.modules.get(name), "__file__", None) for name in _FRAMEWORKS)
+    return any(real.startswith(os.path.dirname(os.path.realpath(file)) + os.sep) for file in files if file)
+
+
+@functools.cache
+def is_user_file(path: str) -> bool:
+    if path.startswith("<"):
+        return path.startswith(("<ipython-input", "<stdin", "<python-input"))
+    return os.path.realpath(path) in _claimed or not is_library_file(path)
+
+
+@functools.cache
+def _frame(path: str, code: CodeType, instruction: int) -> Frame:
+    # `path` is in the key because equal code objects can come from different files.
+    line, end_line, column, end_column = next(itertools.islice(code.co_positions(), max(instruction, 0) // 2, None))
+    return Frame(path, line or code.co_firstlineno, column, end_line, end_column, code.co_qualname)
+
+
+def _user_frames(stack: Iterable[tuple[CodeType, int]]) -> tuple[Frame, ...]:
+    return tuple(_frame(code.co_filename, code, at) for code, at in stack if is_user_file(code.co_filename))
+
+
+def frame_at(frame: FrameType) -> Frame:
+    return _frame(frame.f_code.co_filename, frame.f_code, frame.f_lasti)
+
+
+def _starts_trace(path: str) -> bool:
+    # The observer's functions, and the wrapper of `device_put`, stand in the middle of the user's stack.
+    return is_tool_file(path) and not path.startswith(OBSERVER) and not path.endswith("indivisible.py")
+
+
+def frames_of_equation(traceback: Any, outer: tuple[Frame, ...], callers: tuple[Frame, ...]) -> tuple[Frame, ...]:
+    """The equation's own frames, then `outer`, those of the equation whose body holds it. `callers` are left out."""
+    if traceback is None:
+        return outer
+    stack = zip(*traceback.raw_frames())
+    own = _user_frames(itertools.takewhile(lambda entry: not _starts_trace(entry[0].co_filename), stack))
+    if callers and own[-len(callers) :] == callers:
+        own = own[: -len(callers)]
+    # Some bodies record the stack only up to their own trace, and others all of it.
+    for overlap in range(min(len(own), len(outer)), 0, -1):
+        if own[-overlap:] == outer[:overlap]:
+            return own + outer[overlap:]
+    return own + outer
+
+
+def made_at(value: Any) -> tuple[Frame, ...]:
+    """For an abstract array, by a link from tracer to equation that jax has not made public."""
+    equation = getattr(value, "parent", None)
+    return frames_of_equation(equation.source_info.traceback, (), ()) if equation else ()
+
+
+def stack_of(traceback: TracebackType | None) -> list[tuple[CodeType, int]]:
+    """Innermost first."""
+    stack = []
+    while traceback:
+        stack.append((traceback.tb_frame.f_code, traceback.tb_lasti))
+        traceback = traceback.tb_next
+    return stack[::-1]
+
+
+def frames_of_error(error: BaseException) -> tuple[Frame, ...]:
+    frames = _user_frames(stack_of(error.__traceback__))
+    if isinstance(error, SyntaxError) and error.filename and error.lineno and is_user_file(error.filename):
+        return (Frame(error.filename, error.lineno), *frames)
+    return frames
+
+
+def definition_of(value: Any) -> Frame | None:
+    """Where the user defined this function, class or instance's class."""
+    for _ in range(8):
+        inner = value.func if isinstance(value, functools.partial) else _wrapped_function(value)
+        if inner is None:
+            break
+        value = inner
+    if not inspect.isroutine(value) and not inspect.isclass(value):
+        value = type(value)
+    try:
+        path, (lines, first) = inspect.getfile(value), inspect.getsourcelines(value)
+    except (OSError, TypeError, SyntaxError):
+        return None
+    decorators = next((n for n, text in enumerate(lines) if text.lstrip().startswith(("def ", "class "))), 0)
+    return Frame(path, max(first, 1) + decorators) if is_user_file(path) else None
+
+
+def _wrapped_function(value: Any) -> Any:
+    try:
+        return None if inspect.isclass(value) else value.__wrapped__
+    except Exception:
+        return None

@@ -1,0 +1,113 @@
+"""Notes every file, folder and environment variable that a job reads, so that its result can be kept."""
+
+import functools
+import glob
+import os
+import re
+import sys
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+from tpulint.base.dependencies import Dependencies, Kind, state_of
+from tpulint.worker.runtime.frames import is_library_file, is_tool_file
+
+_EVENTS: dict[str, Kind] = {"open": "content", "os.listdir": "listing", "os.scandir": "listing"}
+_SETTINGS_SUFFIXES = (".py", ".ipynb", ".json", ".yaml", ".yml", ".toml", ".gin", ".ini", ".cfg")
+_FILE_NAME = re.compile(r"""(?:["']|: )([\w./~-]+\.\w+)(?=["']|\s*$)""", re.MULTILINE)
+_LONGEST_SEARCHED = 2**20
+
+
+def installed() -> Dependencies:
+    """What can be imported, and what has been."""
+    folders = [path for path in sys.path if path]
+    # An editable install moves to another checkout by its `.pth` file alone.
+    pointers = [file for folder in folders for file in glob.glob(os.path.join(glob.escape(folder), "*.pth"))]
+    listings: Dependencies = {("listing", folder): state_of("listing", folder) for folder in folders}
+    return listings | {("stamp", path): state_of("stamp", path) for path in (sys.executable, *pointers, *_modules())}
+
+
+def _modules() -> Iterator[str]:
+    files = (vars(module).get("__file__") for module in list(sys.modules.values()) if hasattr(module, "__dict__"))
+    return (file for file in files if isinstance(file, str))
+
+
+class Reads:
+    """Each state is taken just before the read, so an edit during the job spoils the entry and is not missed."""
+
+    def __init__(self, scratch: Path, at_start: Dependencies) -> None:
+        self._states = dict(at_start)
+        self._transient = (str(scratch), "/proc/", "/sys/", "/dev/")
+        self._seen: set[tuple[Kind, str]] = set()
+        self._is_noting = False
+        self._is_library = functools.cache(is_library_file)
+        sys.addaudithook(self._audit)
+        # The content, since code may go on to use a file's size, or hand it to a native reader.
+        self._wrap(os, "stat", "content")
+        self._wrap(os, "lstat", "presence")
+        self._wrap(os, "access", "content")
+        self._watch_environment()
+
+    def _note(self, kind: Kind, name: Any) -> None:
+        if self._is_noting or not isinstance(name, str | bytes | os.PathLike):
+            return
+        self._is_noting = True
+        try:
+            path = os.path.abspath(os.fsdecode(name))
+            if (kind, path) not in self._seen and not path.startswith(self._transient) and "__pycache__" not in path:
+                self._seen.add((kind, path))
+                # A library's folders are covered by its modules' stamps, which is quicker than reading them.
+                if not self._is_library(os.path.dirname(path) + os.sep + "_"):
+                    self._states[kind, path] = state_of(kind, path)
+                elif kind == "content":
+                    self._states.setdefault(("stamp", path), state_of("stamp", path))
+        finally:
+            self._is_noting = False
+
+    def _audit(self, event: str, args: tuple[Any, ...]) -> None:
+        if event in _EVENTS:
+            self._note(_EVENTS[event], "." if args[0] is None else args[0])
+
+    def _wrap(self, owner: Any, name: str, kind: Kind) -> None:
+        """These raise no audit event."""
+        real: Callable[..., Any] = getattr(owner, name)
+
+        def noting(path: Any, *args: Any, **kwargs: Any) -> Any:
+            self._note(kind, path)
+            return real(path, *args, **kwargs)
+
+        setattr(owner, name, noting)
+
+    def _watch_environment(self) -> None:
+        """Only the names. The engine adds the values, since it has them as the user set them."""
+        mapping = type(os.environ)
+        look_up, go_through = mapping.__getitem__, mapping.__iter__
+
+        def noting_look_up(environment: Any, name: Any) -> Any:
+            self._states["variable", os.fsdecode(name)] = ""
+            return look_up(environment, name)
+
+        def noting_go_through(environment: Any) -> Any:
+            if not is_tool_file(sys._getframe(1).f_code.co_filename):
+                self._states["variables", ""] = ""
+            return go_through(environment)
+
+        mapping.__getitem__, mapping.__iter__ = noting_look_up, noting_go_through  # type: ignore[method-assign]
+
+    def so_far(self) -> Dependencies:
+        self._is_noting = True
+        texts = [path for kind, path in self._states if kind == "content" and path.endswith(_SETTINGS_SUFFIXES)]
+        named: Dependencies = {("content", path): state_of("content", path) for t in texts for path in _named_in(t)}
+        unseen = [path for path in _modules() if not {("content", path), ("stamp", path)} & self._states.keys()]
+        stamps: Dependencies = {("stamp", path): state_of("stamp", path) for path in unseen}
+        return named | stamps | self._states
+
+
+def _named_in(path: str) -> Iterator[str]:
+    """The files that a text names. Native code, such as a tokenizer's, reads those unseen."""
+    if not os.path.isfile(path) or os.path.getsize(path) > _LONGEST_SEARCHED or not os.access(path, os.R_OK):
+        return
+    for name in set(_FILE_NAME.findall(Path(path).read_text(encoding="utf-8", errors="replace"))):
+        for folder in (os.getcwd(), os.path.dirname(path)):
+            if os.path.isfile(file := os.path.abspath(os.path.join(folder, os.path.expanduser(name)))):
+                yield file

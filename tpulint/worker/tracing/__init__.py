@@ -1,0 +1,1 @@
+"""Traces a call to a Program."""

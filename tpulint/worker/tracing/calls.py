@@ -1,0 +1,158 @@
+"""Traces one call to a Program."""
+
+import contextlib
+import functools
+import re
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jax.extend.core import jaxprs_in_params
+
+from tpulint.ir.program import Input, Program
+from tpulint.worker.tracing.flatten import Placement, to_program
+from tpulint.worker.tracing.frameworks import Call, Pure, framework_of, is_array, library, purify, purify_haiku
+from tpulint.worker.tracing.pallas_forms import KERNEL_CALLS
+from tpulint.worker.tracing.shardings import as_placed, input_shardings, mesh_of
+from tpulint.worker.tracing.training import is_weight_name, with_gradients
+
+_UNBOUND_AXIS = re.compile(r"[Uu]nbound axis name: ([^\s.]+)")
+_OUTSIDE_TRANSFORM = re.compile(r"(inside|part of) an? `?hk\.transform")
+_NO_MESH = re.compile(r"auto mesh context or metadata is required")
+Builder = Callable[[Callable[[], Any]], Any]
+
+
+class SetUpFailed(Exception):
+    """The model could not be built, as opposed to called. Only the call is compiled, so only it must suit jit."""
+
+    def __init__(self, cause: Exception) -> None:
+        self.cause = cause
+
+
+class Traced(NamedTuple):
+    program: Program
+    assumed: tuple[str, ...]
+    closed: Any = None
+    """The jaxpr behind the program, for the compiler."""
+    axes: tuple[tuple[str, int], ...] = ()
+    """The named axes that it was traced under, with their sizes."""
+    shardings: tuple[Any, ...] = ()
+    """For each of the jaxpr's inputs, the NamedSharding that it has or is assumed to have, or None."""
+    result_shardings: tuple[Any, ...] = ()
+    """Those of a jit, when the jaxpr is its very body."""
+
+
+def trace_call(call: Call, *, train: bool, build: Builder, devices: int = 1) -> Traced:
+    """Supplies what a model takes from its surroundings (a transform, named axes, a mesh) as its errors ask for it."""
+    axes: list[str] = []
+    in_haiku = unsharded = False
+    mesh = None
+    while True:
+        built = False
+        try:
+            with _eager_sharding_off() if unsharded else contextlib.nullcontext(), _in_force(mesh):
+                callee = None if in_haiku else build(call.make_callee)
+                built = True
+                traced = _trace(call, callee, in_haiku, _bound(axes, devices), train, devices)
+        except Exception as error:
+            axis = _UNBOUND_AXIS.search(str(error))
+            if axis and axis[1] not in axes:
+                axes.append(axis[1])
+            elif not in_haiku and library("haiku") and _OUTSIDE_TRANSFORM.search(str(error)):
+                in_haiku = True
+            elif not mesh and "mesh" in str(error).lower() and (mesh := mesh_of((call.args, call.kwargs))):
+                continue
+            elif not unsharded and library("nnx") and _NO_MESH.search(str(error)):
+                unsharded = True
+            elif built:
+                raise
+            else:
+                raise SetUpFailed(error) from error
+        else:
+            bound = tuple(
+                f"the axis {axis!r} has {'one device' if size == 1 else f'all {size} devices, each with this call'}"
+                for axis, size in _bound(axes, devices)
+            )
+            return traced._replace(assumed=bound + traced.assumed, axes=tuple(_bound(axes, devices)))
+
+
+def _bound(axes: list[str], devices: int) -> list[tuple[str, int]]:
+    return [(axis, 1 if place else devices) for place, axis in enumerate(axes)]
+
+
+def _in_force(mesh: Any) -> contextlib.AbstractContextManager[Any]:
+    return jax.sharding.use_abstract_mesh(mesh) if mesh else contextlib.nullcontext()
+
+
+def _eager_sharding_off() -> contextlib.AbstractContextManager[Any]:
+    context: contextlib.AbstractContextManager[Any] = library("nnx").use_eager_sharding(False)
+    return context
+
+
+def _trace(
+    call: Call, callee: Any, in_haiku: bool, axis_env: list[tuple[str, int]], train: bool, devices: int
+) -> Traced:
+    made: list[Pure] = []
+
+    def prepare() -> None:
+        made.append(purify_haiku(call) if in_haiku else purify(callee, call.args, call.kwargs))
+
+    # Initialising a module runs it, so that needs the axes too.
+    jax.make_jaxpr(prepare, axis_env=axis_env)() if axis_env else prepare()
+    pure = made[0]._replace(arrays=list(map(as_placed, made[0].arrays)))
+    result_count: list[int] = []
+
+    def arrays_out(*arrays: Any) -> list[Any]:
+        result, state = pure.function(*arrays)
+        if framework_of(type(result)) and not any(
+            map(is_array, jax.tree.leaves(call.args, is_leaf=lambda v: not isinstance(v, tuple | list | dict)))
+        ):
+            raise TypeError("this only builds the model. Call it too, with its inputs, as in Model(...)(f32[128, 784])")
+        results = _arrays_in(result)
+        result_count.append(len(results))
+        return results + _arrays_in(state)
+
+    closed = jax.make_jaxpr(arrays_out, axis_env=axis_env)(*pure.arrays)
+    assumed: tuple[str, ...] = ()
+    if train:
+        closed, assumed = with_gradients(closed, pure, result_count[0], callee, call, axis_env)
+    arguments = [
+        Input(name, is_weight or is_weight_name(name), isinstance(array, np.ndarray))
+        for name, is_weight, array in zip(pure.names, pure.weights, pure.arrays)
+    ]
+    placement = Placement(devices, pure.arrays, bound_axes=axis_env, returns_gradients=train)
+    program = to_program(closed, arguments=arguments, placement=placement)._replace(
+        jitted=_is_jitted(callee) and not train
+    )
+    places = {tensor.id: frames for tensor, frames in zip(program.body.inputs, pure.made_at) if frames}
+    program = program._replace(made_at={**program.made_at, **places})
+    if not any(op.bodies or "dimension_numbers" in op.params for op in program.body.ops) and _has_matmul(closed.jaxpr):
+        assumed += ("its matmuls are dead code, since nothing that it returns depends on them",)
+    return Traced(program, assumed, closed, shardings=input_shardings(program, pure.arrays))
+
+
+def _is_jitted(callee: Any) -> bool:
+    while type(callee) is functools.partial:
+        callee = callee.func
+    return framework_of(type(callee)) not in ("linen", "nnx", "haiku") and callable(getattr(callee, "lower", None))
+
+
+def _has_matmul(jaxpr: Any) -> bool:
+    """Outside of Pallas kernels, which keep theirs apart from the program's ops."""
+    return any(
+        e.primitive.name == "dot_general" or any(map(_has_matmul, jaxprs_in_params(e.params)))
+        for e in jaxpr.eqns
+        if e.primitive.name not in KERNEL_CALLS
+    )
+
+
+def _arrays_in(value: Any, depth: int = 3) -> list[Any]:
+    """Also those inside plain objects, whose work would otherwise be dropped as dead code."""
+    arrays = []
+    for leaf in jax.tree.leaves(value):
+        if isinstance(leaf, jax.Array):
+            arrays.append(leaf)
+        elif depth and not is_array(leaf) and not callable(leaf):
+            arrays += _arrays_in(list(getattr(leaf, "__dict__", {}).values()), depth - 1)
+    return arrays

@@ -1,0 +1,95 @@
+"""Flax's partitioning metadata means nothing without a mesh and rules, which scripts put in force only in `main`."""
+
+import ast
+import contextlib
+import re
+import sys
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import jax
+from jax.sharding import AxisType, Mesh
+
+from tpulint.worker.loading.references import words_in
+from tpulint.worker.loading.scope import Scope
+from tpulint.worker.runtime.frames import is_user_file
+from tpulint.worker.tracing.frameworks import library
+
+_METADATA = re.compile(r"with_(logical_)?partitioning|with_logical_constraint|Partitioned|sharding(_names)?=\(")
+_MAKES_MESH = {"Mesh", "make_mesh"}
+_RULES_NAME = re.compile(r"(?i)rules")
+
+
+def _has_metadata(module: ModuleType) -> bool:
+    paths = (vars(each).get("__file__") for each in (module, *sys.modules.values()) if isinstance(each, ModuleType))
+    own = (Path(path) for path in paths if isinstance(path, str) and is_user_file(path))
+    return any(path.is_file() and _METADATA.search(path.read_text(errors="replace")) for path in own)
+
+
+def _first(scope: Scope, names: Iterator[str], fits: Callable[[Any], bool]) -> tuple[str, Any] | None:
+    for name in names:
+        with contextlib.suppress(Exception):
+            if fits(value := scope.lookup(name)):
+                return name, value
+    return None
+
+
+def _are_rules(value: Any) -> bool:
+    return isinstance(value, tuple | list) and bool(value) and all(len(r) == 2 and type(r[0]) is str for r in value)
+
+
+def put_mesh_in_force(module: ModuleType, scope: Scope) -> tuple[str, ...]:
+    """For the rest of the process. Returns what that assumes."""
+    if jax.device_count() == 1:
+        return ()
+    steps = [(step, words_in(step.node)) for step in scope.steps if isinstance(step.node, ast.Assign | ast.AnnAssign)]
+    candidates = (name for step, words in steps for name in step.binds if words & _MAKES_MESH or "mesh" in name.lower())
+    mesh = _first(scope, candidates, lambda value: isinstance(value, Mesh))
+    for name in ("nn", "nnx", "linen", "flax"):
+        _first(scope, iter([name]), bool)
+    linen, assumed = library("linen"), []
+    if not (linen or library("nnx")) or not _has_metadata(module):
+        return ()
+    if jax.sharding.get_abstract_mesh().empty:
+        if not mesh:
+            return ()
+        # Linen states its shardings as constraints, which only automatic axes take.
+        kinds = mesh[1].axis_types if library("nnx") else (AxisType.Auto,) * len(mesh[1].axis_names)
+        jax.set_mesh(Mesh(mesh[1].devices, mesh[1].axis_names, kinds))
+        assumed.append(f"`{mesh[0]}` is the mesh in force")
+    names = (name for step, _ in steps for name in step.binds if _RULES_NAME.search(name))
+    spmd = sys.modules["flax.core.spmd"]
+    if not spmd.get_logical_axis_rules() and (rules := _first(scope, names, _are_rules)):
+        spmd.set_logical_axis_rules(rules[1])
+        assumed.append(f"`{rules[0]}` are the logical axis rules")
+    return tuple(assumed)
+
+
+@contextlib.contextmanager
+def keeping_contexts() -> Iterator[None]:
+    """The logical axis rules and the mesh that `tpulint_targets()` builds under stay in force for its calls."""
+    spmd, set_mesh = sys.modules.get("flax.core.spmd"), jax.set_mesh
+    rules: list[Any] = []
+    meshes: list[Any] = []
+
+    def noting(function: Callable[[Any], Any], seen: list[Any]) -> Callable[[Any], Any]:
+        def noted(value: Any) -> Any:
+            seen.append(value)
+            return function(value)
+
+        return noted
+
+    places = [(library(framework), "logical_axis_rules", rules) for framework in ("linen", "nnx")]
+    places += [(sys.modules.get("flax.linen.partitioning"), "axis_rules", rules), (jax, "set_mesh", meshes)]
+    with contextlib.ExitStack() as stack:
+        for owner, name, seen in places:
+            if hasattr(owner, name):
+                stack.callback(setattr, owner, name, getattr(owner, name))
+                setattr(owner, name, noting(getattr(owner, name), seen))
+        yield
+    if spmd and rules and all(each == rules[0] for each in rules):
+        spmd.set_logical_axis_rules(rules[0])
+        if len(set(meshes)) == 1:
+            set_mesh(meshes[0])

@@ -1,0 +1,178 @@
+"""Reads the equation of a `pl.pallas_call` or a `pl.kernel` into a PallasKernel."""
+
+import math
+import os
+import re
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from jax.extend.core import Literal, jaxprs_in_params
+from jax.interpreters import partial_eval
+
+from tpulint.ir.pallas import MATMUL, PARAMETER, PallasKernel, Scratch, Window
+from tpulint.ir.program import Frame, Op, Tensor
+from tpulint.worker.runtime.frames import frames_of_equation, is_user_file
+from tpulint.worker.tracing.pallas_body import Run, Tally, Walker, space_of
+from tpulint.worker.tracing.pallas_forms import KERNEL_CALLS, Form, form_of
+from tpulint.worker.tracing.pallas_scalars import MOST_POINTS, changes
+from tpulint.worker.tracing.params import plain_params
+
+TensorOf = Callable[[Any], Tensor]
+
+
+def kernel_params(
+    equation: Any, tensor: TensorOf, frames: tuple[Frame, ...], callers: tuple[Frame, ...], module: str
+) -> dict[str, PallasKernel]:
+    """Empty for any other op, and for a kernel of a form that stays unpriced."""
+    if equation.primitive.name not in KERNEL_CALLS:
+        return {}
+
+    def as_op(run: Run) -> Op:
+        name, params = run.equation.primitive.name, plain_params(run.equation)
+        if name != "dot_general":
+            return Op(name, run.inputs, run.outputs, params, frames, module)
+        own_frames = frames_of_equation(run.equation.source_info.traceback, frames, callers)
+        return Op(MATMUL, run.inputs, run.outputs, params, own_frames, module)
+
+    try:
+        form = form_of(equation)
+        return {PARAMETER: _Reader(equation, form, tensor).kernel(as_op)} if form else {}
+    except (AttributeError, KeyError, TypeError):
+        # Pallas is experimental. A kernel in a form that is not known here is reported as not priced.
+        return {}
+
+
+class _Reader:
+    def __init__(self, equation: Any, form: Form, tensor: TensorOf) -> None:
+        self._equation, self._params, self._form, self._tensor = equation, equation.params, form, tensor
+        self._open_axes = [axis for axis, size in enumerate(form.grid) if not isinstance(size, int)]
+        self._first_input = len(equation.invars) - form.inputs
+        self._operands = form.inputs + len(equation.outvars)
+        self._declared_flops: int = getattr(equation.params["cost_estimate"], "flops", 0)
+
+    def kernel(self, as_op: Callable[[Run], Op]) -> PallasKernel:
+        grid, walker, tally, assumed = self._counted()
+        if tally.has_open_branch:
+            assumed.append("branches on its data, and its costliest branch counts at every step")
+        if self._params["interpret"]:
+            assumed.append("is in interpret mode, and is judged as if it were compiled")
+        # Aliases count from the prefetched scalars, which follow the sizes of a dynamic grid.
+        skipped = self._first_input - self._form.prefetched
+        return PallasKernel(
+            name=self._params["name"] or self._form.body.debug_info.func_name,
+            grid=grid,
+            vmapped_axes=len(self._form.vmapped),
+            windows=tuple(self._window(place, grid, walker) for place in range(self._operands)),
+            scratch=tuple(self._scratch()),
+            aliases=tuple(
+                (skipped + source, result) for source, result in dict(self._params["input_output_aliases"]).items()
+            ),
+            vmem_limit=getattr(self._params["compiler_params"], "vmem_limit_bytes", None),
+            flag_limit=_flag_limit(),
+            work=tuple((as_op(run), run.times) for run in tally.runs),
+            copied_bytes=tally.copied_bytes,
+            assumed=tuple(assumed),
+            unpriced=("remote_copy",) * tally.has_remote_copy,
+        )
+
+    def _counted(self) -> tuple[tuple[int, ...], Walker, Tally, list[str]]:
+        """A count that the data decides is taken from the kernel's `cost_estimate`, or else from its blocks."""
+        grid, walker, tally = self._walk(1)
+        if not self._open_axes and not tally.has_open_loop:
+            return grid, walker, tally, []
+        unknown = "a dynamic grid" if self._open_axes else "a loop whose trip count is unknown"
+        if self._declared_flops and (more := self._walk(2)[2].flops - tally.flops):
+            count = max(1, 1 + round((self._declared_flops - tally.flops) / more))
+            return *self._walk(count), [f"has {unknown}, which is sized to match its cost_estimate"]
+        assumed = [f"has a dynamic grid, which counts as {grid}"] * bool(self._open_axes)
+        return (
+            grid,
+            walker,
+            tally,
+            assumed + ["has a loop whose trip count is unknown, and counts once"] * tally.has_open_loop,
+        )
+
+    def _walk(self, count: int) -> tuple[tuple[int, ...], Walker, Tally]:
+        """`count` is the size of the first dynamic axis if there is one, and otherwise the trips of each open loop."""
+        sizes = {axis: self._blocks_along(axis) for axis in self._open_axes}
+        if sizes and self._declared_flops:
+            sizes[self._open_axes[0]] = count
+        grid = tuple(sizes.get(axis, size) for axis, size in enumerate(self._form.grid))
+        walker = Walker(grid, self._form.vmapped, self._tensor, 1 if sizes else count)
+        return grid, walker, walker.tally(self._form.body)
+
+    def _blocks_along(self, axis: int) -> int:
+        """As many as cover an array that this axis of the grid steps through."""
+        counts = (
+            -(-size // getattr(block, "block_size", 1))
+            for spec in self._form.specs
+            for index, block, size in zip(spec.index_map_jaxpr.jaxpr.outvars, spec.block_shape, spec.array_aval.shape)
+            if index is spec.index_map_jaxpr.jaxpr.invars[axis]
+        )
+        return min(counts, default=1)
+
+    def _window(self, place: int, grid: tuple[int, ...], walker: Walker) -> Window:
+        inputs, operand = self._form.inputs, self._first_input + place
+        name = f"input {place}" if place < inputs else f"output {place - inputs}"
+        if not self._form.specs:
+            ref = self._form.body.invars[place].aval
+            return Window(name, operand, ref.shape, ref.shape, space_of(ref), is_whole=True, moves=1, stays=True)
+        spec = self._form.specs[place]
+        index_map = spec.index_map_jaxpr.jaxpr
+        block = tuple(int(size.block_size) if hasattr(size, "block_size") else None for size in spec.block_shape)
+        _, used = partial_eval.dce_jaxpr(index_map, True)
+        axes = [axis for axis in range(len(grid)) if used[axis]]
+        at_zero = all(isinstance(index, Literal) and index.val == 0 for index in index_map.outvars)
+        buffers = getattr(spec.pipeline_mode, "buffer_count", None)
+        return Window(
+            name=name,
+            operand=operand,
+            whole=tuple(spec.array_aval.shape),
+            block=block,
+            space=space_of(spec.block_aval),
+            is_whole=at_zero and tuple(size or 1 for size in block) == spec.array_aval.shape,
+            moves=_moves(walker.block_indices(index_map), grid, axes),
+            stays=all(grid[axis] == 1 and axis not in self._open_axes for axis in axes),
+            buffers=buffers if isinstance(buffers, int) else None,
+            written_at=_definition(index_map.debug_info),
+            grid_axes=tuple(
+                next((axis for axis in axes if index is index_map.invars[axis]), None) for index in index_map.outvars
+            ),
+        )
+
+    def _scratch(self) -> Iterator[Scratch]:
+        prefetched = self._form.prefetched
+        refs = [var.aval for var in self._form.body.invars]
+        for name, group in (
+            ("prefetched operand", refs[:prefetched]),
+            ("scratch", refs[prefetched + self._operands :]),
+            ("scoped buffer", self._scoped(self._form.body)),
+        ):
+            yield from (Scratch(f"{name} {n}", self._tensor(ref), space_of(ref)) for n, ref in enumerate(group))
+
+    def _scoped(self, jaxpr: Any) -> list[Any]:
+        """The buffers of the nest of `run_scoped` calls that holds most."""
+        nests = (
+            [var.aval for var in body.invars if equation.primitive.name == "run_scoped"] + self._scoped(body)
+            for equation in jaxpr.eqns
+            for body in jaxprs_in_params(equation.params)
+        )
+        return max(nests, key=lambda refs: sum(self._tensor(ref).data_bytes for ref in refs), default=[])
+
+
+def _moves(indices: Sequence[Any], grid: tuple[int, ...], axes: Sequence[int]) -> int:
+    """The pipeline copies a block whenever its index differs from the last step's."""
+    outer = grid[: max(axes, default=-1) + 1]
+    if any(index is None for index in indices) or not 0 < math.prod(outer) <= MOST_POINTS:
+        return math.prod(outer)
+    return changes(indices, outer + (1,) * (len(grid) - len(outer)))
+
+
+def _flag_limit() -> int | None:
+    sizes = re.findall(r"--xla_tpu_scoped_vmem_limit_kib[= ](\d+)", os.environ.get("LIBTPU_INIT_ARGS", ""))
+    return int(sizes[-1]) * 2**10 if sizes else None
+
+
+def _definition(debug_info: Any) -> Frame | None:
+    path, _, line = str(debug_info.func_src_info).partition(" at ")[2].rpartition(":")
+    return Frame(path, int(line)) if line.isdigit() and is_user_file(path) else None
