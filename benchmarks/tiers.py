@@ -19,12 +19,14 @@ from collections import Counter
 from pathlib import Path
 from typing import NamedTuple
 
-from tpulint.commands.check import Check
 from tpulint.session.config import Config
+from tpulint.session.session import Selection, Session
 
 ROOT = Path(__file__).parents[1]
 RECORDED = ROOT / "benchmarks" / "compiler" / "recorded" / "tiers.jsonl"
 SUBJECTS = {"TPU103": "padding", "TPU302": "copy", "TPU303": "copy"}
+THRESHOLDS = {"step-share": 0.1, "memory-padding-mib": 256}
+"""Those by which the compiler's findings were graded when they were recorded."""
 
 
 class Case(NamedTuple):
@@ -37,7 +39,7 @@ class Case(NamedTuple):
     @property
     def digest(self):
         text = self.source.read_text() if isinstance(self.source, Path) else self.source
-        return hashlib.sha256(text.encode()).hexdigest()[:12]
+        return hashlib.sha256(re.sub(r"  # warning: .*", "", text).encode()).hexdigest()[:12]
 
 
 def file_case(path, chip="v5e"):
@@ -75,9 +77,9 @@ def lint(case, **settings):
         if isinstance(path, str):
             path = Path(stack.enter_context(tempfile.TemporaryDirectory()), "model.py")
             path.write_text(case.source)
-        config = Config({"tpu": case.chip, "select": list(SUBJECTS), **settings}, None, True)
-        check = Check(config, {path: case.calls}, on_compile=lambda what: print("Compiling", what, file=sys.stderr))
-        report = check.run([str(path)], config.settings_for(path), lambda path, total: None)
+        config = Config({"tpu": case.chip, "select": list(SUBJECTS), "thresholds": THRESHOLDS, **settings}, None, True)
+        session = stack.enter_context(Session(config))
+        report = session.lint(session.targets(Selection([str(path)], {path: case.calls})), config.settings_for(path))
     if trouble := [finding.message for finding in report.findings if finding.code not in SUBJECTS]:
         sys.exit(f"{case.name}: {trouble[0]}")
     findings = [

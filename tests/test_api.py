@@ -36,7 +36,7 @@ def test_it_takes_modules_and_real_arrays_and_leaves_them_unchanged():
 
 
 def test_options_apply(bf16):
-    arguments = project, bf16(1024, 384), bf16(384, 1024)
+    arguments = project, bf16(8192, 1152), bf16(1152, 8192)
     assert not tpulint.lint(*arguments).findings
     assert tpulint.lint(*arguments, tpu="trillium").fails()
     assert not tpulint.lint(*arguments, tpu="v6e", ignore=["TPU1"]).findings

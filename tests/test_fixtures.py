@@ -49,6 +49,7 @@ def test_haikus_resnet50_has_the_flops_of_its_architecture(project, checkout):
     assert target["matmul_flops"] == resnet50_flops(128)
     assert target["op_counts"]["matmul"] == 54
     assert {finding["line"] for finding in result.findings("TPU102")} == {9}
+    assert result.status == 0
 
 
 def test_one_odd_width_is_one_warning_for_twelve_layers(project, checkout):
@@ -73,7 +74,7 @@ def test_a_script_with_no_guard_is_linted_without_being_trained(project, checkou
     result, target = lint(project, checkout, "jax_rnn.py")
     assert target["name"] == "train_step"
     assert target["matmul_flops"] == 2 * 50 * 128 * (2 * 128 * 200 + 3 * 200 * 200)
-    assert ("TPU101", 20) in result.alarms
+    assert [(each["line"], each["cost"]["size"]) for each in result.findings("TPU101")] == [(20, 200)]
     assert list(project.root.iterdir()) == []
 
 

@@ -9,14 +9,14 @@ from typing import Any
 from tpulint.base.errors import UsageError
 from tpulint.diagnostics import report
 from tpulint.diagnostics.findings import Finding
-from tpulint.diagnostics.merging import ranked
 from tpulint.hardware.chips import DEFAULT_CHIP
 from tpulint.ir.program import Frame
 from tpulint.protocol.messages import Trace
 from tpulint.report import full, html, json
-from tpulint.session.analysis import analyse
+from tpulint.session.config import Config
+from tpulint.session.session import Session
 from tpulint.session.settings import Settings
-from tpulint.source.files import Sources
+from tpulint.session.target import Target
 
 __all__ = ["Finding", "Report", "UsageError", "lint"]
 
@@ -74,10 +74,8 @@ def lint(
     trace = Trace(getattr(fn, "__name__", type(fn).__name__), anchor.path, "declared", anchor)
     with presented_to_pallas(settings.tpu.name):
         trace = trace_here(trace, Call(lambda: fn, args, dict(kwargs or {})), train=train, devices=settings.tpu.devices)
-    sources = Sources()
-    summary, findings = analyse(trace, settings, sources, alone=True)
-    untraced = trace.failure is not None and not trace.failure.is_explained
-    return Report(settings.tpu.name, (summary,), ranked(findings), incomplete=untraced, sources=sources)
+    with Session(Config({}, isolated=True)) as session:
+        return Report(**vars(session.lint([Target(Path(anchor.path), settings, trace=trace)], settings)))
 
 
 def _listed(codes: Sequence[str]) -> list[str]:

@@ -181,7 +181,7 @@ def test_a_size_is_followed_through(text, tmp_path):
 )
 def test_a_size_is_found_beside_the_model_and_each_line_stands_under_its_file(file, text, project):
     model = "import flax.linen as nn\nclass Mlp(nn.Module):\n    hidden: int\n    @nn.compact\n"
-    model += "    def __call__(self, x):\n        x = nn.Dense(self.hidden)(x)\n        return nn.Dense(1024)(x)\n"
+    model += "    def __call__(self, x):\n        x = nn.Dense(self.hidden)(x)\n        return nn.Dense(32768)(x)\n"
     project.write("benchmarks/model.py", model)
     project.write(f"benchmarks/{file}", text)
     places = re.findall(r"(?:-->|:::) benchmarks/(\S+:\d+):", project.run("benchmarks/model.py").out)

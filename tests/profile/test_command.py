@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from rich.cells import cell_len
 
-from tpulint.session.workers import trace_files
+from tpulint.session import workers
 
 MODEL = """
     def mlp(x, up, down):
@@ -24,13 +24,8 @@ AS_JSON = ("profile", "--output-format", "json")
 @pytest.fixture
 def traced(monkeypatch):
     """The name of each file that is handed to a worker."""
-    names = []
-
-    def recording(orders, *listeners):
-        names.extend(Path(order.job.path).name for order in orders)
-        return trace_files(orders, *listeners)
-
-    monkeypatch.setattr("tpulint.commands.profile.trace_files", recording)
+    names, real = [], workers._trace_file
+    monkeypatch.setattr(workers, "_trace_file", lambda *given: names.append(Path(given[1].path).name) or real(*given))
     return names
 
 

@@ -47,7 +47,7 @@ def test_a_baseline_survives_moved_lines_and_lets_worse_findings_through(project
     assert project.check().alarms == [("TPU101", 6)]
     set_up(project, model=MODEL.replace("1030", "1024"))
     project.run("--write-baseline")
-    assert json.loads((project.root / "tpulint-baseline.json").read_text()) == {"version": 1, "findings": []}
+    assert json.loads((project.root / "tpulint-baseline.json").read_text())["findings"] == []
 
 
 def test_a_baseline_of_version_1_is_read_and_keeps_what_was_not_looked_for(project):
@@ -59,7 +59,7 @@ def test_a_baseline_of_version_1_is_read_and_keeps_what_was_not_looked_for(proje
     project.write("other.py", "x = 1\n")
     for narrower in (["other.py", "--ignore", "TPU001"], ["--no-trace"], ["--select", "TPU3"]):
         project.run(*narrower, "--write-baseline", "old.json")
-        assert json.loads(path.read_text()) == stored
+        assert stored.items() <= json.loads(path.read_text()).items()
 
 
 @pytest.mark.parametrize("path", [".", "model.py"])

@@ -10,7 +10,7 @@ from tpulint.diagnostics.findings import Finding, Related
 from tpulint.source.span import Span
 
 MODEL = 'def f(x, w):\n    é = "[bold]\x1b[31m日本"; return x @ w\n'
-CALL = "f(f32[1024, 300], f32[300, 1000])"
+CALL = "f(f32[8192, 300], f32[300, 1000])"
 
 
 @pytest.fixture
@@ -26,10 +26,11 @@ def test_the_full_report_underlines_the_op_and_keeps_text_as_text(run):
         "  --> a,b.py:4:33",
         "   |",
         ' 4 |     é = "[bold]\\x1b[31m日本"; return x @ w',
-        "   |" + " " * 38 + "^^^^^ f32[1024,300] @ f32[300,1000] runs as [1024,384] @ [384,1000]",
+        "   |" + " " * 38 + "^^^^^ f32[8192,300] @ f32[300,1000] runs as [8192,384] @ [384,1000]",
     ]
-    assert lines[8].startswith("note[TPU101] a,b.py:4:33: matmul has an output width of 1000")
-    assert lines[10] == CALL
+    assert lines[7].startswith("   = saves: about ")
+    assert lines[9].startswith("note[TPU101] a,b.py:4:33: matmul has an output width of 1000")
+    assert lines[11] == CALL
     assert lines[-2] == "Traced 1 of 1 models. 1 warning, 1 note."
 
 

@@ -153,7 +153,9 @@ class Stack(nn.Module):
 @pytest.mark.parametrize("train", [False, True])
 def test_a_linen_layer_with_no_dtype(train):
     (finding,) = lint(Stack("forgotten"), X, train=train)
-    assert (finding.severity, line_of(finding)) == ("warning", "x = x + nn.Dense(256)(hidden)")
+    assert line_of(finding) == "x = x + nn.Dense(256)(hidden)"
+    assert finding.cost["saved_traffic_share"] > 0.1
+    assert (finding.severity == "warning") == (finding.saving.step_share >= 0.02) == train
     assert "Flax layer" in finding.message
 
 

@@ -50,7 +50,7 @@ def test_state_counts_twice_only_under_a_jit_that_keeps_it(bf16):
 
 
 def test_weights_and_optimizer_state_are_named_with_the_saving(bf16):
-    adam, w = optax.adam(1e-3), bf16(8192, 8192)
+    adam, w = optax.adam(1e-3), bf16(8192, 32768)
 
     def step(params, moments, x):
         updates, moments = adam.update(jax.grad(lambda w: jnp.tanh(x @ w).sum())(params), moments)
@@ -69,8 +69,8 @@ def test_a_cache_is_state_even_inside_a_loop(bf16):
     def fill(cache, row):
         return jax.lax.fori_loop(0, 4, lambda index, cache: cache.at[index].set(row), cache)
 
-    (finding,) = found("TPU502", jax.jit(fill), bf16(65536, 4096), bf16(4096))
-    assert (finding.severity, finding.cost["state_bytes"]) == ("warning", GIB // 2)
+    (finding,) = found("TPU502", jax.jit(fill), bf16(262144, 4096), bf16(4096))
+    assert (finding.severity, finding.cost["state_bytes"]) == ("warning", 2 * GIB)
 
 
 @pytest.mark.parametrize(
@@ -84,7 +84,7 @@ def test_a_result_shaped_like_an_argument_is_not_state(function, bf16):
 def test_a_run_shows_that_a_result_is_fed_back(project):
     project.script("""
         diffuse = jax.jit(lambda field: field + 0.1 * jnp.roll(field, 1))
-        field = jnp.zeros((8192, 8192))
+        field = jnp.zeros((16384, 32768))
         for _ in range(3):
             field = diffuse(field)
     """)

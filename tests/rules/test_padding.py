@@ -31,7 +31,7 @@ def only(report, code):
 )
 def test_the_message_tells_the_three_misalignments_apart(bf16, chip, size, words):
     finding = only(lint(matmul, bf16(1024, size), bf16(size, 1024), tpu=chip), "TPU101")
-    assert (finding.severity, words in finding.message) == ("warning", True)
+    assert words in finding.message
 
 
 def test_good_sizes_are_priced_over_every_matmul_that_shares_the_size(bf16):
@@ -45,8 +45,8 @@ def test_good_sizes_are_priced_over_every_matmul_that_shares_the_size(bf16):
 @pytest.mark.parametrize(
     ("shapes", "why"),
     [
-        (((4096, 768), (768, 50257)), "cheap, at under 0.1%"),
-        (((4096, 768), (768, 1000)), "free, since this side needs only a multiple of 8"),
+        (((4096, 768), (768, 50257)), "the remedy saves under 0.1%"),
+        (((4096, 768), (768, 1000)), "a note, since this side needs only a multiple of 8"),
         (((1, 4096), (4096, 4096)), "reading the matrix"),
     ],
 )
@@ -86,9 +86,9 @@ def test_a_head_size_warns_only_where_the_compiler_charges_for_it(bf16, axes, si
     assert (finding.severity, f"head size of {size}" in finding.message) == (severity, True)
 
 
-def test_a_width_of_64_outside_attention_warns(bf16):
+def test_a_width_of_64_outside_attention_is_no_head_size(bf16):
     report = lint(lambda x, a, b: jax.nn.softmax(x @ a) @ b, bf16(4096, 64), bf16(64, 512), bf16(512, 256))
-    assert only(report, "TPU101").severity == "warning"
+    assert only(report, "TPU101").message.startswith("matmul contracts over 64")
 
 
 def test_a_wrapper_is_passed_over_for_the_line_that_tells_its_matmuls_apart(bf16):
@@ -132,7 +132,8 @@ def test_padded_memory_is_reported_only_where_xla_cannot_avoid_it(bf16):
     assert not lint(jnp.tanh, bf16(2**24, 3), select=["TPU103"]).findings
     finding = only(lint(jnp.tanh, bf16(129, 129, 129, 129)), "TPU103")
     assert (finding.severity, finding.cost["padded_bytes"]) == ("warning", 2 * 129 * 129 * 136 * 256)
-    assert only(lint(jnp.tanh, bf16(129, 129, 129, 17)), "TPU103").severity == "note"
+    beside_more = lint(lambda a, b: (jnp.tanh(a), b @ b), bf16(129, 129, 129, 17), bf16(16384, 16384))
+    assert only(beside_more, "TPU103").severity == "note"
 
 
 def test_a_call_with_no_arguments_is_linted():

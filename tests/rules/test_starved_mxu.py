@@ -49,7 +49,7 @@ def test_it_is_a_note_with_no_matmul_or_little_traffic(bf16):
     (elementwise,) = starved(jnp.tanh, bf16(16384, 16384))
     (small,) = starved(shuffle, bf16(256, 1024), bf16(1024, 1024))
     assert (elementwise.severity, "no matmul to hide" in elementwise.message) == ("note", True)
-    assert (small.severity, "cheap, since only" in small.message) == ("note", True)
+    assert (small.severity, "within idle-traffic-mb (16)" in small.message) == ("note", True)
 
 
 def test_an_op_that_cannot_be_priced_is_listed_and_draws_no_verdict(bf16):

@@ -27,12 +27,12 @@ def test_the_script_gets_its_arguments_and_the_traced_rules_see_its_shapes(proje
         parser.add_argument("-v", type=int)
         options = parser.parse_args()
         for _ in range(options.steps):
-            jax.jit(layers.dense)(jnp.ones((options.v, 1024)), jnp.ones((1024, options.v)))
+            jax.jit(layers.dense)(jnp.ones((options.v, 4096)), jnp.ones((4096, options.v)))
     """)
-    result = project.observe("train.py", "--steps", "3", "-v", "300")
+    result = project.observe("train.py", "--steps", "3", "-v", "1030")
     target = result.targets["dense"]
     assert (target["origin"], target["calls"], target["compiles"]) == ("observed", 3, 1)
-    assert target["matmul_flops"] == 2 * 1024 * 300 * 1024
+    assert target["matmul_flops"] == 2 * 4096 * 1030 * 4096
     assert [(f["path"], f["line"], f["severity"]) for f in result.findings("TPU101")] == [("layers.py", 2, "warning")]
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from tpulint.session import file_check, workers
+from tpulint.session import linting, workers
 
 MODEL = """
     import glob, json, os
@@ -142,8 +142,8 @@ def test_a_cached_run_gives_the_same_bytes_and_imports_neither_jax_nor_the_cost_
 
 
 def test_a_model_is_not_linted_again_for_an_edit_to_an_unrelated_neighbour(project, checkout, monkeypatch):
-    linted, real = [], file_check.check_file
-    monkeypatch.setattr(file_check, "check_file", lambda *arguments: linted.append(1) or real(*arguments))
+    linted, real = [], linting._lint
+    monkeypatch.setattr(linting, "_lint", lambda *arguments, **options: linted.append(1) or real(*arguments, **options))
     shutil.copy(checkout / "fixtures/linen_encoder.py", project.root)
     for text in ("Module = 1\n", "Module = 2\n"):
         project.write("other.py", text)

@@ -13,7 +13,7 @@ SETTINGS = """
     [[tool.tpulint.targets]]
     file = "net/model.py"
     name = "projection"
-    call = "f(bf16[1024, 384], bf16[384, 1024])"
+    call = "f(bf16[8192, 1152], bf16[1152, 8192])"
 """
 
 

@@ -152,7 +152,7 @@ def test_inside_a_call_the_compiler_pads_and_that_is_no_error():
 
 
 @pytest.mark.parametrize(
-    ("width", "expected"), [(1280, [("TPU702", "warning")]), (1024, []), (1200, [("TPU101", "warning")])]
+    ("width", "expected"), [(8448, [("TPU702", "warning")]), (8192, []), (8240, [("TPU101", "warning")])]
 )
 def test_a_shard_is_blamed_only_if_the_whole_is_aligned(width, expected):
     found = alarms(jnp.matmul, on(8, None, "model")(4096, width), on(8, "model")(width, 4096))
@@ -172,10 +172,10 @@ def test_the_batch_that_each_device_gets(bf16):
 
 
 def test_a_replicated_table_warns_and_a_gathered_one_does_not():
-    x = on(8, "model")(65536, 8192)
-    assert alarms(jnp.matmul, x, on(8)(8192, 32768)) == [("TPU704", "warning")]
-    assert alarms(jnp.matmul, x, on(8, "model")(8192, 32768)) == []
-    assert alarms(jnp.matmul, x, on(8)(8192, 8192)) == []
+    x = on(8, "model")(65536, 32768)
+    assert alarms(jnp.matmul, x, on(8)(32768, 32768)) == [("TPU704", "warning")]
+    assert alarms(jnp.matmul, x, on(8, "model")(32768, 32768)) == []
+    assert alarms(jnp.matmul, x, on(8)(32768, 8192)) == []
 
 
 def test_the_axis_at_fault_is_named():

@@ -62,7 +62,7 @@ def test_data_that_would_be_downloaded_is_guessed_instead(project):
 
 
 def test_a_size_from_the_code_warns_and_one_from_a_guess_does_not(project):
-    project.model(LINEN + MLP.replace("hidden: int", "hidden: int = 300"), "real.py")
+    project.model(LINEN + MLP.replace("hidden: int", "hidden: int = 300").replace("256", "16384"), "real.py")
     project.model(LINEN + MLP.replace("self.hidden", "x.shape[-1] // 6 + 1").replace("hidden: int", ""), "derived.py")
     found = {finding["path"]: finding for finding in project.check().findings("TPU101")}
     assert (found["real.py"]["severity"], found["real.py"]["cost"]["size"]) == ("warning", 300)
@@ -201,7 +201,7 @@ def test_a_notebook_is_linted_by_cell_with_its_magics_skipped(project):
         ("code", "pip install flax\ntimeit -n 5 jnp.ones(3)"),
         ("code", "%%bash\nrm -r *"),
         ("code", "%%time\n@jax.jit\ndef f(x, w):\n    return (x @ w\n            % 2)"),
-        ("code", "f?\nf(jnp.ones((1024, 300)), jnp.ones((300, 1024)))"),
+        ("code", "f?\nf(jnp.ones((4096, 1030)), jnp.ones((1030, 4096)))"),
     ]
     project.write("m.ipynb", json.dumps({"cells": [{"cell_type": k, "source": s.splitlines(True)} for k, s in cells]}))
     (finding,) = project.check("m.ipynb").findings("TPU101")

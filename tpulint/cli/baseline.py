@@ -8,7 +8,7 @@ from pathlib import Path
 from tpulint.base.paths import display_path
 from tpulint.base.text import printable
 from tpulint.base.units import plural
-from tpulint.diagnostics.baseline import read_baseline, without_known, write_baseline
+from tpulint.diagnostics.baseline import Accepted, read_baseline, without_known, write_baseline
 from tpulint.diagnostics.report import Report
 from tpulint.session.settings import Settings
 
@@ -35,7 +35,7 @@ class Baseline:
         if self._writes and not self._path:
             self._path = settings.root / _DEFAULT_NAME
         is_new = self._writes and self._path and not self._path.exists()
-        self._entries = read_baseline(self._path) if self._path and not is_new else []
+        self._accepted = read_baseline(self._path) if self._path and not is_new else Accepted()
 
     def applied(self, report: Report) -> Report:
         if not self._path:
@@ -44,8 +44,10 @@ class Baseline:
         if self._writes and report.incomplete:
             print(printable(f"tpulint: {name} was not written, since not everything was linted"), file=sys.stderr)
         elif self._writes:
-            self._entries = write_baseline(self._path, report, self._entries, self._enables)
-            print(printable(f"Wrote {plural(len(self._entries), 'finding')} to {name}."), file=sys.stderr)
+            self._accepted = write_baseline(self._path, report, self._accepted, self._enables)
+            print(printable(f"Wrote {plural(len(self._accepted.entries), 'finding')} to {name}."), file=sys.stderr)
         # What stops a run with status 2 must stay in sight.
-        entries = [entry for entry in self._entries if not (report.incomplete and entry.code.startswith("TPU0"))]
-        return without_known(report, entries, self._path.parent)
+        entries = [
+            entry for entry in self._accepted.entries if not (report.incomplete and entry.code.startswith("TPU0"))
+        ]
+        return without_known(report, self._accepted._replace(entries=entries), self._path.parent)

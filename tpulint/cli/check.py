@@ -4,22 +4,23 @@ import argparse
 import os
 import sys
 
-from tpulint.cli import CLEAN, complain
+from tpulint.base.text import printable
+from tpulint.cli import CLEAN, FINDINGS, INTERRUPTED, TROUBLE, complain
 from tpulint.cli.baseline import Baseline
 from tpulint.cli.options import (
     add_report_arguments,
     add_target_argument,
     add_tracing_arguments,
-    common_folder,
-    exit_status,
-    paths_and_calls,
+    selection_in,
     settings_in,
 )
 from tpulint.cli.output import check_destination, progress_display, write_report
-from tpulint.commands.check import Check
+from tpulint.diagnostics.report import Report
 from tpulint.report import concise
 from tpulint.session.config import Config
 from tpulint.session.files import SOURCE_SUFFIXES
+from tpulint.session.session import Selection, Session
+from tpulint.session.settings import Settings
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -41,20 +42,32 @@ def run(options: argparse.Namespace) -> int:
     if (word := options.write_baseline) and (os.path.isdir(word) or word.endswith(SOURCE_SUFFIXES)):
         # In `tpulint --write-baseline src`, the word is no name for the baseline.
         options.paths, options.write_baseline = [word, *options.paths], ""
-    paths, declared = paths_and_calls(options)
-    config = Config(settings_in(options), options.config, bool(options.isolated))
-    settings = config.settings_for(common_folder(paths))
+    selection = selection_in(options)._replace(in_hook=bool(options.pre_commit))
+    return lint(selection, Config(settings_in(options), options.config, bool(options.isolated)), options)
+
+
+def lint(selection: Selection, config: Config, options: argparse.Namespace) -> int:
+    """Writes the report, and gives the exit status."""
+    settings = config.settings_for(selection.folder)
     check_destination("-o", settings.output_file)
     baseline = Baseline(settings, options.write_baseline)
-    with progress_display(enabled=sys.stderr.isatty()) as progress:
-        report = Check(config, declared, bool(options.pre_commit), progress.compiling).run(paths, settings, progress)
+    with progress_display() as progress, Session(config, progress) as session:
+        report = session.lint(session.targets(selection), settings)
     for problem in report.problems:
         complain(problem)
+    if options.verbose and report.printed:
+        print("\n".join(map(printable, report.printed.splitlines())) + "\n", file=sys.stderr)
     report = baseline.applied(report)
-    status = exit_status(report, settings)
+    status = _exit_status(report, settings)
     is_plain = settings.output_format == "full" and not (settings.output_file or settings.statistics or options.verbose)
-    if options.pre_commit and status == CLEAN and is_plain:
+    if selection.in_hook and status == CLEAN and is_plain:
         sys.stdout.write(concise.as_text(report, cheap_notes=False))
     else:
         write_report(report, settings, verbose=options.verbose)
     return status
+
+
+def _exit_status(report: Report, settings: Settings) -> int:
+    if report.interrupted or report.incomplete:
+        return INTERRUPTED if report.interrupted else TROUBLE
+    return FINDINGS if report.fails(settings.fail_on) and not settings.exit_zero else CLEAN

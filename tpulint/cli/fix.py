@@ -1,7 +1,6 @@
 """Shows edits that a new trace has proved, as a diff. It changes nothing without --write."""
 
 import argparse
-import sys
 
 from rich.console import Console
 from rich.text import Text
@@ -14,15 +13,15 @@ from tpulint.cli.options import (
     add_selection_arguments,
     add_target_argument,
     add_tracing_arguments,
-    common_folder,
-    paths_and_calls,
+    selection_in,
     settings_in,
 )
 from tpulint.cli.output import progress_display
 from tpulint.commands.fix.plan import FixPlan
-from tpulint.commands.fix.planning import plan_fixes
+from tpulint.commands.fix.planning import USUAL_TRIALS, plan_fixes
 from tpulint.report.fixes import render
 from tpulint.session.config import Config
+from tpulint.session.session import Session
 
 _CAUTION = "A resize changes the model: its checkpoints will no longer load, and it must be trained again."
 
@@ -39,11 +38,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    paths, calls = paths_and_calls(options, "tpulint fix")
+    selection = selection_in(options, "tpulint fix")
     config = Config(settings_in(options, ("write", "unsafe")), options.config, bool(options.isolated))
-    config.settings_for(common_folder(paths))
-    with progress_display(enabled=sys.stderr.isatty()) as display:
-        plan, problems = plan_fixes(paths, calls, config, display.trying, display.compiling)
+    config.settings_for(selection.folder)
+    with (
+        progress_display("Trying edits (trace {number})") as progress,
+        Session(config, progress, repeats=USUAL_TRIALS) as session,
+    ):
+        plan, problems = plan_fixes(session, selection)
     console = Console(soft_wrap=True)
     for line in render(plan):
         console.print(line)
@@ -67,7 +69,7 @@ def _closing(plan: FixPlan, options: argparse.Namespace) -> str:
         lines.append(f"--write applies {plural(repairs, 'mechanical edit')}.")
     if resizes and not (options.write and options.unsafe):
         lines.append(f"--write --unsafe applies {plural(resizes, 'resize')}{' too' * bool(repairs)}.")
-    traced = sum(bool(linted.subject.timeline) for linted in plan.now.targets.values())
+    traced = sum(bool(linted.call.subject) for linted in plan.now.targets.values())
     left = {(f.code, f.span) for linted in plan.now.targets.values() for f in linted.findings if f.severity != "note"}
     rest = f" {plural(len(left), 'warning')} {'has' if len(left) == 1 else 'have'} no edit: see `tpulint check`."
     return "\n".join(lines) or f"Nothing to fix in {plural(traced, 'traced model')}.{rest * bool(left)}"

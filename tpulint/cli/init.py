@@ -1,25 +1,24 @@
 """Writes the targets that tpulint finds into pyproject.toml, for you to correct."""
 
 import argparse
-import sys
 
 from tpulint.base.paths import display_path
 from tpulint.base.text import printable
 from tpulint.base.units import plural
 from tpulint.cli import CLEAN, TROUBLE, complain
-from tpulint.cli.options import add_tracing_arguments, common_folder, settings_in
+from tpulint.cli.options import add_tracing_arguments, settings_in
 from tpulint.cli.output import progress_display
 from tpulint.commands.init import write_targets
 from tpulint.session.config import Config
+from tpulint.session.session import Selection, Session
 
 add_arguments = add_tracing_arguments
 
 
 def run(options: argparse.Namespace) -> int:
-    paths = options.paths or ["."]
     config = Config(settings_in(options) | {"no-trace": False, "train": False, "compile": False})
-    with progress_display(enabled=sys.stderr.isatty()) as progress:
-        outcome = write_targets(paths, config, config.settings_for(common_folder(paths)), progress)
+    with progress_display() as progress, Session(config, progress) as session:
+        outcome = write_targets(session, Selection(options.paths or ["."]))
     for problem in outcome.problems:
         complain(problem)
     for target in outcome.written:

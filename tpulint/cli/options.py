@@ -7,13 +7,13 @@ from pathlib import Path
 from typing import Any
 
 from tpulint.base.errors import UsageError
-from tpulint.cli import CLEAN, FINDINGS, TROUBLE
 from tpulint.cli.baseline import add_baseline_arguments
-from tpulint.diagnostics.report import Report
 from tpulint.protocol.notation import EXAMPLE, parse_target
-from tpulint.session.settings import OUTPUT_FORMATS, Settings
+from tpulint.session.session import Selection
+from tpulint.session.settings import OUTPUT_FORMATS
+from tpulint.session.target import parse_command
 
-_NOT_SETTINGS = ("paths", "target", "config", "isolated", "verbose", "pre_commit", "write_baseline")
+_NOT_SETTINGS = ("paths", "target", "command", "config", "isolated", "verbose", "pre_commit", "write_baseline")
 
 
 def _commas(text: str) -> list[str]:
@@ -50,6 +50,11 @@ def add_tracing_arguments(parser: argparse.ArgumentParser, *, several_chips: boo
 
 def add_target_argument(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--target", action="append", metavar="CALL", help=f"a call to trace, such as '{EXAMPLE}'")
+    parser.add_argument(
+        "--command",
+        action="append",
+        help="a script to run on placeholders, with its arguments, as one string: 'train.py --batch 256'",
+    )
 
 
 def add_config_arguments(parser: argparse.ArgumentParser) -> None:
@@ -83,24 +88,13 @@ def settings_in(options: argparse.Namespace, others: Collection[str] = ()) -> di
     return {key.replace("_", "-"): value for key, value in given if value is not None}
 
 
-def common_folder(paths: list[str]) -> Path:
-    """Whose settings govern the run as a whole: its output and its exit code."""
-    return Path(os.path.commonpath([os.path.abspath(path) for path in paths]))
-
-
-def paths_and_calls(options: argparse.Namespace, command: str = "tpulint") -> tuple[list[str], dict[Path, list[str]]]:
-    """The paths to look at, and for each the calls given with --target."""
-    paths, calls = options.paths or ["."], options.target or []
+def selection_in(options: argparse.Namespace, command: str = "tpulint") -> Selection:
+    scripts, calls = list(map(parse_command, options.command or ())), options.target or []
+    paths = options.paths or ["."] * (bool(calls) or not scripts)
     for call in calls:
         parse_target(call)
     if calls and any(map(os.path.isdir, paths)):
         raise UsageError(
             f"--target needs the file that defines the model, as in: {command} model.py --target '{EXAMPLE}'"
         )
-    return paths, {Path(os.path.abspath(path)): calls for path in paths}
-
-
-def exit_status(report: Report, settings: Settings) -> int:
-    if report.incomplete:
-        return TROUBLE
-    return FINDINGS if report.fails(settings.fail_on) and not settings.exit_zero else CLEAN
+    return Selection(paths, {Path(os.path.abspath(path)): calls for path in paths}, scripts)

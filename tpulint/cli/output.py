@@ -18,6 +18,7 @@ from tpulint.cli.streams import Commands
 from tpulint.diagnostics.report import Report
 from tpulint.report import concise, full, github, gitlab, json, sarif, statistics
 from tpulint.session.files import SOURCE_SUFFIXES
+from tpulint.session.progress import Progress
 from tpulint.session.settings import Settings
 
 _FORMATS: dict[str, Callable[[Report], str]] = {
@@ -29,21 +30,19 @@ _FORMATS: dict[str, Callable[[Report], str]] = {
 }
 
 
-class Display:
+class Display(Progress):
     """Without a terminal it shows only compiles, which can take minutes, as lines on stderr."""
 
-    def __init__(self, show: Callable[[str], None] | None = None) -> None:
-        self._show, self._begun = show, itertools.count(1)
+    def __init__(self, template: str, show: Callable[[str], None] | None = None) -> None:
+        self._template, self._show, self._begun = template, show, itertools.count(1)
 
-    def __call__(self, path: str, total: int) -> None:
-        if self._show and total:
-            self._show(f"Tracing {path} ({next(self._begun)} of {total})")
-        elif self._show:
-            self._show(f"Running {path} (Ctrl-C reports so far)")
-
-    def trying(self, path: str, total: int) -> None:
+    def tracing(self, path: str, total: int) -> None:
         if self._show:
-            self._show(f"Trying edits (trace {next(self._begun)})")
+            self._show(self._template.format(path=path, number=next(self._begun), total=total))
+
+    def running(self, script: str) -> None:
+        if self._show:
+            self._show(f"Running {script} (Ctrl-C reports so far)")
 
     def compiling(self, what: str) -> None:
         if self._show:
@@ -53,16 +52,16 @@ class Display:
 
 
 @contextlib.contextmanager
-def progress_display(*, enabled: bool) -> Iterator[Display]:
-    if not enabled:
-        yield Display()
+def progress_display(template: str = "Tracing {path} ({number} of {total})") -> Iterator[Display]:
+    if not sys.stderr.isatty():
+        yield Display(template)
         return
     from rich import progress
 
     columns = progress.TextColumn("{task.description}", markup=False), progress.TimeElapsedColumn()
     with progress.Progress(progress.SpinnerColumn(), *columns, console=Console(stderr=True), transient=True) as display:
         task = display.add_task("Reading files", total=None)
-        yield Display(lambda text: display.update(task, description=printable(text), refresh=True))
+        yield Display(template, lambda text: display.update(task, description=printable(text), refresh=True))
 
 
 def write_report(report: Report, settings: Settings, *, verbose: bool) -> None:

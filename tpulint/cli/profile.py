@@ -14,14 +14,14 @@ from tpulint.cli.options import (
     add_config_arguments,
     add_target_argument,
     add_tracing_arguments,
-    common_folder,
-    paths_and_calls,
+    selection_in,
     settings_in,
 )
 from tpulint.cli.output import check_destination, progress_display, write_file
-from tpulint.commands.profile import Profile, Profiler
+from tpulint.commands.profile import Profile, profile_of
 from tpulint.report.profile import json, terminal
 from tpulint.session.config import Config
+from tpulint.session.session import Session
 
 _FILE_WIDTH = 120
 
@@ -41,12 +41,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    paths, calls = paths_and_calls(options, "tpulint profile")
-    folder = common_folder(paths)
+    selection = selection_in(options, "tpulint profile")
+    folder = selection.folder
     configs = _config_for_each_chip(options, folder)
     _check_destinations(options.html, options.output_file)
-    with progress_display(enabled=sys.stderr.isatty()) as progress:
-        profile = Profiler(configs, calls, progress.compiling).run(paths, folder, progress)
+    with progress_display() as progress, Session(configs[0], progress) as session:
+        profile = profile_of(session, selection, configs)
     for problem in profile.problems:
         complain(problem)
     as_json = configs[0].settings_for(folder).output_format == "json"

@@ -17,7 +17,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> int:
     if not options.code:
         width = max(len(rule.name) for rule in all_rules())
-        print("\n".join(f"{rule.code}  {rule.name:{width}}  {rule.summary}" for rule in all_rules()))
+        for rule in all_rules():
+            traits = [*rule.needs, *[f"{rule.fix} fix"] * bool(rule.fix)]
+            print(f"{rule.code}  {rule.name:{width}}  {rule.summary} ({', '.join(traits)})")
     elif sys.stdout.isatty():
         Console().print(Markdown(page_of(find_rule(options.code))))
     else:

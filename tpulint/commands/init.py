@@ -3,7 +3,6 @@
 import json
 import os
 import tomllib
-from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,10 +10,9 @@ from tpulint.base.atomic import write_atomically
 from tpulint.base.errors import UsageError
 from tpulint.base.paths import display_path
 from tpulint.base.text import printable
-from tpulint.commands.check import Check, Progress
 from tpulint.diagnostics.findings import TargetSummary
 from tpulint.protocol.notation import is_complete
-from tpulint.session.config import Config
+from tpulint.session.session import Selection, Session
 from tpulint.session.settings import SETTINGS_VERSION, Settings
 
 
@@ -26,12 +24,13 @@ class Outcome(NamedTuple):
     problems: tuple[str, ...]
 
 
-def write_targets(paths: Sequence[str], config: Config, settings: Settings, progress: Progress) -> Outcome:
+def write_targets(session: Session, selection: Selection) -> Outcome:
+    settings = session.config.settings_for(selection.folder)
     file = settings.root / "pyproject.toml"
     before = _read(file)
-    report = Check(config).run(paths, settings, progress)
+    report = session.lint(session.targets(selection), settings)
     found = [target for target in report.targets if target.origin == "discovered" and target.call]
-    verified = _trace_as_declared(found, config, settings, progress)
+    verified = _trace_as_declared(found, session, settings)
     # Declaring one target turns discovery off for its file, so a file is declared only if that loses no model.
     lossy = {target.path for target in found if target.status == "traced" and target not in verified}
     written = [target for target in verified if target.path not in lossy]
@@ -43,15 +42,13 @@ def write_targets(paths: Sequence[str], config: Config, settings: Settings, prog
     return Outcome(file, written, drafts, report.problems)
 
 
-def _trace_as_declared(
-    found: list[TargetSummary], config: Config, settings: Settings, progress: Progress
-) -> list[TargetSummary]:
+def _trace_as_declared(found: list[TargetSummary], session: Session, settings: Settings) -> list[TargetSummary]:
     """Those whose one-line form gives the same work as the call that was found."""
     candidates = [target for target in found if target.status == "traced" and is_complete(target.call or "")]
     calls: dict[Path, list[str]] = {}
     for target in candidates:
         calls.setdefault(Path(os.path.abspath(target.path)), []).append(target.call or "")
-    report = Check(config, calls).run([str(path) for path in calls], settings, progress)
+    report = session.lint(session.targets(Selection(list(map(str, calls)), calls)), settings)
     flops = {(target.path, target.call): target.matmul_flops for target in report.targets}
     return [target for target in candidates if flops.get((target.path, target.call)) == target.matmul_flops]
 

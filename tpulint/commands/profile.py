@@ -1,12 +1,10 @@
 """Profiles files, from their paths to a Profile."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from pathlib import Path
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from tpulint.base.paths import display_path
-from tpulint.commands.check import Progress
 from tpulint.compiler.compilation import Compilation
 from tpulint.cost.bottleneck import Bottleneck, bottleneck
 from tpulint.cost.breakdown import Breakdown, Line
@@ -15,19 +13,14 @@ from tpulint.diagnostics.findings import TargetSummary
 from tpulint.diagnostics.report import FileRemark, compiler_tally
 from tpulint.hardware.chips import Chip
 from tpulint.ir.program import Frame
-from tpulint.protocol.messages import Trace
 from tpulint.protocol.notation import EXAMPLE
-from tpulint.rules.coverage import untraced_model
-from tpulint.session.analysis import subject_of, summary_of
-from tpulint.session.chip_dependence import asks_for_chip
+from tpulint.rules.coverage.untraced_model import shell_word, way_out
+from tpulint.session.analysis import AnalysedCall, analyse
 from tpulint.session.config import Config
-from tpulint.session.files import collect_files
-from tpulint.session.requests import NOTHING_FOUND, interpreter_remarks, request_for
-from tpulint.session.settings import Settings
-from tpulint.session.workers import TraceRequest, TraceResult, trace_files
+from tpulint.session.session import Selection, Session
+from tpulint.session.tracing import NOTHING_FOUND
 from tpulint.source.files import Sources
 from tpulint.source.span import Span
-from tpulint.source.text import Unreadable, read_source
 
 _WAY_OUT = f"Say what to call, as in: tpulint profile model.py --target '{EXAMPLE}'"
 
@@ -117,87 +110,42 @@ class Profile:
         return f"{looked} Every figure is an estimate for one device and one call; nothing ran on a TPU."
 
 
-@dataclass
-class Profiler:
-    configs: Sequence[Config]
-    """One for each chip."""
-    calls: Mapping[Path, Sequence[str]]
-    """By file, targets that take the place of all others."""
-    on_compile: Callable[[str], None] = lambda what: None
-    _sources: Sources = field(default_factory=Sources)
-    _remarks: list[FileRemark] = field(default_factory=list)
-    _problems: list[str] = field(default_factory=list)
+def profile_of(session: Session, selection: Selection, configs: Sequence[Config]) -> Profile:
+    """There is a config for each chip."""
+    targets = [target for config in configs for target in session.targets(selection, config)]
+    sources, problems, remarks = Sources(), list(session.problems), list[FileRemark]()
+    by_name: dict[object, list[ChipProfile | Untraced]] = {}
+    for tracing in session.trace(targets):
+        target, shown, traced = tracing.target, display_path(tracing.target.path), tracing.result()
+        remarks += tracing.remarks
+        if target.settings.no_trace:
+            problems.append(f"a profile has to run {shown}, but its settings say no-trace. --trace allows it.")
+        elif (error := tracing.unreadable) and (target.named or target.calls):
+            problems.append(f"{shown}:{error.line}: {error}")
+        elif error:
+            remarks.append(FileRemark(shown, "could not read", f"{shown} ({error})"))
+        elif traced and not traced.traces and target.named:
+            problems.append(f"nothing to profile in {shown}: {NOTHING_FOUND}. {_WAY_OUT}")
+        for call in analyse(target, traced, sources) if traced else ():
+            by_name.setdefault((target.path, target.script, call.trace.name), []).append(_broken_down(call))
+    if not by_name and not problems:
+        problems.append(f"found no model to profile in {', '.join(selection.paths)}. {_WAY_OUT}")
+    return Profile(
+        chips=tuple(config.settings_for(selection.folder).tpu for config in configs),
+        targets=tuple(TargetProfile(tuple(outcomes)) for outcomes in by_name.values()),
+        problems=tuple(dict.fromkeys(problems)),
+        remarks=tuple(dict.fromkeys(remarks)),
+        sources=sources,
+    )
 
-    def run(self, paths: Sequence[str], folder: Path, progress: Progress) -> Profile:
-        files, self._problems = collect_files(paths, self.configs[0], with_declared=False)
-        wanted = {path: orders for path, named in files.items() if (orders := self._orders(path, named))}
-        orders = list(dict.fromkeys(order for for_file in wanted.values() for order in for_file))
-        deliveries = trace_files(orders, lambda path: progress(display_path(path), len(orders)), self.on_compile)
-        delivered = dict(zip(orders, deliveries))
-        targets = [
-            target
-            for path, for_file in wanted.items()
-            for target in self._targets(path, [delivered[order] for order in for_file], named=files[path])
-        ]
-        if not targets and not self._problems:
-            self._problems.append(f"found no model to profile in {', '.join(paths)}. {_WAY_OUT}")
-        return Profile(
-            chips=tuple(config.settings_for(folder).tpu for config in self.configs),
-            targets=tuple(targets),
-            problems=tuple(self._problems),
-            remarks=tuple(dict.fromkeys([*interpreter_remarks(deliveries), *self._remarks])),
-            sources=self._sources,
-        )
 
-    def _orders(self, path: Path, named: bool) -> list[TraceRequest]:
-        """One for each chip, or none. They are equal wherever one trace will do."""
-        settings, shown = self.configs[0].settings_for(path), display_path(path)
-        calls = settings.calls_in(path, self.calls.get(path, ()))
-        try:
-            tree = read_source(path).parse()
-        except Unreadable as error:
-            if named or calls:
-                self._problems.append(f"{shown}:{error.line}: {error}")
-            else:
-                self._remarks.append(FileRemark(shown, "could not read", f"{shown} ({error})"))
-            return []
-        orders = []
-        for config in self.configs:
-            order = request_for(path, tree, config.settings_for(path), calls, named)
-            if not isinstance(order, TraceRequest):
-                self._remarks += order
-                return []
-            orders.append(order)
-        if settings.no_trace:
-            self._problems.append(f"a profile has to run {shown}, but its settings say no-trace. --trace allows it.")
-            return []
-        if len(orders) > 1 and asks_for_chip(path, settings.root, self._sources):
-            self._remarks.append(FileRemark(shown, "traced for each chip, since it reads device_kind", shown))
-            return orders
-        return [order._replace(job=replace(order.job, chip=orders[0].job.chip)) for order in orders]
-
-    def _targets(self, path: Path, deliveries: list[TraceResult], *, named: bool) -> list[TargetProfile]:
-        shown = display_path(path)
-        by_name: dict[str, list[ChipProfile | Untraced]] = {}
-        for config, delivery in zip(self.configs, deliveries):
-            self._remarks += [FileRemark(shown, remark.kind, remark.text) for remark in delivery.remarks]
-            for trace in delivery.traces:
-                by_name.setdefault(trace.name, []).append(self._price(trace, config.settings_for(path)))
-        if not by_name and named:
-            self._problems.append(f"nothing to profile in {shown}: {NOTHING_FOUND}. {_WAY_OUT}")
-        elif not by_name:
-            self._remarks.append(FileRemark(shown, "no model in", shown))
-        return [TargetProfile(tuple(outcomes)) for outcomes in by_name.values()]
-
-    def _price(self, trace: Trace, settings: Settings) -> ChipProfile | Untraced:
-        subject = subject_of(replace(trace, rival=None), settings, self._sources)
-        if timeline := subject.timeline:
-            return ChipProfile(
-                summary_of(subject), timeline, Breakdown(timeline), bottleneck(timeline), subject.compiled
-            )
-        frames = trace.failure.frames if trace.failure else ()
-        finding = next(untraced_model.check(subject), None)
-        advice = f"`tpulint check {untraced_model.shell_word(display_path(trace.path))}` explains it, and the way out"
-        if finding:
-            advice = finding.help.replace(": tpulint ", ": tpulint profile ", 1)
-        return Untraced(summary_of(subject), self._sources.span(frames[0] if frames else trace.anchor), advice)
+def _broken_down(call: AnalysedCall) -> ChipProfile | Untraced:
+    trace = call.trace
+    if subject := call.subject:
+        timeline = subject.timeline
+        return ChipProfile(call.summary, timeline, Breakdown(timeline), bottleneck(timeline), subject.compiled)
+    assert trace.failure
+    advice = f"`tpulint check {shell_word(display_path(trace.path))}` explains it, and the way out"
+    if not trace.failure.is_explained:
+        advice = way_out(trace).replace(": tpulint ", ": tpulint profile ", 1)
+    return Untraced(call.summary, call.sources.span((*trace.failure.frames, trace.anchor)[0]), advice)

@@ -42,7 +42,8 @@ def foreseen_copies(timeline: Timeline) -> Copies:
             size = sum(unstaged_bytes(slot.group, timeline.chip) for slot in slots)
             seconds = size / timeline.chip.hbm_rate
             other_seconds -= times * sum(slot.seconds for slot in slots)
-            wastes.append(Waste(op, seconds * times, size * times, times, how))
+            kernels = tuple(slot.kernel for slot in slots if slot.kernel)
+            wastes.append(Waste(op, seconds * times, size * times, times, how, kernels))
     return Copies(list(_by_cause(wastes, timeline)), max(other_seconds, 0.0))
 
 

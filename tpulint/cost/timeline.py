@@ -1,7 +1,7 @@
 """Adds up a program's work, with loops multiplied in."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal, NamedTuple
@@ -10,8 +10,8 @@ from tpulint.cost.layout.hbm import hbm_bytes
 from tpulint.cost.layout.mxu import padded_flops
 from tpulint.cost.memory.liveness import MemoryUse, memory_use
 from tpulint.cost.timing.host import Feed, host_feed
-from tpulint.cost.timing.kernels import Kernel
-from tpulint.cost.timing.schedule import Schedule, schedule_call
+from tpulint.cost.timing.kernels import Kernel, most_seconds
+from tpulint.cost.timing.schedule import Schedule, Slot, schedule_call
 from tpulint.hardware.chips import Chip
 from tpulint.ir.matmul import Matmul, matmul_of
 from tpulint.ir.pallas import PallasKernel, kernel_of
@@ -45,6 +45,17 @@ class Timeline:
 
     def kernels(self) -> Iterator[tuple[Kernel, int]]:
         return ((slot.kernel, times) for schedule, times in self.runs for slot in schedule.slots if slot.kernel)
+
+    def slots(self) -> Iterator[tuple[Slot, Kernel, int]]:
+        """As `kernels`, each after its slot, which has the arrays that it reads and writes."""
+        return ((slot, slot.kernel, times) for schedule, times in self.runs for slot in schedule.slots if slot.kernel)
+
+    def time_in(self, kernels: Iterable[Kernel]) -> dict[Kernel, float]:
+        """Of each, over all its runs in one call."""
+        chosen = set(kernels)
+        return (
+            {kernel: kernel.seconds * times for kernel, times in self.kernels() if kernel in chosen} if chosen else {}
+        )
 
     @cached_property
     def memory(self) -> MemoryUse:
@@ -146,10 +157,18 @@ class Timeline:
     @cached_property
     def unpriced(self) -> tuple[str, ...]:
         """The primitives that the figures leave out."""
-        kernels = [kernel for _, kernel, _ in self.pallas_calls]
-        ops = (*self.ops(), *(each for kernel in kernels for each in kernel.work))
-        names = {op.primitive for op, _ in ops if kind_of(op) == "unpriced"}
-        return tuple(sorted(names.union(*(kernel.unpriced for kernel in kernels))))
+        names = {op.primitive for op, _ in self._unpriced_ops()}
+        return tuple(sorted(names.union(*(kernel.unpriced for _, kernel, _ in self.pallas_calls))))
+
+    @cached_property
+    def unpriced_seconds(self) -> float:
+        """A generous allowance for those, to tell whether they could matter. It is no part of `seconds`."""
+        partly = ((call, times) for call, kernel, times in self.pallas_calls if kernel.unpriced)
+        return sum(most_seconds(op, self.chip) * times for op, times in (*self._unpriced_ops(), *partly))
+
+    def _unpriced_ops(self) -> Iterator[tuple[Op, int]]:
+        inner = ((op, calls * times) for _, kernel, calls in self.pallas_calls for op, times in kernel.work)
+        return ((op, times) for op, times in (*self.ops(), *inner) if kind_of(op) == "unpriced")
 
     @cached_property
     def assumed(self) -> tuple[str, ...]:

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 from typing import NamedTuple, Protocol
 
+from tpulint.cost.timing.kernels import Kernel
 from tpulint.ir.frames import frame_of, line_of
 from tpulint.ir.program import Frame, Op
 
@@ -17,6 +18,8 @@ class Waste(NamedTuple):
     times: int
     how: str = ""
     """Which of a rule's cases it is."""
+    kernels: tuple[Kernel, ...] = ()
+    """Those in which the time is spent."""
 
 
 class LineWaste(NamedTuple):
@@ -26,6 +29,7 @@ class LineWaste(NamedTuple):
     times: int
     share: float
     """Of the step's time."""
+    wastes: tuple[Waste, ...]
 
     @property
     def frame(self) -> Frame | None:
@@ -56,4 +60,5 @@ def total(wastes: list[Waste], timeline: Timed) -> LineWaste:
         sum(waste.bytes for waste in wastes),
         sum(waste.times for waste in wastes),
         min(1.0, seconds / timeline.seconds),
+        tuple(wastes),
     )

@@ -1,10 +1,12 @@
 """The findings that a team has accepted, so that only new or worse ones fail. `docs/ci.md` has the format."""
 
+import functools
+import hashlib
 import json
 import math
 import os
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -12,8 +14,9 @@ from typing import NamedTuple
 from tpulint.base.atomic import write_atomically
 from tpulint.base.errors import UsageError
 from tpulint.base.paths import display_path
-from tpulint.diagnostics.findings import SEVERITIES, Finding
+from tpulint.diagnostics.findings import SEVERITIES, Finding, Severity
 from tpulint.diagnostics.identity import identity_of
+from tpulint.diagnostics.merging import ranked
 from tpulint.diagnostics.report import Report
 
 BASELINE_VERSION = 1
@@ -28,19 +31,51 @@ class Entry(NamedTuple):
     """From the baseline's folder."""
     function: str
     subject: str
-    severity: str
+    severity: Severity
     cost: float
+
+
+class Accepted(NamedTuple):
+    entries: Sequence[Entry] = ()
+    graded_by: str | None = None
+    """A digest of the tpulint that wrote it. The first release wrote none, and graded by each rule's thresholds."""
+    programs: Mapping[str, str] = {}
+    """For each target, a digest of what was traced, which no cost model or grading enters."""
+
+
+@functools.cache
+def _this_tpulint() -> str:
+    files = sorted(Path(__file__).parents[1].rglob("*.py"))
+    return _digest([file.read_text(encoding="utf-8") for file in files])
+
+
+def _digest(value: object) -> str:
+    return hashlib.sha256(json.dumps(value).encode()).hexdigest()[:16]
+
+
+def _relative(path: str, folder: Path) -> str:
+    return Path(os.path.relpath(os.path.abspath(path), folder)).as_posix()
+
+
+def _programs(report: Report, folder: Path) -> dict[str, str]:
+    return {
+        f"{_relative(each.path, folder)}::{each.name}": _digest(
+            [each.slice or each.chip, each.matmul_flops, each.op_bytes]
+        )
+        for each in report.targets
+        if each.status == "traced"
+    }
 
 
 def _entry(finding: Finding, report: Report, folder: Path) -> Entry:
     code, path, function, subject = identity_of(finding, report.sources)
     figures = (finding.cost[key] for key in _COSTS if isinstance(finding.cost.get(key), int | float))
-    cost = next(figures, finding.seconds or finding.occurrences)
-    relative = Path(os.path.relpath(os.path.abspath(path), folder)).as_posix()
-    return Entry(code, relative, function, subject, finding.severity, float(f"{cost:.4g}"))
+    seconds = finding.cost.get("idle_seconds") or (finding.saving and finding.saving.seconds)
+    cost = next(figures, seconds or finding.occurrences)
+    return Entry(code, _relative(path, folder), function, subject, finding.severity, float(f"{cost:.4g}"))
 
 
-def read_baseline(path: Path) -> list[Entry]:
+def read_baseline(path: Path) -> Accepted:
     name, way_out = display_path(path), "It is left as it is. Restore it, or name another file."
     try:
         data = json.loads(path.read_bytes())
@@ -52,7 +87,7 @@ def read_baseline(path: Path) -> list[Entry]:
                 raise ValueError("an entry is malformed")
             if not math.isfinite(entry.cost):
                 raise ValueError("a cost is not a number")
-        return entries
+        return Accepted(entries, data.get("graded_by"), dict(data.get("programs", {})))
     except FileNotFoundError:
         raise UsageError(f"there is no baseline at {name}. --write-baseline makes one.") from None
     except OSError as error:
@@ -61,23 +96,44 @@ def read_baseline(path: Path) -> list[Entry]:
         raise UsageError(f"{name} is not a tpulint baseline ({type(error).__name__}: {error}). {way_out}") from None
 
 
-def without_known(report: Report, entries: list[Entry], folder: Path) -> Report:
+def without_known(report: Report, accepted: Accepted, folder: Path) -> Report:
     """Each entry covers one finding. Findings come costliest first, and so are the entries taken."""
     known: dict[tuple[str, ...], list[Entry]] = defaultdict(list)
-    for entry in sorted(entries, key=lambda entry: entry.cost):
+    for entry in sorted(accepted.entries, key=lambda entry: entry.cost):
         known[entry[:4]].append(entry)
-    kept = []
-    for finding in report.findings:
-        now = _entry(finding, report, folder)
-        old = known[now[:4]].pop() if known[now[:4]] else None
-        if old is None:
-            kept.append(finding)
-        elif now.cost > old.cost * _TOLERANCE or SEVERITIES.index(finding.severity) > SEVERITIES.index(old.severity):
-            kept.append(replace(finding, message=f"{finding.message}; worse than in the baseline"))
-    return replace(report, findings=tuple(kept), in_baseline=len(report.findings) - len(kept))
+    programs = _programs(report, folder).items()
+    changed = {key.partition("::")[2] for key, digest in programs if accepted.programs.get(key) != digest}
+    unchanged = {key.partition("::")[2] for key, _ in programs} - changed
+
+    def remaining(finding: Finding) -> Finding | None:
+        # Another tpulint may have let another of the merged findings stand for them all.
+        faces = (_entry(each, report, folder) for each in (finding, *finding.merged) if each.code == finding.code)
+        now = next((face for face in faces if known[face[:4]]), None)
+        if now and not _is_worse(now, known[now[:4]].pop(), accepted):
+            return None
+        if finding.target in unchanged and finding.basis != "source" and accepted.graded_by != _this_tpulint():
+            return None
+        if now:
+            return replace(finding, message=f"{finding.message}; worse than in the baseline")
+        if accepted.graded_by:
+            return finding
+        # The first release had no entry for what it did not list.
+        then = finding.severity_by_thresholds
+        return then and replace(finding, severity=min(then, finding.severity, key=SEVERITIES.index))
+
+    kept = ranked(filter(None, map(remaining, report.findings)))
+    return replace(report, findings=kept, in_baseline=len(report.findings) - len(kept))
 
 
-def write_baseline(path: Path, report: Report, earlier: list[Entry], enables: Callable[[str], bool]) -> list[Entry]:
+def _is_worse(now: Entry, old: Entry, accepted: Accepted) -> bool:
+    """At the same cost, a severity that rose under another tpulint shows a change of grading, not of the code."""
+    is_graver = SEVERITIES.index(now.severity) > SEVERITIES.index(old.severity)
+    return now.cost > old.cost * _TOLERANCE or (
+        is_graver and (now.cost > old.cost or accepted.graded_by == _this_tpulint())
+    )
+
+
+def write_baseline(path: Path, report: Report, earlier: Accepted, enables: Callable[[str], bool]) -> Accepted:
     """Entries stay if this run could not have found them: it left out their file, their rule, or the tracing."""
     found = [_entry(finding, report, path.parent) for finding in report.findings]
     seen = {Path(os.path.abspath(each)) for each in (*report.paths, *(finding.path for finding in report.findings))}
@@ -88,12 +144,21 @@ def write_baseline(path: Path, report: Report, earlier: list[Entry], enables: Ca
         was_sought = file in seen and report.traced and enables(entry.code)
         return file.exists() and not was_sought and entry[:4] not in renewed
 
-    entries = sorted([*found, *filter(stays, earlier)])
-    data = {"version": BASELINE_VERSION, "findings": [entry._asdict() for entry in entries]}
+    kept = list(filter(stays, earlier.entries))
+    entries = sorted([*found, *kept])
+    # What stays was graded by whichever tpulint wrote it.
+    graded_by = earlier.graded_by if kept else _this_tpulint()
+    programs = {**(earlier.programs if kept else {}), **_programs(report, path.parent)}
+    data = {
+        "version": BASELINE_VERSION,
+        "graded_by": graded_by,
+        "findings": [entry._asdict() for entry in entries],
+        "programs": dict(sorted(programs.items())),
+    }
     try:
         write_atomically(path, (json.dumps(data, indent=2) + "\n").encode())
     except OSError as error:
         raise UsageError(
             f"cannot write the baseline {display_path(path)}: {error.strerror}. It is unchanged."
         ) from None
-    return entries
+    return Accepted(entries, graded_by, programs)

@@ -1,14 +1,31 @@
 """What a run found, independent of any output format."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
+from tpulint.base.units import duration, memory, percent
 from tpulint.protocol.messages import Origin
 from tpulint.source.span import Span
 
 Severity = Literal["note", "warning", "error"]
 SEVERITIES: tuple[Severity, ...] = ("note", "warning", "error")
+Basis = Literal["source", "estimate", "observed", "compiler"]
+CallRole = Literal["init", "training", "evaluation", "inference"]
+
+
+class Saving(NamedTuple):
+    """What a finding's remedy gains in one call."""
+
+    seconds: float
+    step_share: float
+    peak_bytes: int
+    hbm_share: float
+
+    def __str__(self) -> str:
+        time = f"about {duration(self.seconds)}, {percent(self.step_share)} of the step"
+        room = f"{memory(self.peak_bytes)} at the peak, {percent(self.hbm_share)} of HBM"
+        return "; ".join([time] * (self.step_share >= 0.001) + [room] * bool(self.peak_bytes))
 
 
 class Related(NamedTuple):
@@ -26,7 +43,7 @@ class Finding:
     span: Span
     target: str | None = None
     occurrences: int = 1
-    basis: Literal["source", "estimate", "observed", "compiler"] = "estimate"
+    basis: Basis = "estimate"
     cost: Mapping[str, Any] = field(default_factory=dict)
     related: tuple[Related, ...] = ()
     label: str = ""
@@ -35,6 +52,21 @@ class Finding:
     """The cost, in words."""
     seconds: float = 0.0
     """The estimated time at stake, by which findings are ranked."""
+    saving: Saving | None = None
+    """None where no remedy could be priced."""
+    cause: Hashable = field(default=None, compare=False, repr=False)
+    """Equal for findings that tell of one fault, though through different targets."""
+    merged: "tuple[Finding, ...]" = field(default=(), compare=False, repr=False)
+    """The findings with the same cause that it stands for."""
+    severity_by_thresholds: Severity | None = field(default="error", compare=False, repr=False)
+    """As its rule's own thresholds would have it, which is how the first baselines were graded. None for unlisted."""
+
+    @property
+    def saving_in_words(self) -> str:
+        """A note's message already says why its saving is too small."""
+        if not self.saving or self.severity == "note" or not str(self.saving):
+            return ""
+        return f"{self.saving}{f', at a size of {size}' if (size := self.cost.get('priced_size')) else ''}"
 
     @property
     def path(self) -> str:
@@ -83,6 +115,7 @@ class TargetSummary:
     chip: str
     chip_file: str | None = None
     call: str | None = None
+    role: CallRole | None = None
     guessed: tuple[str, ...] = ()
     found: tuple[str, ...] = ()
     assumed: tuple[str, ...] = ()

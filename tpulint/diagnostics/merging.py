@@ -7,41 +7,30 @@ from dataclasses import replace
 from tpulint.diagnostics.findings import SEVERITIES, Finding
 from tpulint.source.span import Span
 
-_ONE_PER_LINE = ("TPU206", "TPU207", "TPU3", "TPU4", "TPU5", "TPU704", "TPU705")
-
 
 def ranked(findings: Iterable[Finding]) -> tuple[Finding, ...]:
     """The gravest first, and within a severity the costliest."""
 
     def rank(finding: Finding) -> tuple[object, ...]:
-        span = finding.span
+        # Paddings that save no time still rank among themselves.
+        span, padding = finding.span, finding.cost.get("wasted_flops", 0)
         place = span.path, span.cell or 0, span.line, span.column
-        return -SEVERITIES.index(finding.severity), -finding.seconds, place, finding.code, finding.message
+        return -SEVERITIES.index(finding.severity), -finding.seconds, -padding, place, finding.code, finding.message
 
     return tuple(sorted(findings, key=rank))
 
 
-def cause_of(finding: Finding) -> tuple[object, ...]:
-    """Equal for findings that tell of one fault, though through different targets."""
-    cost = finding.cost
-    if places := cost.get("origin", {}).get("places"):
-        return finding.code, cost["size"], *(tuple(place.values()) for place in places)
-    gist = cost.get("size") or cost.get("reason") or cost.get("how")
-    gist = gist or ("cause" in cost and (cost["cause"], finding.target))
-    is_one_per_line = finding.code.startswith(_ONE_PER_LINE)
-    return finding.code, finding.span, gist or is_one_per_line or finding.message
-
-
-def once_each(findings: Iterable[tuple[object, Finding]]) -> tuple[Finding, ...]:
-    """Of those with one key, such as a layer that several models share, the one that costs most."""
+def across_targets(findings: Iterable[Finding]) -> tuple[Finding, ...]:
+    """Of those with one cause, such as a layer that several models share, the one that costs most."""
     groups: dict[object, list[Finding]] = {}
-    for key, finding in findings:
-        groups.setdefault(key, []).append(finding)
+    for finding in findings:
+        groups.setdefault(finding.cause, []).append(finding)
     kept = []
     for group in groups.values():
         first, *others = ranked(group)
         names = [name for name in dict.fromkeys(other.target for other in others) if name != first.target]
-        kept.append(replace(first, cost={**first.cost, "other_targets": names}) if names else first)
+        cost = {**first.cost, "other_targets": names} if names else first.cost
+        kept.append(replace(first, cost=cost, merged=(*first.merged, *others)))
     return ranked(kept)
 
 
@@ -53,7 +42,7 @@ def distinct(findings: Iterable[Finding]) -> list[Finding]:
     return list(kept.values())
 
 
-def merged(seen: Iterable[Finding], from_source: Iterable[Finding]) -> list[Finding]:
+def with_source_findings(seen: Iterable[Finding], from_source: Iterable[Finding]) -> list[Finding]:
     """One finding for each fault. What a trace or a run saw wins, since it has the real shapes and counts."""
     kept = list(seen)
     by_code = defaultdict(list)

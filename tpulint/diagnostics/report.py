@@ -44,6 +44,9 @@ class Report:
     """The files that were looked at."""
     in_baseline: int = 0
     """How many findings a baseline took out."""
+    printed: str = ""
+    """The end of a script's output."""
+    interrupted: bool = False
 
     def fails(self, fail_on: Severity = "warning") -> bool:
         return any(SEVERITIES.index(finding.severity) >= SEVERITIES.index(fail_on) for finding in self.findings)

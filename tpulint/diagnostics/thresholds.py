@@ -1,8 +1,6 @@
 """The keys of `[tool.tpulint.thresholds]`."""
 
-from __future__ import annotations
-
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
 
@@ -12,8 +10,10 @@ def _share(default: float) -> Any:
 
 @dataclass(frozen=True)
 class Thresholds:
-    """Where a note becomes a warning. Each is a key of `[tool.tpulint.thresholds]`, with hyphens."""
+    """Each is spelled with hyphens in the settings. The first two are for all rules."""
 
+    saving_share: float = _share(0.02)
+    memory_share: float = _share(0.0625)
     padding_share: float = _share(0.03)
     memory_padding_mib: float = 256
     compiles: float = 8
@@ -42,3 +42,11 @@ class Thresholds:
     stalls: float = 5
     eager_ops: float = 8
     kernel_padding_mib: float = 32
+    chosen: tuple[str, ...] = ()
+    """The fields that the user set."""
+
+    def all_chosen(self) -> "Thresholds":
+        return replace(self, chosen=tuple(each.name for each in KEYS.values()))
+
+
+KEYS = {each.name.replace("_", "-"): each for each in fields(Thresholds) if each.name != "chosen"}

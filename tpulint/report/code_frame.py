@@ -30,6 +30,7 @@ def code_frame(finding: Finding, sources: Sources, *, in_target: str | None) -> 
     more = ", ".join(span.without_column for span, _ in finding.related[_MOST_RELATED:])
     basis = "the TPU compiler" if finding.basis == "compiler" else ""
     notes = {"also": more, "model": in_target, "cost": finding.detail, "basis": basis, "help": finding.help}
+    notes["saves"] = finding.saving_in_words
     for title, text in notes.items():
         if text:
             yield Text.assemble((f"{margin} = ", _GUTTER), (f"{title}: ", "bold"), printable(text))

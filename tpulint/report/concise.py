@@ -7,7 +7,9 @@ from tpulint.diagnostics.report import Report
 
 def one_line(finding: Finding) -> str:
     # A model that was not traced is of no use without the way to trace it.
-    return f"{finding.message} -- {finding.help}" if finding.code == "TPU001" else finding.message
+    if finding.code == "TPU001":
+        return f"{finding.message} -- {finding.help}"
+    return finding.message + (f"; the remedy saves {saving}" if (saving := finding.saving_in_words) else "")
 
 
 def as_text(report: Report, *, cheap_notes: bool = True) -> str:

@@ -50,6 +50,7 @@ def _annotation(finding: Finding) -> str:
         if span.line == span.end_line:
             properties |= {"col": span.column, "endColumn": span.end_column}
     parts = [f"{span}: {finding.code} {finding.message}"]
-    parts += [f"{title}: {text}" for title, text in (("cost", finding.detail), ("help", finding.help)) if text]
+    notes = {"cost": finding.detail, "help": finding.help, "saves": finding.saving_in_words}
+    parts += [f"{title}: {text}" for title, text in notes.items() if text]
     listed = ",".join(f"{key}={_property(value)}" for key, value in properties.items())
     return f"::{_LEVELS[finding.severity]} {listed}::{_data(chr(10).join(parts))}"

@@ -42,6 +42,7 @@ def _finding(finding: Finding) -> dict[str, Any]:
         "basis": finding.basis,
         "label": finding.label,
         "detail": finding.detail,
+        "saving": finding.saving._asdict() if finding.saving else None,
         "cost": dict(finding.cost),
         "related": [
             {"path": span.path, "line": span.line, "cell": span.cell, "message": message}

@@ -49,6 +49,7 @@ def _rule(code: str) -> dict[str, Any]:
         "shortDescription": {"text": rule.summary},
         "fullDescription": {"text": " ".join(finds[1].split()) if finds else rule.summary},
         "help": {"text": page, "markdown": page},
+        "properties": {"tags": [*rule.needs, *["fixable"] * bool(rule.fix)]},
     }
 
 

@@ -9,8 +9,8 @@ from tpulint.diagnostics.findings import Finding
 
 def in_full(finding: Finding) -> str:
     """For the formats that have one field for all its words."""
-    parts = (finding.message, finding.detail and f"Cost: {finding.detail}", finding.help and f"Help: {finding.help}")
-    return printable(". ".join(filter(None, parts)))
+    parts = {"Cost": finding.detail, "Help": finding.help, "Saves": finding.saving_in_words}
+    return printable(". ".join([finding.message, *(f"{title}: {text}" for title, text in parts.items() if text)]))
 
 
 def in_repository(path: str) -> str:

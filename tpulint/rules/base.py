@@ -1,27 +1,28 @@
-"""What a rule is, and what it is given."""
+"""What a rule is, and what each of its checks is given."""
 
 from __future__ import annotations
 
-import copy
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
+import ast
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Literal, TypeVar
 
-from tpulint.diagnostics.findings import Finding, Related, Severity
+from tpulint.diagnostics.problem import Problem
 from tpulint.diagnostics.thresholds import Thresholds
 from tpulint.hardware.chips import Chip
 from tpulint.ir.frames import line_of
-from tpulint.ir.program import Frame, Op
+from tpulint.ir.program import Op, Program
 from tpulint.source.files import Sources
 
 # The settings import this file, and a cached run should load neither the cost model nor the workers' messages.
 if TYPE_CHECKING:
     from tpulint.compiler.compilation import Compilation
     from tpulint.cost.timeline import Timeline
-    from tpulint.protocol.messages import Trace
+    from tpulint.protocol.messages import Failure, Trace
     from tpulint.protocol.observations import Compile, Tally
+    from tpulint.static.flow.faults import Fault
     from tpulint.static.origins.sizes import SizeOrigins
 
 T = TypeVar("T")
@@ -29,33 +30,31 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class Subject:
-    """One target, as the rules see it."""
+    """A call that was traced and priced."""
 
     trace: Trace
-    chip: Chip
+    timeline: Timeline
     thresholds: Thresholds
     sources: Sources
-    timeline: Timeline | None = None
-    rival: Timeline | None = None
-    """The target priced with other guesses."""
-    alone: bool = False
-    """The user named this file, and nothing in it was traced."""
-    compiled: Compilation | None = None
-    root: Path = field(default_factory=Path.cwd)
+    root: Path
     """The project's folder."""
+    rival: Timeline | None = None
+    """The call priced with other guesses."""
+    compiled: Compilation | None = None
+
+    @property
+    def program(self) -> Program:
+        return self.timeline.program
+
+    @property
+    def chip(self) -> Chip:
+        return self.timeline.chip
 
     @cached_property
     def origins(self) -> SizeOrigins:
         from tpulint.static.origins.sizes import SizeOrigins
 
-        assert self.timeline
         return SizeOrigins(self.trace, self.timeline, self.sources, self.root)
-
-    def silenced_by(self, sources: Sources) -> Subject:
-        """The same text with other comments. Unlike `replace`, it keeps the origins, which are slow to find."""
-        other = copy.copy(self)
-        vars(other)["sources"] = sources
-        return other
 
     def silenced(self, code: str) -> Callable[[Op], bool]:
         """A comment on any line of an op's call chain silences it."""
@@ -70,43 +69,59 @@ class Subject:
                 lines.setdefault(line_of(op), []).append(fault)
         return list(lines.values())
 
-    def related(self, frame: Frame | None, message: str) -> Related:
-        return Related(self.sources.span(frame or self.trace.anchor), message)
+
+@dataclass(frozen=True)
+class Untraced:
+    """A call that stopped with an error."""
+
+    trace: Trace
+    failure: Failure
+    alone: bool
+    """The user named this file, and nothing in it was traced."""
 
 
 @dataclass(frozen=True, eq=False)
 class Run:
-    """What a script did, as the rules see it."""
+    """What a script did around its jitted calls."""
 
     tally: Tally
     compiles: Mapping[int, Compile]
     thresholds: Thresholds
     sources: Sources
 
-    def related(self, frame: Frame, message: str) -> Related:
-        return Related(self.sources.span(frame), message)
+
+@dataclass(frozen=True)
+class SourceFile:
+    """A file that was read and not run."""
+
+    path: str
+    tree: ast.Module
+    faults: Sequence[Fault]
+    """What following its values found. Some may lie in files that it calls into."""
 
 
 @dataclass(frozen=True)
 class Rule:
+    """Its page is `rules/<code>.md`. The rule list, `docs/rules.md` and SARIF are made from these fields."""
+
     code: str
     name: str
     summary: str
-    check: Callable[[Subject], Iterable[Finding]] = lambda subject: ()
-    check_run: Callable[[Run], Iterable[Finding]] = lambda run: ()
+    check: Callable[[Subject], Iterable[Problem]] | None = None
+    check_untraced: Callable[[Untraced], Iterable[Problem]] | None = None
+    check_run: Callable[[Run], Iterable[Problem]] | None = None
+    check_source: Callable[[SourceFile], Iterable[Problem]] | None = None
+    thresholds: tuple[str, ...] = ()
+    """Its own keys of `[tool.tpulint.thresholds]`."""
+    fix: Literal["safe", "unsafe"] | None = None
+    """Whether `tpulint fix --write` mends it, or needs `--unsafe` to."""
+    needs_compiler: bool = False
+    is_advice: bool = False
+    """Its notes are no cheap cases of a warning, so the `severity` setting regrades them too."""
 
-    def finding(
-        self, subject: Subject, frame: Frame | None, severity: Severity, message: str, help: str, **more: Any
-    ) -> Finding:
-        span = subject.sources.span(frame or subject.trace.anchor)
-        return Finding(self.code, self.name, severity, message, help, span, subject.trace.name, **more)
-
-    def observed(self, run: Run, frame: Frame, severity: Severity, message: str, help: str, **more: Any) -> Finding:
-        return Finding(self.code, self.name, severity, message, help, run.sources.span(frame), basis="observed", **more)
-
-
-def unless_guessed(subject: Subject, severity: Severity, message: str) -> tuple[Severity, str]:
-    """A finding that rests on a guess is at most a note."""
-    if subject.trace.guessed and severity != "note":
-        return "note", f"{message} (with guessed sizes)"
-    return severity, message
+    @property
+    def needs(self) -> tuple[str, ...]:
+        """Any one of these can show it."""
+        traced = "compile" if self.needs_compiler else "trace"
+        ways = {"source": self.check_source, traced: self.check or self.check_untraced, "run": self.check_run}
+        return tuple(way for way, check in ways.items() if check) or ("source",)

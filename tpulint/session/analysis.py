@@ -1,102 +1,106 @@
-"""Prices a traced target and runs the rules on it."""
+"""Prices the calls that a target yielded, and runs the rules on each."""
 
+import copy
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import cached_property
 
-from tpulint.base.paths import display_path
 from tpulint.compiler.compilation import read_outcome
-from tpulint.cost.bottleneck import bottleneck
 from tpulint.cost.timeline import Timeline
-from tpulint.cost.timing.network import ici_stand_in
-from tpulint.diagnostics.findings import Finding, TargetSummary
+from tpulint.diagnostics.findings import CallRole, Finding, TargetSummary
+from tpulint.diagnostics.grade import CallFacts
+from tpulint.diagnostics.roles import role_of
 from tpulint.protocol.messages import Trace
 from tpulint.rules import all_rules
-from tpulint.rules.base import Subject
-from tpulint.rules.from_compiler import overruled
-from tpulint.session.compiler_summary import with_compiler
+from tpulint.rules.base import Subject, Untraced
+from tpulint.session.judging import Judge
 from tpulint.session.settings import Settings
+from tpulint.session.summary import summary_of
+from tpulint.session.target import Target
+from tpulint.session.workers import TraceResult
 from tpulint.source.files import Sources
 
 
-def analyse(trace: Trace, settings: Settings, sources: Sources, *, alone: bool) -> tuple[TargetSummary, list[Finding]]:
-    subject = subject_of(trace, settings, sources, alone=alone)
-    return summary_of(subject), findings_of(subject, settings)
+@dataclass
+class AnalysedCall:
+    trace: Trace
+    settings: Settings
+    sources: Sources
+    alone: bool
+    """Its failure, if it has one, leaves the user with less than they asked for."""
+    role: CallRole | None = None
+    calls: int | None = None
+    compiles: int | None = None
+    run_share: float = 1.0
+
+    @cached_property
+    def subject(self) -> Subject | None:
+        """None if it did not trace."""
+        trace, settings = self.trace, self.settings
+        if not trace.program:
+            return None
+        timeline, rival = Timeline(trace.program, settings.tpu), trace.rival and Timeline(trace.rival, settings.tpu)
+        compiled = read_outcome(trace.compiled, timeline) if trace.compiled else None
+        return Subject(trace, timeline, settings.thresholds, self.sources, settings.root, rival, compiled)
+
+    @cached_property
+    def summary(self) -> TargetSummary:
+        summary = summary_of(self.trace, self.settings.tpu, self.subject)
+        return replace(summary, role=self.role, calls=self.calls, compiles=self.compiles)
+
+    def findings(self, settings: Settings | None = None, sources: Sources | None = None) -> list[Finding]:
+        """Other settings may select other rules, and other sources may have other comments."""
+        settings, sources = settings or self.settings, sources or self.sources
+        rules, subject = [rule for rule in all_rules() if settings.enables(rule.code)], self.subject
+        if subject:
+            if sources is not self.sources:
+                # Unlike `replace`, a copy keeps the origins, which are slow to find.
+                vars(subject := copy.copy(subject))["sources"] = sources
+            found = [(rule, each) for rule in rules if rule.check for each in rule.check(subject)]
+        else:
+            assert self.trace.failure
+            call = Untraced(self.trace, self.trace.failure, self.alone)
+            found = [(rule, each) for rule in rules if rule.check_untraced for each in rule.check_untraced(call)]
+        return Judge(settings, sources, "estimate", self.trace, self._facts).findings(found)
+
+    @cached_property
+    def _facts(self) -> CallFacts:
+        facts = CallFacts(is_guessed=bool(self.trace.guessed), is_declared=self.trace.origin == "declared")
+        if not (subject := self.subject):
+            return facts
+        timeline, compiled = subject.timeline, subject.compiled
+        return facts._replace(
+            seconds=compiled.copies.seconds if compiled and compiled.executable else timeline.seconds,
+            peak_bytes=self.summary.peak_bytes or 0,
+            hbm_bytes=subject.chip.usable_hbm_bytes,
+            hbm_rate=subject.chip.hbm_rate,
+            unpriced=timeline.unpriced,
+            unpriced_seconds=timeline.unpriced_seconds,
+            role=self.role or "inference",
+            run_share=self.run_share,
+        )
 
 
-def findings_of(subject: Subject, settings: Settings) -> list[Finding]:
-    findings = [finding for rule in all_rules() if settings.enables(rule.code) for finding in rule.check(subject)]
-    if subject.compiled:
-        findings = [each for each in overruled(findings, subject, subject.compiled) if settings.enables(each.code)]
-    return settings.judged(finding for finding in findings if not is_silenced(finding, subject.sources))
-
-
-def subject_of(trace: Trace, settings: Settings, sources: Sources, *, alone: bool = False) -> Subject:
-    timeline, rival = (Timeline(program, settings.tpu) if program else None for program in (trace.program, trace.rival))
-    compiled = read_outcome(trace.compiled, timeline) if trace.compiled and timeline else None
-    return Subject(
-        trace, settings.tpu, settings.thresholds, sources, timeline, rival, alone, compiled=compiled, root=settings.root
-    )
-
-
-def is_silenced(finding: Finding, sources: Sources) -> bool:
-    return sources.silences(finding.code, finding.path, finding.line, finding.span.cell)
-
-
-def summary_of(subject: Subject) -> TargetSummary:
-    trace, timeline = subject.trace, subject.timeline
-    summary = TargetSummary(
-        name=trace.name,
-        path=display_path(trace.path),
-        status="traced" if timeline else "failed",
-        reason=trace.failure.reason if trace.failure else None,
-        origin=trace.origin,
-        chip=subject.chip.name,
-        chip_file=display_path(subject.chip.file) if subject.chip.file else None,
-        slice=subject.chip.slice,
-        call=trace.call,
-        guessed=trace.guessed,
-        found=trace.found,
-        assumed=trace.assumed,
-    )
-    if not timeline:
-        return summary
-    loops = (subject.sources.span(loop.frames[0] if loop.frames else trace.anchor) for loop in timeline.open_loops)
-    unknown = dict.fromkeys(f"the while loop at {span} has an unknown trip count, and counts once" for span in loops)
-    summary = replace(
-        summary,
-        assumed=(*_about_the_mesh(timeline), *trace.assumed, *timeline.assumed, *unknown),
-        unpriced=timeline.unpriced,
-        op_counts=timeline.op_counts,
-        op_bytes=timeline.op_bytes,
-        matmul_flops=timeline.matmul_flops,
-        padded_matmul_flops=timeline.padded_matmul_flops,
-        argument_bytes=timeline.argument_bytes,
-        peak_bytes=timeline.memory.peak_bytes,
-        traffic_bytes=timeline.traffic_bytes,
-        seconds=timeline.seconds,
-        bound=timeline.bound,
-        mxu_use=timeline.mxu_use,
-        intensity=timeline.intensity,
-        mesh=dict(timeline.program.sharding.mesh) if timeline.program.sharding else None,
-        network_seconds=timeline.network_seconds,
-        ridge=subject.chip.ridge,
-        host_seconds=timeline.host_seconds,
-        advice=bottleneck(timeline).advice,
-    )
-    return with_compiler(summary, subject.compiled, subject.sources) if subject.compiled else summary
-
-
-def _about_the_mesh(timeline: Timeline) -> Iterator[str]:
-    sharding, chip = timeline.program.sharding, timeline.chip
-    if not sharding:
-        yield from ["it states no sharding and has no batch, so it runs on one device"] * (chip.devices > 1)
+def analyse(target: Target, traced: TraceResult, sources: Sources) -> Iterator[AnalysedCall]:
+    is_any_seen = any(trace.program or (trace.failure and trace.failure.is_explained) for trace in traced.traces)
+    alone = target.named and (bool(traced.run) or not is_any_seen)
+    calls = (AnalysedCall(trace, target.settings, sources, alone) for trace in traced.traces)
+    if traced.run:
+        yield from _in_a_run(list(calls), {trace.name: counts for trace, *counts in traced.run.targets()})
         return
-    if sharding.is_assumed and sharding.batch:
-        batch = sharding.batch
-        yield f"data-parallel, since it states no sharding: the batch of {batch.whole} is split {batch.ways} ways"
-    if sharding.devices < chip.devices:
-        yield f"its mesh uses {sharding.devices} of the slice's {chip.devices} devices"
-    if sharding.unsplit:
-        yield f"{', '.join(sharding.unsplit)} can take shards as they are"
-    if timeline.network_seconds and (like := ici_stand_in(chip)):
-        yield f"{chip.name}'s interconnect is as fast as {like}'s"
+    for call in calls:
+        call.role = role_of(call.trace.program, None) if call.trace.program else None
+        yield call
+
+
+def _in_a_run(calls: list[AnalysedCall], counts: dict[str, list[int]]) -> list[AnalysedCall]:
+    """A call's share is of the time after set-up, since the run was cut short and real training is not."""
+    traced = [(call, call.subject) for call in calls if call.subject]
+    trains = any(role_of(subject.program, None) == "training" for _, subject in traced)
+    for call, subject in traced:
+        call.calls, call.compiles = counts[call.trace.name]
+        call.role = role_of(subject.program, call.calls, beside_training=trains)
+    seconds = [subject.timeline.seconds * (call.calls or 0) * (call.role != "init") for call, subject in traced]
+    for (call, _), own in zip(traced, seconds):
+        call.run_share = own / sum(seconds) if sum(seconds) else 1.0
+    return calls

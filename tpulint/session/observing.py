@@ -2,67 +2,31 @@
 
 import itertools
 import os
-from collections import Counter
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 
+from tpulint.base.paths import display_path
 from tpulint.ir.program import Frame
 from tpulint.protocol.messages import Failure, Job, Observed, Trace
-from tpulint.protocol.observations import Compile, Site, Static, Tally
+from tpulint.protocol.observations import Compile, Tally
 from tpulint.session.compiling import CUT_SHORT, UNREACHED, outcomes_of
-from tpulint.session.interpreter import candidate_interpreters
+from tpulint.session.observation import Observation
+from tpulint.session.progress import Progress
 from tpulint.session.server import Attempt, Server
-from tpulint.session.settings import Settings
+from tpulint.session.workers import TraceRequest, TraceResult
 
-_Key = tuple[Site, frozenset[Static]]
 _NO_STEP = "jit the step with jax.jit, nnx.jit or the like; or lint the model alone with `tpulint check`"
 
 
-@dataclass
-class Observation:
-    tally: Tally = field(default_factory=Tally)
-    compiles: dict[int, Compile] = field(default_factory=dict)
-    traces: dict[_Key, Trace] = field(default_factory=dict)
-    failed: Trace | None = None
-    """Stands for the script, if it crashed or jitted nothing."""
-    printed: str = ""
-    interrupted: bool = False
-    passed_over: tuple[str, ...] = ()
-
-    @property
-    def finished(self) -> bool:
-        return not (self.failed or self.tally.ending or self.tally.failed_tests)
-
-    def targets(self) -> Iterator[tuple[Trace, int, int]]:
-        """Each under a name of its own, with its calls and its compiles."""
-        owners = {used: (c.site, self.compiles[used].choices) for c in self.tally.calls for used in c.compiled}
-        compiles, calls = Counter(owners.values()), Counter[_Key | None]()
-        for used, count in (run for site in self.tally.calls for run in site.runs):
-            calls[owners.get(used)] += count
-        shared, taken = Counter(site.function for site, _ in self.traces), Counter[str]()
-        for key, trace in self.traces.items():
-            name = trace.name if shared[trace.name] == 1 else f"{trace.name} ({self._mark(key)})"
-            taken[name] += 1
-            name += f" #{taken[name]}" if taken[name] > 1 else ""
-            yield replace(trace, name=name), calls[key] or 1, compiles[key] or 1
-
-    def _mark(self, key: _Key) -> str:
-        site, choices = key
-        siblings = [other for at, other in self.traces if at == site]
-        if own := choices - frozenset.intersection(*siblings):
-            return ", ".join(f"{static.name}={static.text}" for static in sorted(own))
-        return site.test.rpartition("::")[2] or f"{os.path.basename(site.frames[0].path)}:{site.frames[0].line}"
-
-
-def observe(job: Job, settings: Settings, on_compile: Callable[[str], None] = lambda what: None) -> Observation:
-    server = Server(candidate_interpreters(settings.python, settings.root), ())
+def observe(request: TraceRequest, progress: Progress) -> TraceResult:
+    job, server = request.job, Server(request.interpreters, ())
+    progress.running(display_path(job.path))
     try:
         while True:
-            seen = _gather(job, server.run(job, on_compile))
+            seen = _gather(job, server.run(job, progress.compiling))
             wanted = seen.failed.failure.devices if seen.failed and seen.failed.failure else None
             if not wanted or job.on_slice or wanted <= (job.devices or 0):
-                seen.passed_over = tuple(f"{why}, so {server.python} was used" for why in server.passed_over)
-                return seen
+                traces = [*(trace for trace, _, _ in seen.targets()), *filter(None, [seen.failed])]
+                return TraceResult(traces, passed_over=server.why_passed_over, run=seen)
             # The device count is fixed once a backend starts, so more devices take a new process.
             job = replace(job, devices=wanted)
     finally:

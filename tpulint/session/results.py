@@ -1,4 +1,4 @@
-"""What linting one file gives. It is plain data that loads no rule, so that a cached run starts quickly."""
+"""What linting one target gives. It is plain data that loads no rule, so that a cached run starts quickly."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
@@ -36,18 +36,22 @@ class Unused(NamedTuple):
 
 
 @dataclass
-class FileResult:
+class TargetResult:
     targets: list[TargetSummary] = field(default_factory=list)
-    findings: list[tuple[object, Finding]] = field(default_factory=list)
-    """Each after its cause, which another file's may share."""
+    findings: list[Finding] = field(default_factory=list)
     from_source: list[Finding] = field(default_factory=list)
     remarks: list[FileRemark] = field(default_factory=list)
-    declared_failed: bool = False
+    is_incomplete: bool = False
+    """Something that the user declared could not be looked at."""
     suspects: list[Suspect] = field(default_factory=list)
     witnesses: dict[str, list[Witness]] = field(default_factory=dict)
     """By the real path of the file with the comments."""
     unexamined: set[str] = field(default_factory=set)
     """Files with comments that the targets met, but which were not being linted."""
+    imported: tuple[str, ...] = ()
+    """For a script, the project's files that it ran."""
+    printed: str = ""
+    interrupted: bool = False
 
 
 def unused_in(path: str, suspects: Iterable[Suspect], witnesses: Iterable[Witness]) -> Iterator[Unused]:

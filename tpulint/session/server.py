@@ -1,4 +1,4 @@
-"""The engine's handle on one worker process."""
+"""The session's handle on one worker process."""
 
 import contextlib
 import errno
@@ -61,6 +61,10 @@ class Server:
         self.python: str | None = None
         self.passed_over: list[str] = []
         """Why the interpreters before `python` could not be used."""
+
+    @property
+    def why_passed_over(self) -> tuple[str, ...]:
+        return tuple(f"{why}, so {self.python} was used" for why in self.passed_over)
 
     def _answer(self) -> Future[bytes]:
         assert self._process and self._process.stdout

@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 
 from tpulint.base.errors import UsageError, suggest
 from tpulint.base.paths import matches
-from tpulint.diagnostics.findings import SEVERITIES, Finding, Severity
-from tpulint.diagnostics.thresholds import Thresholds
+from tpulint.diagnostics.findings import SEVERITIES, Severity
+from tpulint.diagnostics.thresholds import KEYS, Thresholds
 from tpulint.hardware.chip_file import find_chip
 from tpulint.hardware.chips import DEFAULT_CHIP, Chip
 from tpulint.protocol.notation import parse_target
@@ -22,8 +22,6 @@ Calls = tuple[tuple[str, str], ...]
 """One-line targets, each after its name."""
 SETTINGS_VERSION = 1
 OUTPUT_FORMATS = ("full", "concise", "json", "github", "gitlab", "sarif")
-
-_NOTES_REGRADED = ("TPU001", "TPU003", "TPU311", "TPU406")
 
 
 class DeclaredTarget(NamedTuple):
@@ -82,19 +80,13 @@ class Settings:
             by_file.setdefault(target.file.resolve(), []).append(target)
         return by_file
 
-    def judged(self, findings: Iterable[Finding]) -> list[Finding]:
-        """Without those that their files ignore, and with the severities that the user chose."""
-        kept = []
-        for finding in findings:
-            path, code = Path(os.path.abspath(finding.path)), finding.code
-            if not any(
-                code.startswith(codes) and matches(path, base, glob) for base, glob, codes in self.per_file_ignores
-            ):
-                chosen = max((each for each in self.severity if code.startswith(each[0])), default=None)
-                # A note is a cheap case of its rule, unless the rule has no other, or tells of a model not seen.
-                applies = chosen and (finding.severity != "note" or code in _NOTES_REGRADED)
-                kept.append(dataclasses.replace(finding, severity=chosen[1]) if chosen and applies else finding)
-        return kept
+    def ignores_in(self, path: str, code: str) -> bool:
+        file = Path(os.path.abspath(path))
+        return any(code.startswith(codes) and matches(file, base, glob) for base, glob, codes in self.per_file_ignores)
+
+    def severity_for(self, code: str) -> Severity | None:
+        """The one that the user chose. The longest prefix decides."""
+        return max((each for each in self.severity if code.startswith(each[0])), default=("", None))[1]
 
     def enables(self, code: str) -> bool:
         """The longest prefix decides, and `ignore` wins a tie. The TPU0 rules stay on unless they are ignored."""
@@ -210,11 +202,9 @@ def _targets(value: Any, folder: Path) -> tuple[DeclaredTarget, ...]:
 
 
 def _thresholds(value: Any, _: Path) -> Thresholds:
-    fields = {item.name.replace("_", "-"): item for item in dataclasses.fields(Thresholds)}
-    table = _table(value, fields)
-    return Thresholds(
-        **{fields[k].name: _number(v, fields[k].metadata.get("most", math.inf)) for k, v in table.items()}
-    )
+    table = _table(value, KEYS)
+    chosen = {KEYS[key].name: _number(each, KEYS[key].metadata.get("most", math.inf)) for key, each in table.items()}
+    return Thresholds(chosen=tuple(sorted(chosen)), **chosen)
 
 
 def _severities(value: Any, folder: Path) -> tuple[tuple[str, str], ...]:

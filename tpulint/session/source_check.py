@@ -1,21 +1,23 @@
 """Runs the rules that need only a file's text."""
 
-import ast
 import os
 from pathlib import Path
 
+from tpulint.base.paths import display_path
 from tpulint.diagnostics.findings import Finding
 from tpulint.diagnostics.merging import distinct
-from tpulint.rules.from_source import finding_of, unfinished
-from tpulint.session.analysis import is_silenced
+from tpulint.rules import all_rules
+from tpulint.rules.base import SourceFile
+from tpulint.rules.coverage import unreadable_file
+from tpulint.rules.source_faults import frame_at
+from tpulint.session.judging import Judge
 from tpulint.session.settings import Settings
 from tpulint.source.files import Sources
+from tpulint.source.span import Span
 from tpulint.source.text import Unreadable
 from tpulint.static.flow.entries import analyse
-from tpulint.static.flow.faults import Fault
-from tpulint.static.flow.walk import Project
-
-_CODES = ("TPU201", "TPU202", "TPU203", "TPU204", "TPU601", "TPU602", "TPU603")
+from tpulint.static.flow.faults import Fault, Place
+from tpulint.static.flow.walk import Exhausted, Project
 
 
 class SourceCheck:
@@ -23,25 +25,30 @@ class SourceCheck:
         self._sources = sources
         self._project = Project()
 
-    def tree(self, path: Path) -> ast.Module:
-        """Raises Unreadable. `findings` uses the same tree, if it is asked for this file next."""
-        return self._project.index.open(os.path.abspath(path)).tree
+    def unreadable(self, path: Path, settings: Settings) -> list[Finding] | None:
+        """None for a file that can be read. `findings` uses the same tree, if it is asked for this file next."""
+        try:
+            self._project.index.open(os.path.abspath(path)).tree  # noqa: B018
+        except Unreadable as error:
+            problem = unreadable_file.unreadable(str(path), error, self._sources)
+            return Judge(settings, self._sources, "source").findings([(unreadable_file.RULE, problem)])
+        return None
 
     def findings(self, path: Path, settings: Settings) -> list[Finding]:
         """Some may lie in files that this one calls into. A file that cannot be parsed has none."""
-        if not any(map(settings.enables, _CODES)):
-            return []
-        try:
-            self.tree(path)
-        except Unreadable:
+        checks = {rule: rule.check_source for rule in all_rules() if rule.check_source and settings.enables(rule.code)}
+        if not checks or self.unreadable(path, settings) is not None:
             return []
         module = self._project.index.open(os.path.abspath(path))
         analysis = analyse(self._project, module)
-        found = [finding_of(fault, self._sources) for fault in _causes(analysis.faults)]
-        found = [finding for finding in found if settings.enables(finding.code)]
-        # Whoever asks for these rules is told that they did not finish, whatever else is selected.
-        found += [unfinished(module.path, *each, self._sources) for each in analysis.unfinished]
-        return distinct(settings.judged(finding for finding in found if not is_silenced(finding, self._sources)))
+        file = SourceFile(module.path, module.tree, _causes(analysis.faults))
+        found = [(rule, problem) for rule, check in checks.items() for problem in check(file)]
+        for start, error in analysis.unfinished:
+            place = frame_at(Place(module.path, start)) if start else Span(display_path(path))
+            is_deep = isinstance(error, Exhausted)
+            problem = unreadable_file.too_deep(place) if is_deep else unreadable_file.crashed(place, error)
+            found.append((unreadable_file.RULE, problem))
+        return distinct(Judge(settings, self._sources, "source").findings(found))
 
 
 def _causes(faults: list[Fault]) -> list[Fault]:

@@ -9,8 +9,7 @@ from pathlib import Path
 
 from tpulint.diagnostics.findings import Finding
 from tpulint.rules import rule_codes
-from tpulint.rules.base import Subject
-from tpulint.session.analysis import findings_of
+from tpulint.session.analysis import AnalysedCall
 from tpulint.session.config import Config
 from tpulint.session.results import Suspect, Unused, Witness, unused_in
 from tpulint.session.settings import Settings
@@ -23,12 +22,12 @@ _ALSO_IN_A_RUN = ("TPU2", "TPU6")
 
 
 def unused_suppressions(
-    files: Sequence[Path], subjects: Sequence[Subject], config: Config, sources: Sources
+    files: Sequence[Path], calls: Sequence[AnalysedCall], config: Config, sources: Sources
 ) -> Iterator[Unused]:
-    met = [(subject, commented_files(subject)) for subject in subjects]
+    met = [(call, commented_files(call)) for call in calls]
     for path in files:
         settings, real = config.settings_for(path), os.path.realpath(path)
-        witnesses = (witness(subject, settings, real) for subject, paths in met if real in paths)
+        witnesses = (witness(call, real) for call, paths in met if real in paths)
         if found := suspects(path, settings, sources):
             yield from unused_in(str(path), found, witnesses)
 
@@ -70,27 +69,27 @@ def suspects(path: Path, settings: Settings, sources: Sources) -> list[Suspect]:
     return [found for directive in directives for code in directive.codes if (found := suspect(directive, code))]
 
 
-def _lines_run(subject: Subject) -> dict[str, set[int]]:
-    chains = {op.frames for op, _ in subject.timeline.ops()} if subject.timeline else set()
-    chains |= set(subject.timeline.program.made_at.values()) if subject.timeline else set()
+def _lines_run(call: AnalysedCall) -> dict[str, set[int]]:
+    subject = call.subject
+    chains = {*(op.frames for op, _ in subject.timeline.ops()), *subject.program.made_at.values()} if subject else ()
     lines: dict[str, set[int]] = {}
     for frame in {frame for frames in chains for frame in frames}:
         lines.setdefault(frame.path, set()).add(frame.line)
     return lines
 
 
-def commented_files(subject: Subject) -> set[str]:
-    """The real paths of those whose comments may bear on a target, once its rules have run."""
-    paths = {subject.trace.path, *_lines_run(subject), *subject.sources.consulted}
-    return {os.path.realpath(path) for path in paths if subject.sources.directives(path)}
+def commented_files(call: AnalysedCall) -> set[str]:
+    """The real paths of those whose comments may bear on a call, once its rules have run."""
+    paths = {call.trace.path, *_lines_run(call), *call.sources.consulted}
+    return {os.path.realpath(path) for path in paths if call.sources.directives(path)}
 
 
-def witness(subject: Subject, settings: Settings, real_path: str) -> Witness:
+def witness(call: AnalysedCall, real_path: str) -> Witness:
     @functools.cache
     def findings(code: str, directive: Directive | None) -> list[Finding]:
-        return findings_of(subject.silenced_by(subject.sources.with_only(real_path, directive)), _only(code, settings))
+        return call.findings(_only(code, call.settings), call.sources.with_only(real_path, directive))
 
-    pairs = ((directive, code) for directive in subject.sources.directives(real_path) for code in directive.codes)
+    pairs = ((directive, code) for directive in call.sources.directives(real_path) for code in directive.codes)
     used = ((d, code) for d, code in pairs if findings(code, d._replace(codes=(code,))) != findings(code, None))
-    run = (line for path, lines in _lines_run(subject).items() if os.path.realpath(path) == real_path for line in lines)
-    return Witness(frozenset(run), subject.timeline is not None, frozenset(used))
+    run = (line for path, lines in _lines_run(call).items() if os.path.realpath(path) == real_path for line in lines)
+    return Witness(frozenset(run), call.subject is not None, frozenset(used))

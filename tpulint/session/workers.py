@@ -1,21 +1,23 @@
 """Shares files out among worker processes, and carries on past the targets that hang or crash."""
 
-import contextlib
 import functools
 import queue
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple, cast
 
 from tpulint.base.dependencies import Dependencies, joined, state_of
+from tpulint.base.paths import display_path
 from tpulint.base.processes import usable_cores
 from tpulint.protocol.compiling import Abandoned, Outcome
 from tpulint.protocol.messages import Compiling, Job, Read, Remark, Started, Trace
 from tpulint.session import cache
 from tpulint.session.compiling import UNREACHED, outcomes_of
+from tpulint.session.observation import Observation
+from tpulint.session.progress import Progress
 from tpulint.session.server import Attempt, Server
 
 _MOST_SERVERS = 8
@@ -32,58 +34,47 @@ class TraceRequest(NamedTuple):
 class TraceResult:
     traces: list[Trace] = field(default_factory=list)
     remarks: list[Remark] = field(default_factory=list)
-    python: str = ""
     passed_over: tuple[str, ...] = ()
+    """Why each interpreter before the one that was used would not do."""
     read: Dependencies | None = None
     """None if it may not be kept."""
-
-
-def trace_files(
-    orders: Sequence[TraceRequest],
-    on_start: Callable[[str], None],
-    on_compile: Callable[[str], None] = lambda what: None,
-) -> list[TraceResult]:
-    with contextlib.closing(WorkerPool(orders)) as pool:
-        return list(pool.trace(orders, on_start, on_compile))
+    run: Observation | None = None
+    """What a script did besides."""
 
 
 class WorkerPool:
-    """Servers for orders like these, of which each may come `repeats` times. They start when first needed."""
+    """Fork servers for each interpreter, started on first use. Each request may come `repeats` times."""
 
-    def __init__(self, orders: Sequence[TraceRequest], repeats: int = 1) -> None:
-        count = max(1, min(usable_cores(), _MOST_SERVERS, len(orders) * repeats))
-        uses = Counter(library for order in orders for library in order.libraries)
+    def __init__(self, requests: Sequence[TraceRequest], repeats: int = 1) -> None:
+        count = max(1, min(usable_cores(), _MOST_SERVERS, len(requests) * repeats))
+        uses = Counter(library for request in requests for library in request.libraries)
         preload = [library for library, files in uses.items() if files * repeats > count]
         self._idle: dict[tuple[str, ...], queue.LifoQueue[Server]] = {}
         self._servers = []
-        for interpreters in {order.interpreters for order in orders}:
+        for interpreters in {request.interpreters for request in requests}:
             self._idle[interpreters] = queue.LifoQueue()
             for _ in range(count):
-                self._servers.append(Server(interpreters, preload, expects_one_job=len(orders) * repeats == 1))
+                self._servers.append(Server(interpreters, preload, expects_one_job=len(requests) * repeats == 1))
                 self._idle[interpreters].put(self._servers[-1])
         self._pool = ThreadPoolExecutor(count)
 
-    def trace(
-        self, orders: Sequence[TraceRequest], on_start: Callable[[str], None], on_compile: Callable[[str], None]
-    ) -> Iterator[TraceResult]:
-        """They start at once, and come in order."""
-
-        def fulfil(order: TraceRequest) -> TraceResult:
-            job = order.job
-            entry = cache.entry_for(job.cache, job, order.interpreters) if job.cache and job.is_kept else None
+    def submit(self, requests: Sequence[TraceRequest], progress: Progress) -> list[Future[TraceResult]]:
+        def fulfil(request: TraceRequest) -> TraceResult:
+            job = request.job
+            entry = cache.entry_for(job.cache, job, request.interpreters) if job.cache and job.is_kept else None
             if entry and (kept := cache.load(entry)):
                 return replace(cast(TraceResult, kept[0]), read=kept[1])
-            server = self._idle[order.interpreters].get()
+            server = self._idle[request.interpreters].get()
             try:
-                on_start(job.path)
-                delivery = _trace_file(server, job, on_compile)
+                progress.tracing(display_path(job.path), len(requests))
+                result = _trace_file(server, job, progress.compiling)
             finally:
-                self._idle[order.interpreters].put(server)
-            if entry and delivery.read:
-                cache.store(entry, delivery.read, replace(delivery, read=None))
-            return delivery
+                self._idle[request.interpreters].put(server)
+            if entry and result.read:
+                cache.store(entry, result.read, replace(result, read=None))
+            return result
 
-        return self._pool.map(fulfil, orders)
+        return [self._pool.submit(fulfil, request) for request in requests]
 
     def close(self) -> None:
         self._pool.shutdown(wait=False, cancel_futures=True)
@@ -97,10 +88,10 @@ def _trace_file(server: Server, job: Job, on_compile: Callable[[str], None]) -> 
     outcomes: dict[str, Outcome] = {}
     attempts: list[Attempt] = []
     while True:
-        request = job.compile._replace(settled=frozenset(outcomes)) if job.compile else None
+        compile_request = job.compile._replace(settled=frozenset(outcomes)) if job.compile else None
         # A jaxpr dies with its process, so a target that has yet to be compiled is traced again.
-        skip = frozenset(name for name, trace in traces.items() if not (request and trace.program))
-        attempts.append(attempt := server.run(replace(job, skip=skip, compile=request), on_compile))
+        skip = frozenset(name for name, trace in traces.items() if not (compile_request and trace.program))
+        attempts.append(attempt := server.run(replace(job, skip=skip, compile=compile_request), on_compile))
         outcomes |= outcomes_of(attempt, job)
         # Every trace is in by the first compile, and the outcomes tell of a death after that.
         death = None if any(isinstance(event, Compiling) for event in attempt.events) else attempt.death
@@ -118,14 +109,14 @@ def _trace_file(server: Server, job: Job, on_compile: Callable[[str], None]) -> 
     if death:
         unfinished = replace(job, skip=frozenset(traces)).unstarted()
         traces |= {trace.name: replace(trace, failure=death) for trace in unfinished}
-    missed = UNREACHED if request else None
+    missed = UNREACHED if compile_request else None
     delivered = [replace(trace, compiled=outcomes.get(name, missed)) for name, trace in traces.items()]
     # An interpreter that was passed over may be mended, which nothing that was read would show.
     is_repeatable = not server.passed_over and not any(
         t.failure and _BAD_LUCK.search(t.failure.reason) for t in delivered
     )
     read = _read_by(attempts) if is_repeatable else None
-    return TraceResult(delivered, list(remarks), server.python or "", tuple(server.passed_over), read)
+    return TraceResult(delivered, list(remarks), server.why_passed_over, read)
 
 
 def _collect(attempt: Attempt, traces: dict[str, Trace], remarks: dict[Remark, None]) -> Trace | None:

@@ -35,10 +35,11 @@ class Repair(NamedTuple):
 
 def repairs(outcome: TrialResult) -> Iterator[Repair]:
     for key, linted in outcome.targets.items():
-        subject = linted.subject
+        if not (subject := linted.call.subject):
+            continue
         project = Project(subject.trace.path, subject.root, outcome.sources)
         for finding in linted.findings:
-            if finding.code == "TPU502" and subject.timeline and subject.timeline.program.jitted:
+            if finding.code == "TPU502" and subject.program.jitted:
                 edit = donation_edit(subject.trace.anchor, finding.cost["arguments"], project)
                 what = "donate the state" if edit else "not donated, since tpulint cannot prove the old value dead"
                 yield Repair(
@@ -51,16 +52,16 @@ def repairs(outcome: TrialResult) -> Iterator[Repair]:
 
 
 def comment_repairs(outcome: TrialResult, trials: Trials, files: list[Path]) -> Iterator[Repair]:
-    subjects = [linted.subject for linted in outcome.targets.values()]
-    for unused in unused_suppressions(files, subjects, trials.config, outcome.sources):
+    calls = [linted.call for linted in outcome.targets.values()]
+    for unused in unused_suppressions(files, calls, trials.session.config, outcome.sources):
         edit = Edit(unused.place, "comment", unused.remainder)
-        root = trials.config.settings_for(Path(unused.place.path)).root
+        root = trials.session.config.settings_for(Path(unused.place.path)).root
         yield Repair("TPU003", outcome.sources.span(unused.place), "remove an unused suppression", [edit], root)
 
 
 def _frames_of(finding: Finding, linted: Linted) -> tuple[Frame, ...]:
     subject = linted.subject
-    chains = dict.fromkeys(op.frames for op, _ in subject.timeline.ops() if op.frames) if subject.timeline else {}
+    chains = dict.fromkeys(op.frames for op, _ in subject.timeline.ops() if op.frames)
     return next((frames for frames in chains if subject.sources.span(frames[0]) == finding.span), ())
 
 

@@ -79,7 +79,7 @@ class FixPlan:
         try:
             # From the end, so that an edit does not move the places of those still to be made.
             for resizing, choice in sorted(chosen, key=lambda each: each[1].candidate.edits[0].place, reverse=True):
-                draft = resized(draft, resizing, choice.candidate, self.now, self.trials)
+                draft = resized(draft, resizing, choice.candidate)
             (after,) = self.trials.run([draft])
             is_sound = not after.broke(self.now)
             is_sound = is_sound and all(is_cheaper(after.targets[each.key].figures, each.before) for each, _ in chosen)

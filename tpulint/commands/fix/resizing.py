@@ -58,7 +58,7 @@ def resizings(outcome: TrialResult) -> list[Resizing]:
     """One for each origin, in the target where it costs most."""
     found: dict[object, Resizing] = {}
     for key, linted in outcome.targets.items():
-        padding = [finding for finding in linted.findings if finding.code in _CODES and finding.seconds]
+        padding = [finding for finding in linted.findings if finding.code in _CODES and finding.cost["is_charged"]]
         for finding in padding:
             alike = sum(each.cost["model_share"] for each in padding if each.cost["size"] == finding.cost["size"])
             origin = _origin_of(finding, linted) if alike >= _LEAST_SHARE else None
@@ -66,9 +66,13 @@ def resizings(outcome: TrialResult) -> list[Resizing]:
                 spans = [outcome.sources.span(place) for place in origin.places if place.path != TARGET]
                 resizing = Resizing(origin, key, finding, linted.figures, spans)
                 known = found.setdefault((*origin.places, key if resizing.is_in_target else None), resizing)
-                if finding.seconds > known.finding.seconds:
+                if _worth(finding) > _worth(known.finding):
                     known.key, known.finding, known.before = key, finding, resizing.before
-    return sorted(found.values(), key=lambda resizing: -resizing.finding.seconds)
+    return sorted(found.values(), key=lambda resizing: _worth(resizing.finding), reverse=True)
+
+
+def _worth(finding: Finding) -> tuple[float, float]:
+    return finding.seconds, finding.cost["wasted_flops"]
 
 
 def _origin_of(finding: Finding, linted: Linted) -> SizeOrigin | None:
@@ -85,7 +89,7 @@ def try_sizes(todo: list[Resizing], base: TrialResult, trials: Trials) -> None:
         for wider in (False, True)
         if not resizing.origin.fixed_by
     ]
-    while wave := [(resizing, rest, c) for resizing, rest in sides for c in _next(resizing, rest, base, trials)]:
+    while wave := [(resizing, rest, c) for resizing, rest in sides for c in _next(resizing, rest, base)]:
         outcomes = trials.run([choice.draft for *_, choice in wave if choice.draft], [each.key[0] for each, *_ in wave])
         sides = []
         for (resizing, rest, choice), outcome in zip(wave, outcomes):
@@ -98,26 +102,25 @@ def try_sizes(todo: list[Resizing], base: TrialResult, trials: Trials) -> None:
         resizing.choose()
 
 
-def _next(resizing: Resizing, rest: Iterator[Candidate], base: TrialResult, trials: Trials) -> list[Choice]:
+def _next(resizing: Resizing, rest: Iterator[Candidate], base: TrialResult) -> list[Choice]:
     for candidate in rest:
         try:
-            return [Choice(candidate, draft=resized(base.draft, resizing, candidate, base, trials))]
+            return [Choice(candidate, draft=resized(base.draft, resizing, candidate))]
         except Uneditable as error:
             resizing.choices.append(Choice(candidate, fault=str(error)))
             break
     return []
 
 
-def resized(draft: Draft, resizing: Resizing, candidate: Candidate, base: TrialResult, trials: Trials) -> Draft:
-    path, name = resizing.key
-    call = next((dict(order.job.calls).get(name) for order in trials.orders if order.job.path == path), None)
-    return draft.edited(candidate.edits, base.targets[resizing.key].subject.root, call)
+def resized(draft: Draft, resizing: Resizing, candidate: Candidate) -> Draft:
+    target, name = resizing.key
+    return draft.edited(candidate.edits, target.settings.root, dict(target.calls).get(name))
 
 
 def _unproved(resizing: Resizing, before: TrialResult, after: TrialResult) -> str | None:
     def uses(outcome: TrialResult) -> int:
-        timeline = outcome.targets[resizing.key].subject.timeline
-        sizes = (use.shape.size(role) for use in (timeline.matmuls if timeline else ()) for role in ROLES)
+        matmuls = outcome.targets[resizing.key].subject.timeline.matmuls
+        sizes = (use.shape.size(role) for use in matmuls for role in ROLES)
         return sum(size == resizing.finding.cost["size"] for size in sizes)
 
     return "the size stays, so something else sets it" if uses(after) >= uses(before) else None

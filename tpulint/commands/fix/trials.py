@@ -1,21 +1,20 @@
 """Lints the project as drafts of it would be."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import NamedTuple
 
 from tpulint.commands.fix.draft import Draft
 from tpulint.diagnostics.findings import Finding
 from tpulint.rules.base import Subject
-from tpulint.session.analysis import findings_of, subject_of
-from tpulint.session.config import Config
-from tpulint.session.workers import TraceRequest, WorkerPool
+from tpulint.session.analysis import AnalysedCall, analyse
+from tpulint.session.session import Session
+from tpulint.session.target import Target
 from tpulint.source.files import Sources
 
-Key = tuple[str, str]
-"""A target's file and name."""
+Key = tuple[Target, str]
+"""A target, and the name of one of its calls."""
 
 
 class Figures(NamedTuple):
@@ -29,13 +28,18 @@ class Figures(NamedTuple):
 
 
 class Linted(NamedTuple):
-    subject: Subject
+    call: AnalysedCall
     findings: list[Finding]
+
+    @property
+    def subject(self) -> Subject:
+        """Of a call that traced."""
+        assert self.call.subject
+        return self.call.subject
 
     @property
     def figures(self) -> Figures:
         timeline, compiled = self.subject.timeline, self.subject.compiled
-        assert timeline
         program = timeline.program
         weights = (t for t in program.body.inputs if t.id not in program.arguments or program.arguments[t.id].is_weight)
         ours = timeline.padded_matmul_flops, timeline.seconds, timeline.memory.peak_bytes, timeline.traffic_bytes
@@ -50,14 +54,14 @@ class TrialResult(NamedTuple):
     draft: Draft
     sources: Sources
     targets: dict[Key, Linted]
-    files: set[str]
+    traced: Sequence[Target]
 
     def broke(self, before: "TrialResult") -> str | None:
         """Why a target that traced no longer does."""
         for key, linted in before.targets.items():
             now = self.targets.get(key)
-            if key[0] in self.files and linted.subject.timeline and not (now and now.subject.timeline):
-                failure = now and now.subject.trace.failure
+            if key[0] in self.traced and linted.call.subject and not (now and now.call.subject):
+                failure = now and now.call.trace.failure
                 return failure.reason if failure else f"{key[1]} is no longer found"
             if now and _doubts(now) > _doubts(linted):
                 return f"{key[1]} then traces only with other arguments"
@@ -70,35 +74,27 @@ class TrialResult(NamedTuple):
 
 def _doubts(linted: Linted) -> int:
     """They grow when discovery, finding that an edited size fails, falls back on another."""
-    return len(linted.subject.trace.guessed) + len(linted.subject.trace.assumed)
+    return len(linted.call.trace.guessed) + len(linted.call.trace.assumed)
 
 
 @dataclass
 class Trials:
-    orders: Sequence[TraceRequest]
-    pool: WorkerPool
-    config: Config
-    progress: Callable[[str, int], None]
-    on_compile: Callable[[str], None]
+    session: Session
+    targets: Sequence[Target]
 
-    def run(self, drafts: Sequence[Draft], only: Sequence[str] = ()) -> list[TrialResult]:
-        """All at once, so that they share the cores. `only` has, for each draft, the one file to trace."""
-        each = [[order for order in self.orders if not only or order.job.path == only[n]] for n in range(len(drafts))]
-        orders = [_with(order, draft) for draft, own in zip(drafts, each) for order in own]
-        deliveries = self.pool.trace(orders, lambda path: self.progress(path, len(orders)), self.on_compile)
-        outcomes = []
-        # The deliveries are one iterator, from which each draft takes its own.
-        for draft, own in zip(drafts, each):
-            outcome = TrialResult(draft, Sources(draft.files), {}, {order.job.path for order in own})
-            for order, delivery in zip(own, deliveries):
-                settings = self.config.settings_for(Path(order.job.path))
-                for trace in delivery.traces:
-                    subject = subject_of(trace, settings, outcome.sources)
-                    outcome.targets[order.job.path, trace.name] = Linted(subject, findings_of(subject, settings))
-            outcomes.append(outcome)
-        return outcomes
+    def run(self, drafts: Sequence[Draft], only: Sequence[Target] = ()) -> list[TrialResult]:
+        """All at once, so that they share the cores. `only` has, for each draft, the one target to trace."""
+        each = [[only[n]] if only else self.targets for n in range(len(drafts))]
+        started = iter(self.session.trace([_with(target, draft) for draft, own in zip(drafts, each) for target in own]))
+        results = [TrialResult(draft, Sources(draft.files), {}, own) for draft, own in zip(drafts, each)]
+        for result in results:
+            for target, tracing in zip(result.traced, started):
+                traced = tracing.result()
+                for call in analyse(target, traced, result.sources) if traced else ():
+                    result.targets[target, call.trace.name] = Linted(call, call.findings())
+        return results
 
 
-def _with(order: TraceRequest, draft: Draft) -> TraceRequest:
-    calls = tuple((name, draft.calls.get(call, call)) for name, call in order.job.calls)
-    return order._replace(job=replace(order.job, calls=calls, substitutes=tuple(draft.files.items())))
+def _with(target: Target, draft: Draft) -> Target:
+    calls = tuple((name, draft.calls.get(call, call)) for name, call in target.calls)
+    return replace(target, calls=calls, substitutes=tuple(draft.files.items()))

@@ -117,6 +117,15 @@ def price(group: Group, chip: Chip, resident: set[Array], staged: int, earlier: 
     )
 
 
+def most_seconds(op: Op, chip: Chip) -> float:
+    """For an op that is not priced: ten passes over its arrays, and a factorisation of each matrix, row by row."""
+    arrays = op.inputs + op.outputs
+    sides = [min(tensor.shape[-2:]) if len(tensor.shape) > 1 else 1 for tensor in arrays]
+    moving = 10 * sum(tensor.data_bytes for tensor in arrays) / chip.hbm_rate
+    computing = sum(tensor.size * side for tensor, side in zip(arrays, sides)) / chip.vector_rate
+    return moving + computing + max(sides, default=1) * START_UP_SECONDS
+
+
 def _price_pallas(call: Op, pallas: PallasKernel, chip: Chip) -> Kernel:
     """Its costliest matmul names it, and stands for it as the maker of its results."""
     shapes = [(op, matmul_of(op), times) for op, times in pallas.matmuls]

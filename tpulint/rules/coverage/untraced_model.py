@@ -3,33 +3,36 @@ import shlex
 from collections.abc import Iterator
 
 from tpulint.base.paths import display_path
-from tpulint.diagnostics.findings import Finding, Severity
+from tpulint.diagnostics.impact import Unchecked
+from tpulint.diagnostics.problem import Problem
 from tpulint.protocol.messages import Trace
 from tpulint.protocol.notation import EXAMPLE, is_complete
-from tpulint.rules.base import Rule, Subject
+from tpulint.rules.base import Rule, Untraced
 
 _MISSING_MODULE = re.compile(r"ModuleNotFoundError: No module named '([^']+)'")
 _OTHER_VERSION = re.compile(r"AttributeError: (module '|jax\.\S+ was removed)|ImportError: cannot import name")
 
 
-def check(subject: Subject) -> Iterator[Finding]:
-    trace, failure = subject.trace, subject.trace.failure
-    if not failure or failure.is_explained:
+def check_untraced(call: Untraced) -> Iterator[Problem]:
+    trace, failure = call.trace, call.failure
+    if failure.is_explained:
         return
-    severity: Severity = "warning" if subject.alone or trace.origin == "declared" else "note"
     frame, *callers = failure.frames or (trace.anchor,)
-    advice = _advice(trace)
-    related = tuple(subject.related(caller, "called from here") for caller in callers[-1:])
     verb = "check" if trace.origin == "observed" else "trace"
     blames_guesses = trace.guessed and not any(e.match(failure.reason) for e in (_MISSING_MODULE, _OTHER_VERSION))
-    how = " with guessed arguments" if blames_guesses else ""
-    message = f"could not {verb} {shortened(trace.name)}{how}: {failure.reason}"
-    yield RULE.finding(
-        subject, frame, severity, message, advice, related=related, basis="source", cost={"reason": failure.reason}
+    yield Problem(
+        frame,
+        f"could not {verb} {shortened(trace.name)}{' with guessed arguments' * bool(blames_guesses)}: {failure.reason}",
+        way_out(trace),
+        Unchecked(was_asked_for=call.alone or trace.origin == "declared"),
+        related=[(caller, "called from here") for caller in callers[-1:]],
+        cost={"reason": failure.reason},
+        holds_at_any_size=True,
+        basis="source",
     )
 
 
-def _advice(trace: Trace) -> str:
+def way_out(trace: Trace) -> str:
     failure = trace.failure
     if failure and failure.advice:
         return failure.advice
@@ -55,4 +58,10 @@ def shortened(name: str) -> str:
     return name if len(name) <= 60 else f"{name.partition('(')[0]}(...)"
 
 
-RULE = Rule("TPU001", "untraced-model", "A model could not be traced, so nothing is known about it", check)
+RULE = Rule(
+    "TPU001",
+    "untraced-model",
+    "A model could not be traced, so nothing is known about it",
+    check_untraced=check_untraced,
+    is_advice=True,
+)

@@ -1,11 +1,12 @@
 from collections.abc import Iterator
 
-from tpulint.base.units import duration, memory, percent, plural
-from tpulint.diagnostics.findings import Finding, Related
-from tpulint.ir.frames import frame_of
-from tpulint.ir.program import Program
+from tpulint.base.units import memory, percent, plural
+from tpulint.diagnostics.impact import Saves
+from tpulint.diagnostics.problem import Problem
+from tpulint.ir.frames import frame_of, line_of
+from tpulint.ir.program import Frame, Program
 from tpulint.rules.base import Rule, Subject
-from tpulint.rules.dtypes.dtype_cost import NOTE_FROM, figures, judged
+from tpulint.rules.dtypes.dtype_cost import LISTED_FROM, THRESHOLDS, figures, measures
 from tpulint.rules.dtypes.promotion import Promotion, Site, promotions
 from tpulint.source.choices import asks_for_f32
 
@@ -13,10 +14,8 @@ _MOST_OTHERS = 4
 _DTYPES = {"bf16": "jnp.bfloat16", "f16": "jnp.float16"}
 
 
-def check(subject: Subject) -> Iterator[Finding]:
-    if not (timeline := subject.timeline):
-        return
-    silenced = subject.silenced(RULE.code)
+def check(subject: Subject) -> Iterator[Problem]:
+    timeline, silenced = subject.timeline, subject.silenced(RULE.code)
 
     def is_meant(site: Site) -> bool:
         frame = frame_of(site.op) if site.reason != "implied" else None
@@ -25,43 +24,40 @@ def check(subject: Subject) -> Iterator[Finding]:
     for found in promotions(timeline, is_meant):
         saving, site = found.saving, found.sites[0]
         share = max(saving.time_share, saving.traffic_share)
-        if share < subject.thresholds.dtype_share * NOTE_FROM and site.reason != "layer":
-            continue
         culprit, advice = _explained(site, timeline.program)
         reached = ["the residual stream"] if found.in_stream else []
         if found.matmuls:
             reached.append(plural(len(found.matmuls), "matmul"))
         outcome = f"reaches {' and '.join(reached)}" if reached else "is not cast back"
-        message = f"{culprit} promotes {site.narrow.dtype} to f32, which {outcome}"
-        yield RULE.finding(
-            subject,
+        yield Problem(
             frame_of(site.op),
-            *judged(subject, timeline, share, message),
+            f"{culprit} promotes {site.narrow.dtype} to f32, which {outcome}",
             advice,
+            Saves(saving.seconds, saving.peak_bytes),
             occurrences=found.occurrences,
             label=f"{site.narrow} becomes f32",
-            detail=f"{memory(saving.traffic_bytes)} more HBM traffic, {percent(saving.traffic_share)} of the total"
-            + (f", for about {duration(saving.seconds)} more" if saving.time_share >= 0.01 else ""),
+            detail=f"{memory(saving.traffic_bytes)} more HBM traffic, {percent(saving.traffic_share)} of the total",
             cost={
                 "matmuls": len(found.matmuls),
                 "source": _source(site),
                 "dtype": site.narrow.dtype,
                 **figures(saving),
             },
-            seconds=saving.seconds,
-            related=_related(subject, found),
+            related=_related(found),
+            kernels=saving.relieved(),
+            measures=measures(share, timeline, 0 if site.reason == "layer" else LISTED_FROM),
         )
 
 
-def _related(subject: Subject, found: Promotion) -> tuple[Related, ...]:
+def _related(found: Promotion) -> list[tuple[Frame | None, str]]:
     site, *others = found.sites
     places = [
         *((maker, "the f32 comes from here") for maker in [site.wide and site.wide.maker] if maker),
         *((other.op, "this promotes too") for other in others[:_MOST_OTHERS]),
         *((op, "the f32 reaches this matmul") for op in found.matmuls[:1]),
     ]
-    lines = {op.frames[0][:2]: subject.related(op.frames[0], message) for op, message in places if op.frames}
-    return tuple(related for line, related in lines.items() if not site.op.frames or line != site.op.frames[0][:2])
+    lines = {line_of(op): (frame_of(op), message) for op, message in places if op.frames}
+    return [related for line, related in lines.items() if line != line_of(site.op)]
 
 
 def _source(site: Site) -> str:
@@ -90,4 +86,11 @@ def _explained(site: Site, program: Program) -> tuple[str, str]:
     return "an f32 array", f"make that array in {site.narrow.dtype}, or cast it or the result with `.astype({dtype})`"
 
 
-RULE = Rule("TPU403", "accidental-f32", "Type promotion turns a bf16 model into an f32 one", check)
+RULE = Rule(
+    "TPU403",
+    "accidental-f32",
+    "Type promotion turns a bf16 model into an f32 one",
+    check,
+    thresholds=THRESHOLDS,
+    fix="safe",
+)

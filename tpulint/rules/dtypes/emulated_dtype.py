@@ -5,14 +5,15 @@ from tpulint.base.units import plural
 from tpulint.cost.timeline import Timeline
 from tpulint.cost.timing.mxu import mxu_seconds
 from tpulint.cost.timing.vector import vector_slots
-from tpulint.cost.what_if import Saving, costliest_lines, saving
-from tpulint.diagnostics.findings import Finding
+from tpulint.cost.what_if import Repricing, costliest_lines, reprice
+from tpulint.diagnostics.impact import Saves
+from tpulint.diagnostics.problem import Problem
 from tpulint.ir.frames import frame_of
 from tpulint.ir.primitives import kind_of
 from tpulint.ir.program import Op
 from tpulint.ir.traversal import every_op
 from tpulint.rules.base import Rule, Subject
-from tpulint.rules.dtypes.dtype_cost import NOTE_FROM, figures, judged, other_lines, settings_near, time_saved
+from tpulint.rules.dtypes.dtype_cost import THRESHOLDS, described, figures, measures, settings_near
 
 _WIDE_ADVICE = (
     "turn `jax_enable_x64` off, or cast the large arrays to {}; "
@@ -33,7 +34,7 @@ class Emulation(NamedTuple):
     dtype: str
     lines: list[Op]
     occurrences: int
-    saving: Saving
+    saving: Repricing
     """Against as many elements in the native dtype."""
     beside_fft: bool
     """It is all elementwise work on a spectrum, which no real dtype can hold."""
@@ -53,7 +54,7 @@ def emulations(timeline: Timeline, skip: Callable[[Op], bool]) -> Iterator[Emula
         has_fft = any(op.primitive == "fft" for op in every_op(timeline.program.body))
         beside_fft = "c64" in native and has_fft and not any(kind_of(op) == "matmul" for op, _ in uses)
         count = sum(times for _, times in arithmetic)
-        yield Emulation(_dtype_among(lines[0], native), lines, count, saving(timeline, dtypes), beside_fft)
+        yield Emulation(_dtype_among(lines[0], native), lines, count, reprice(timeline, dtypes), beside_fft)
 
 
 def _computes(op: Op) -> bool:
@@ -69,14 +70,10 @@ def _seconds(op: Op, timeline: Timeline) -> float:
     return on_mxu + vector_slots(op) / timeline.chip.vector_rate
 
 
-def check(subject: Subject) -> Iterator[Finding]:
-    if not (timeline := subject.timeline):
-        return
-    for found in emulations(timeline, subject.silenced(RULE.code)):
-        share, (worst, *others) = found.saving.time_share, found.lines
-        if share < subject.thresholds.dtype_share * NOTE_FROM:
-            continue
-        related = other_lines(subject, others, _in_words)
+def check(subject: Subject) -> Iterator[Problem]:
+    for found in emulations(subject.timeline, subject.silenced(RULE.code)):
+        worst, *others = found.lines
+        related = described(others, _in_words)
         native = "c64" if found.dtype == "c128" else "f32"
         if found.dtype == "c64":
             message, advice = "a TPU has no complex arithmetic, so each c64 op is several real ones", _COMPLEX_ADVICE
@@ -84,18 +81,20 @@ def check(subject: Subject) -> Iterator[Finding]:
             message = f"a TPU has no 64-bit arithmetic, so {found.dtype} is emulated with many 32-bit ops"
             advice = _WIDE_ADVICE.format(native)
             settings = settings_near(subject, "enable_x64", found.lines)[:1]
-            related = (*(subject.related(s.frame, "64-bit dtypes are turned on here") for s in settings), *related)
-        yield RULE.finding(
-            subject,
+            related[:0] = [(setting.frame, "64-bit dtypes are turned on here") for setting in settings]
+        yield Problem(
             frame_of(worst),
-            *judged(subject, timeline, share, message, "but an FFT needs it" if found.beside_fft else ""),
+            message,
             advice,
+            Saves(found.saving.seconds),
             occurrences=found.occurrences,
             label=_in_words(worst),
-            detail=f"{plural(found.occurrences, 'op')}; {native} would save {time_saved(found.saving, timeline)}",
+            detail=f"{plural(found.occurrences, 'op')}, priced again in {native}",
             cost={"dtype": found.dtype, "reason": found.dtype, **figures(found.saving)},
-            seconds=found.saving.seconds,
             related=related,
+            kernels=found.saving.relieved(),
+            caveat="an FFT needs it" * found.beside_fft,
+            measures=measures(found.saving.time_share, subject.timeline),
         )
 
 
@@ -103,4 +102,4 @@ def _in_words(op: Op) -> str:
     return f"{op.primitive} of {max(op.inputs or op.outputs, key=lambda tensor: tensor.data_bytes)}"
 
 
-RULE = Rule("TPU402", "emulated-dtype", "f64 or complex arithmetic, which a TPU emulates", check)
+RULE = Rule("TPU402", "emulated-dtype", "f64 or complex arithmetic, which a TPU emulates", check, thresholds=THRESHOLDS)

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from tpulint.cost.timeline import Timeline
-from tpulint.cost.what_if import Saving, saving
+from tpulint.cost.what_if import Repricing, reprice
 from tpulint.ir.control_flow import passed_in, passed_out
 from tpulint.ir.frames import line_of
 from tpulint.ir.matmul import matmul_of
@@ -47,7 +47,7 @@ class Promotion(NamedTuple):
     """Those of the forward pass that get its f32."""
     in_stream: bool
     """The results of later layers are promoted to meet it."""
-    saving: Saving
+    saving: Repricing
 
 
 @dataclass(eq=False)
@@ -108,24 +108,19 @@ def promotions(timeline: Timeline, is_meant: Callable[[Site], bool]) -> list[Pro
         lines: dict[object, Site] = {}
         for site in spread.sites:
             lines.setdefault(line_of(site.op), site)
-        cost = saving(timeline, dict.fromkeys(spread.ids | _backward_ids(program, spread), "bf16"))
-        cost = _with_softmaxes(cost, timeline, spread)
+        cost = reprice(timeline, dict.fromkeys(spread.ids | _backward_ids(program, spread), "bf16"))
+        cost.unseen_bytes = max(0, _softmax_bytes(timeline, spread) - cost.traffic_bytes)
         sites = list(lines.values())
         found.append(Promotion(sites, len(spread.sites), spread.matmuls, spread.takes_in_later_layers, cost))
     return found
 
 
-def _with_softmaxes(cost: Saving, timeline: Timeline, spread: _Spread) -> Saving:
+def _softmax_bytes(timeline: Timeline, spread: _Spread) -> int:
     """The compiler stores a promoted softmax's scores as f32, where the estimate keeps them in bf16."""
     scores = (
         op.outputs[0].size * times for op, times in timeline.ops() if op.outputs and op.outputs[0].id in spread.exps
     )
-    missed = _SOFTMAX_BYTES * sum(scores) - cost.traffic_bytes
-    if missed <= 0:
-        return cost
-    delay = missed / timeline.chip.hbm_rate
-    seconds, traffic = cost.seconds + delay, cost.traffic_bytes + missed
-    return Saving(seconds, seconds / (timeline.seconds + delay), traffic, traffic / (timeline.traffic_bytes + missed))
+    return _SOFTMAX_BYTES * sum(scores)
 
 
 def _backward_ids(program: Program, spread: _Spread) -> set[int]:

@@ -1,14 +1,13 @@
 from collections.abc import Iterator
 
 from tpulint.base.units import plural
-from tpulint.diagnostics.findings import Finding, Severity
+from tpulint.diagnostics.impact import Compiles
+from tpulint.diagnostics.problem import Problem, measure
 from tpulint.ir.frames import frame_of
 from tpulint.ir.program import Op
 from tpulint.ir.traversal import every_op
-from tpulint.rules.base import Rule, Subject, unless_guessed
+from tpulint.rules.base import Rule, Subject
 
-_NOTE_FROM = 1 / 8
-"""Of the threshold."""
 _VECTORS = (
     "to orthogonalize, take the polar decomposition, with `jax.scipy.linalg.polar` or a Newton-Schulz iteration, "
     "or a QR; to truncate, take the SVD on the host"
@@ -38,32 +37,32 @@ def nearest_recorded(op: Op) -> tuple[int, float]:
     return side, COMPILE_SECONDS[side]
 
 
-def check(subject: Subject) -> Iterator[Finding]:
-    if not subject.trace.program:
-        return
-    threshold = subject.thresholds.svd_size
-    svds = (op for op in every_op(subject.trace.program.body) if op.primitive == "svd" and not op.params.get("on_host"))
+def check(subject: Subject) -> Iterator[Problem]:
+    svds = (op for op in every_op(subject.program.body) if op.primitive == "svd" and not op.params.get("on_host"))
     for ops in subject.by_line(RULE.code, svds, lambda op: op):
         worst = max(ops, key=effective_side)
-        if effective_side(worst) < threshold * _NOTE_FROM:
-            continue
-        severity: Severity = "warning" if effective_side(worst) >= threshold else "note"
         message = f"an SVD of {worst.inputs[0]} is slow to compile for a TPU"
         message += ", and is reported not to converge there in complex64 at large sizes" * is_complex(worst)
-        message += "; cheap at this size" * (severity == "note")
         side, seconds = nearest_recorded(worst)
         shapes = len({op.inputs[0].shape for op in ops})
-        yield RULE.finding(
-            subject,
+        yield Problem(
             frame_of(worst),
-            *unless_guessed(subject, severity, message),
+            message,
             _VECTORS if worst.params["vectors"] else _VALUES,
+            Compiles(),
             occurrences=len(ops),
             label=f"svd of {worst.inputs[0]}",
             detail=f"{plural(shapes, 'shape')} to compile; f32[{side},{side}] took about {seconds:.0f} s"
             + ", and complex64 takes as long at half the side" * is_complex(worst),
             cost={"shape": list(worst.inputs[0].shape), "dtype": worst.inputs[0].dtype, "shapes": shapes},
+            measures=[measure(1 / 8, svd_size=effective_side(worst))],
         )
 
 
-RULE = Rule("TPU405", "svd", "An SVD, which is slow to compile and may not converge in complex64", check)
+RULE = Rule(
+    "TPU405",
+    "svd",
+    "An SVD, which is slow to compile and may not converge in complex64",
+    check,
+    thresholds=("svd-size",),
+)

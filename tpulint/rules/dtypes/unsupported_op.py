@@ -2,11 +2,13 @@ import re
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
-from tpulint.diagnostics.findings import Finding
+from tpulint.diagnostics.impact import Refusal
+from tpulint.diagnostics.problem import Problem
 from tpulint.ir.frames import frame_of
 from tpulint.ir.program import Op, Program
 from tpulint.ir.traversal import every_op
 from tpulint.rules.base import Rule, Subject
+from tpulint.rules.compiler_refusals import overruled
 
 _ON_HOST = "compute it on the host, with NumPy or SciPy outside `jit` or through `jax.pure_callback`"
 _ADVICE = {
@@ -36,58 +38,61 @@ _REFUSED_ALGORITHMS = re.compile(r"ANY_F8_.*|F16_.*|TF32_.*|BF16_BF16_(BF16|F32_
 _FOREIGN_KERNEL = re.compile(r"(cu|hip)(_|da|dnn|blas|solver|sparse)|lapack_|triton_|__gpu\$")
 
 
-class Refusal(NamedTuple):
+class RefusedOp(NamedTuple):
     op: Op
     kind: Literal["lowering", "dtype", "algorithm", "kernel"]
     what: str
     """JAX's words, or the name of the dtype, the algorithm or the kernel."""
 
 
-def refusals(program: Program) -> Iterator[Refusal]:
+def refusals(program: Program) -> Iterator[RefusedOp]:
     """A branch that never runs must compile too."""
     return filter(None, map(_refusal, every_op(program.body)))
 
 
-def _refusal(op: Op) -> Refusal | None:
+def _refusal(op: Op) -> RefusedOp | None:
     if op.params.get("on_host"):
         return None
     if "refusal" in op.params:
-        return Refusal(op, "lowering", op.params["refusal"])
+        return RefusedOp(op, "lowering", op.params["refusal"])
     refused = _REFUSED_DTYPES.get(op.primitive, "").split()
     if op.inputs and op.inputs[0].dtype in refused:
-        return Refusal(op, "dtype", op.inputs[0].dtype)
+        return RefusedOp(op, "dtype", op.inputs[0].dtype)
     if op.primitive == "dot_general" and (op.inputs[0].dtype, op.outputs[0].dtype) == ("c64", "f32"):
-        return Refusal(op, "dtype", "c64 with a real result")
+        return RefusedOp(op, "dtype", "c64 with a real result")
     if op.primitive == "dot_general" and _REFUSED_ALGORITHMS.fullmatch(
         algorithm := op.params.get("precision", ("",))[0]
     ):
-        return Refusal(op, "algorithm", algorithm)
+        return RefusedOp(op, "algorithm", algorithm)
     if op.primitive == "ffi_call" and _FOREIGN_KERNEL.match(op.params["target"]):
-        return Refusal(op, "kernel", op.params["target"])
+        return RefusedOp(op, "kernel", op.params["target"])
     return None
 
 
-def check(subject: Subject) -> Iterator[Finding]:
-    if not subject.trace.program:
-        return
-    for first, *repeats in subject.by_line(RULE.code, refusals(subject.trace.program), lambda refusal: refusal.op):
+def check(subject: Subject) -> list[Problem]:
+    remedy = "use another dtype or op here, or compute it on the host with `jax.pure_callback`"
+    return overruled(_foreseen(subject), subject, RULE.code, "unsupported", remedy)
+
+
+def _foreseen(subject: Subject) -> Iterator[Problem]:
+    for first, *repeats in subject.by_line(RULE.code, refusals(subject.program), lambda refusal: refusal.op):
         op, (message, advice) = first.op, _explained(first)
         said = f"JAX's TPU lowering says: {first.what}" if first.kind == "lowering" else "the TPU compiler refuses it"
-        yield RULE.finding(
-            subject,
+        yield Problem(
             frame_of(op),
-            "error",
             message,
             advice,
+            Refusal(),
             occurrences=1 + len(repeats),
             label=f"{op.primitive} of {op.inputs[0]}" if op.inputs else op.primitive,
             detail=f"the call will not compile; {said}",
             cost={"primitive": op.primitive, "refused_by": "jax" if first.kind == "lowering" else "compiler"},
-            related=tuple(subject.related(frame, "called from here") for frame in op.frames[1:2]),
+            related=[(frame, "called from here") for frame in op.frames[1:2]],
+            holds_at_any_size=True,
         )
 
 
-def _explained(refusal: Refusal) -> tuple[str, str]:
+def _explained(refusal: RefusedOp) -> tuple[str, str]:
     name, what = refusal.op.primitive, refusal.what
     match refusal.kind:
         case "dtype":

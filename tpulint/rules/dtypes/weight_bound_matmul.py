@@ -3,8 +3,9 @@ from typing import NamedTuple
 
 from tpulint.base.units import memory, percent, plural
 from tpulint.cost.timeline import Timeline
-from tpulint.cost.what_if import Saving, costliest_lines, saving
-from tpulint.diagnostics.findings import Finding
+from tpulint.cost.what_if import Repricing, costliest_lines, reprice
+from tpulint.diagnostics.impact import Saves
+from tpulint.diagnostics.problem import Problem
 from tpulint.hardware.chips import Chip
 from tpulint.ir.control_flow import passed_in
 from tpulint.ir.frames import frame_of
@@ -13,7 +14,7 @@ from tpulint.ir.primitives import is_backward, kind_of
 from tpulint.ir.program import Op, Program, Tensor
 from tpulint.ir.traversal import every_op
 from tpulint.rules.base import Rule, Subject
-from tpulint.rules.dtypes.dtype_cost import figures, operands, other_lines, time_saved
+from tpulint.rules.dtypes.dtype_cost import described, figures, operands
 
 _WIDE = ("bf16", "f16", "f32")
 _KEEP_VALUES = ("convert_element_type", "reshape", "squeeze", "transpose", "slice", "dynamic_slice", "unstack", "copy")
@@ -25,7 +26,7 @@ class WeightBound(NamedTuple):
     dtype: str
     weight_bytes: int
     """That one call reads."""
-    saving: Saving
+    saving: Repricing
 
 
 def weight_bound(timeline: Timeline, skip: Callable[[Op], bool], least_share: float = 0) -> WeightBound | None:
@@ -51,7 +52,7 @@ def weight_bound(timeline: Timeline, skip: Callable[[Op], bool], least_share: fl
     reads = [(op, path[-1].size * path[0].bits // 8 * times) for op, path, times in found]
     lines = costliest_lines(reads)
     dtype = next(path[0].dtype for op, path, _ in found if op is lines[0])
-    narrowed = saving(timeline, {tensor.id: "i8" for _, path, _ in found for tensor in path})
+    narrowed = reprice(timeline, {tensor.id: "i8" for _, path, _ in found for tensor in path})
     return WeightBound(lines, sum(times for _, _, times in found), dtype, sum(size for _, size in reads), narrowed)
 
 
@@ -72,32 +73,31 @@ def _weight_paths(program: Program, knows_weights: bool) -> dict[int, tuple[Tens
     return paths
 
 
-def check(subject: Subject) -> Iterator[Finding]:
+def check(subject: Subject) -> Iterator[Problem]:
     timeline, limits = subject.timeline, subject.thresholds
     # A guessed batch would decide the answer.
-    if not timeline or subject.trace.guessed or timeline.seconds < limits.dtype_microseconds * 1e-6:
+    if subject.trace.guessed or timeline.seconds < limits.dtype_microseconds * 1e-6:
         return
     found = weight_bound(timeline, subject.silenced(RULE.code), limits.weight_share)
     if not found or found.saving.time_share < limits.weight_share:
         return
     narrow = _narrow_dtypes(subject.chip)
-    names, saved = " or ".join(narrow), time_saved(found.saving, timeline)
+    names = " or ".join(narrow)
     worst, *others = found.lines
     first_step = "; bf16 weights would get two thirds of that" if found.dtype == "f32" else ""
-    yield RULE.finding(
-        subject,
+    yield Problem(
         frame_of(worst),
-        "note",
         f"the MXU waits for {found.dtype} weights in {plural(found.occurrences, 'matmul')}; "
         f"{names} weights would save up to {percent(found.saving.time_share)} of the time on {subject.chip.name}",
         f"store them as {names} with a scale for each output channel, as in "
         f"`(x @ w.astype(x.dtype)) * scale`, and check the accuracy{first_step}; or raise the batch",
+        Saves(found.saving.seconds),
         occurrences=found.occurrences,
         label=operands(worst),
-        detail=f"each call reads {memory(found.weight_bytes)} of weights; 8 bits save {saved}",
+        detail=f"each call reads {memory(found.weight_bytes)} of weights",
         cost={"weight_bytes": found.weight_bytes, "dtypes": narrow, **figures(found.saving)},
-        seconds=found.saving.seconds,
-        related=other_lines(subject, others, operands),
+        related=described(others, operands),
+        caveat="they cost accuracy",
     )
 
 
@@ -106,4 +106,11 @@ def _narrow_dtypes(chip: Chip) -> list[str]:
     return [name for name, rate in (("int8", chip.int8_flops), ("fp8", chip.fp8_flops)) if rate] or ["int8"]
 
 
-RULE = Rule("TPU406", "weight-bound-matmul", "int8 or fp8 weights would lift a matmul that waits for them", check)
+RULE = Rule(
+    "TPU406",
+    "weight-bound-matmul",
+    "int8 or fp8 weights would lift a matmul that waits for them",
+    check,
+    thresholds=("weight-share", "dtype-microseconds"),
+    is_advice=True,
+)

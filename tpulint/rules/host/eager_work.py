@@ -1,14 +1,16 @@
 from collections.abc import Iterator
 
 from tpulint.base.units import plural
-from tpulint.diagnostics.findings import Finding
-from tpulint.rules.base import Rule, Run
+from tpulint.diagnostics.impact import Stalls
+from tpulint.diagnostics.problem import Problem, measure
+from tpulint.rules.base import Rule, Run, SourceFile
+from tpulint.rules.source_faults import problem_of
 
 _FEWEST_STEPS = 4
 _MOST_RELATED = 8
 
 
-def check_run(run: Run) -> Iterator[Finding]:
+def check_run(run: Run) -> Iterator[Problem]:
     tally = run.tally
     steps = max((calls.total for calls in tally.calls), default=0) - 1
     lines = [
@@ -26,20 +28,39 @@ def check_run(run: Run) -> Iterator[Finding]:
     worst, *others = sorted(by_line, key=lambda place: -sum(by_line[place]))
     total = sum(line.between_steps for line in lines)
     each = round(sum(line.between_steps / line.steps for line in lines))
-    cheap = each < run.thresholds.eager_ops
-    yield RULE.observed(
-        run,
+    yield Problem(
         frames[worst],
-        "note" if cheap else "warning",
-        f"{plural(each, 'jax op')} {'runs' if each == 1 else 'run'} outside jit between steps"
-        + (f"; cheap, at under {run.thresholds.eager_ops:g}" if cheap else ""),
+        f"{plural(each, 'jax op')} {'runs' if each == 1 else 'run'} outside jit between steps",
         "move them into the jitted step; prepare batches with NumPy",
+        Stalls(),
         occurrences=total,
         label=plural(sum(by_line[worst]), "op"),
         detail=f"each is sent to the TPU by itself, with no fusion: {total:,} over {plural(steps + 1, 'step')}",
-        related=tuple(run.related(frames[at], plural(sum(by_line[at]), "op")) for at in others[:_MOST_RELATED]),
+        related=[(frames[at], plural(sum(by_line[at]), "op")) for at in others[:_MOST_RELATED]],
         cost={"ops_per_step": each, "ops": total},
+        measures=[measure(eager_ops=each)],
     )
 
 
-RULE = Rule("TPU602", "eager-work", "jax ops run outside jit on every step", check_run=check_run)
+def check_source(file: SourceFile) -> Iterator[Problem]:
+    for fault in file.faults:
+        if fault.kind == "loader":
+            yield problem_of(
+                fault,
+                f"the data loader runs jax ops eagerly for each {fault.form}",
+                "prepare the batch with NumPy and send it once, or move the work into the jitted step",
+                Stalls(),
+                "the batch is used here",
+                "and here",
+                "each op is dispatched alone, and queues on the device with the steps",
+            )
+
+
+RULE = Rule(
+    "TPU602",
+    "eager-work",
+    "jax ops run outside jit on every step",
+    check_run=check_run,
+    check_source=check_source,
+    thresholds=("eager-ops",),
+)

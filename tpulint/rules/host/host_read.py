@@ -1,15 +1,17 @@
 from collections.abc import Iterator
 
 from tpulint.base.units import plural
-from tpulint.diagnostics.findings import Finding
+from tpulint.diagnostics.impact import Stalls
+from tpulint.diagnostics.problem import Problem, measure
 from tpulint.protocol.observations import WAIT
-from tpulint.rules.base import Rule, Run
+from tpulint.rules.base import Rule, Run, SourceFile
+from tpulint.rules.source_faults import problem_of
 
 _ADVICE = "keep it on the device, in a sum or a list, and read it once every N steps"
 _FOR_BRANCH = "test it once every N steps, or move the loop into jit with lax.while_loop"
 
 
-def check_run(run: Run) -> Iterator[Finding]:
+def check_run(run: Run) -> Iterator[Problem]:
     calls = {each.site: each.total for each in run.tally.calls}
     # Once the first read of a step has waited, the others find its results ready.
     for site in dict.fromkeys(reads.producer for reads in run.tally.reads):
@@ -18,28 +20,44 @@ def check_run(run: Run) -> Iterator[Finding]:
             continue
         first, *others = sorted(lines, key=lambda reads: reads.how == WAIT)
         steps = first.stalls + 1
-        if first.how == WAIT:
-            excuse = "; right for timing, but not for training"
-        elif first.after_loop:
-            excuse = "; cheap, since each call runs a loop"
-        else:
-            excuse = "; cheap, at so few steps" if steps < run.thresholds.stalls else ""
-        yield RULE.observed(
-            run,
+        is_timing = "that is right for timing, though not for training" * (first.how == WAIT)
+        yield Problem(
             first.frame,
-            "note" if excuse else "warning",
-            f"the host waits for {site.function} on every step, through {first.how}{excuse}",
+            f"the host waits for {site.function} on every step, through {first.how}",
             _FOR_BRANCH if first.how == "a branch" else _ADVICE,
+            Stalls(),
             target=site.function,
             occurrences=first.total,
             label=f"{plural(first.total, 'read')} in {plural(calls.get(site, steps), 'step')}",
             detail="the TPU is idle from the end of each step until the host has sent the next",
-            related=(
-                *(run.related(reads.frame, f"{plural(reads.total, 'read')} here too") for reads in others),
-                *(run.related(at, "the step") for at in site.frames[:1] if at[:2] != first.frame[:2]),
-            ),
+            related=[
+                *((reads.frame, f"{plural(reads.total, 'read')} here too") for reads in others),
+                *((at, "the step") for at in site.frames[:1] if at[:2] != first.frame[:2]),
+            ],
             cost={"reads": first.total, "steps": calls.get(site, steps), "how": first.how},
+            caveat=is_timing or "each call runs a loop" * first.after_loop,
+            measures=[measure(stalls=steps)],
         )
 
 
-RULE = Rule("TPU601", "host-read", "The host waits for a device value on every step", check_run=check_run)
+def check_source(file: SourceFile) -> Iterator[Problem]:
+    for fault in file.faults:
+        if fault.kind == "read":
+            yield problem_of(
+                fault,
+                f"{fault.form} makes the host wait for `{fault.subject}` on every pass of the loop",
+                "keep the values on the device, and read them once every N steps or after the loop",
+                Stalls(),
+                "the value is computed here",
+                detail="the device idles while the host prepares the next step",
+            )
+
+
+RULE = Rule(
+    "TPU601",
+    "host-read",
+    "The host waits for a device value on every step",
+    check_run=check_run,
+    check_source=check_source,
+    thresholds=("stalls",),
+)

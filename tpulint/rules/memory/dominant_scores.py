@@ -4,10 +4,11 @@ from typing import Literal, NamedTuple
 from tpulint.base.units import memory, percent
 from tpulint.cost.memory.liveness import LiveArray
 from tpulint.cost.timeline import Timeline
-from tpulint.diagnostics.findings import Finding, Severity
+from tpulint.diagnostics.impact import Saves
+from tpulint.diagnostics.problem import Problem, measure
 from tpulint.ir.frames import frame_of
 from tpulint.ir.program import Op
-from tpulint.rules.base import Rule, Subject, unless_guessed
+from tpulint.rules.base import Rule, Subject
 from tpulint.rules.padding.attention import softmax_inputs
 
 _WORDS = {
@@ -18,8 +19,9 @@ _WORDS = {
     ),
     "logits": ("logits", "compute the loss over chunks of the tokens, with lax.map and jax.checkpoint"),
 }
-_NOTE_FROM = 1 / 8
-"""Of the threshold."""
+_LISTED_FROM = 1 / 8
+_BLOCKS = 8
+"""Into which the remedy is taken to cut them."""
 
 
 _FEWEST_CLASSES = 2048
@@ -51,28 +53,36 @@ def _long(shape: tuple[int, ...]) -> list[int]:
     return sorted(size for size in shape if size > 1)
 
 
-def check(subject: Subject) -> Iterator[Finding]:
-    timeline, limits, skip = subject.timeline, subject.thresholds, subject.silenced(RULE.code)
-    threshold = limits.scores_share * subject.chip.usable_hbm_bytes
-    if not timeline or timeline.memory.peak_bytes < threshold * _NOTE_FROM:
-        return
-    for holder in peak_holders(timeline):
-        share, (what, advice) = holder.bytes / timeline.memory.peak_bytes, _WORDS[holder.kind]
-        if share < limits.peak_share or holder.bytes < threshold * _NOTE_FROM or skip(holder.op):
+def check(subject: Subject) -> Iterator[Problem]:
+    timeline, skip, peak = subject.timeline, subject.silenced(RULE.code), subject.timeline.memory.peak_bytes
+    limits, hbm = subject.thresholds, subject.chip.usable_hbm_bytes
+    for holder in (
+        peak_holders(timeline) if peak >= min(limits.scores_share, limits.memory_share) * hbm * _LISTED_FROM else ()
+    ):
+        share, (what, advice) = holder.bytes / peak, _WORDS[holder.kind]
+        if share < limits.peak_share or skip(holder.op):
             continue
-        severity: Severity = "warning" if holder.bytes >= threshold else "note"
-        cheap = f"; cheap, at under {memory(threshold)}" if severity == "note" else ""
-        yield RULE.finding(
-            subject,
+        shape = _long(holder.op.outputs[0].shape)
+        passes = (k for k, _ in timeline.kernels() if any(_long(t.shape) == shape for op in k.ops for t in op.inputs))
+        yield Problem(
             frame_of(holder.op),
-            *unless_guessed(subject, severity, f"{what} take {percent(share)} of the estimated peak memory{cheap}"),
+            f"{what} take {percent(share)} of the estimated peak memory",
             advice,
+            Saves(peak_bytes=holder.bytes - holder.bytes // _BLOCKS),
             occurrences=len(holder.arrays),
             label=str(holder.op.outputs[0]),
-            detail=f"{memory(holder.bytes)} of {memory(timeline.memory.peak_bytes)}",
+            detail=f"{memory(holder.bytes)} of {memory(peak)}",
             cost={"kind": holder.kind, "bytes": holder.bytes, "peak_share": share},
-            seconds=2 * holder.bytes / subject.chip.hbm_rate,
+            # A fused attention kernel also saves the softmax's passes over HBM.
+            kernels=timeline.time_in(passes) if holder.kind == "scores" else {},
+            measures=[measure(_LISTED_FROM, scores_share=holder.bytes / hbm)],
         )
 
 
-RULE = Rule("TPU503", "dominant-scores", "Attention scores or logits take most of the peak memory", check)
+RULE = Rule(
+    "TPU503",
+    "dominant-scores",
+    "Attention scores or logits take most of the peak memory",
+    check,
+    thresholds=("peak-share", "scores-share"),
+)

@@ -1,3 +1,4 @@
+import math
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
@@ -5,23 +6,27 @@ from dataclasses import replace
 from tpulint.base.units import memory, percent
 from tpulint.compiler.compilation import Compilation
 from tpulint.cost.memory.liveness import LiveArray, MemoryUse
-from tpulint.diagnostics.findings import Finding, Severity
+from tpulint.diagnostics.impact import Refusal
+from tpulint.diagnostics.problem import Problem
 from tpulint.ir.frames import frame_of, line_of
 from tpulint.ir.program import Frame
-from tpulint.rules.base import Rule, Subject, unless_guessed
+from tpulint.rules.base import Rule, Subject
+from tpulint.rules.compiler_refusals import overruled
 from tpulint.rules.memory.state import undonated_state
 
 _NOTE_FROM = 0.9
+_MORE_VMEM = "make this op smaller, or raise `--xla_tpu_scoped_vmem_limit_kib` in LIBTPU_INIT_ARGS"
 _MOST_PLACES = 4
 _MOST_LISTED = 10
 
 
-def check(subject: Subject) -> Iterator[Finding]:
+def check(subject: Subject) -> Iterator[Problem]:
     timeline, chip = subject.timeline, subject.chip
+    yield from overruled((), subject, RULE.code, "vmem", _MORE_VMEM)
     if subject.compiled and subject.compiled.peak_bytes is not None:
         yield from _from_compiler(subject, subject.compiled, subject.compiled.peak_bytes)
         return
-    if not timeline or timeline.memory.peak_bytes < _NOTE_FROM * chip.usable_hbm_bytes:
+    if timeline.memory.peak_bytes < _NOTE_FROM * chip.usable_hbm_bytes:
         return
     state = undonated_state(timeline)
     # Whoever jits the function may yet donate its state.
@@ -29,43 +34,39 @@ def check(subject: Subject) -> Iterator[Finding]:
     limit, peak = chip.usable_hbm_bytes, use.peak_bytes
     if peak < _NOTE_FROM * limit:
         return
-    severity: Severity
-    if use.least_bytes(subject.thresholds.memory_margin) > limit:
-        severity, verdict = "error", "does not fit in"
-    elif peak > limit:
-        severity, verdict = "warning", "probably does not fit in"
-    else:
-        severity, verdict = "note", "nearly fills"
+    is_certain = use.least_bytes(subject.thresholds.memory_margin) > limit
+    verdict = "does not fit in" if is_certain else "probably does not fit in" if peak > limit else "nearly fills"
     message = f"an estimated peak of {memory(peak)} {verdict} the {memory(limit)} of a {chip.name}"
-    yield _finding(subject, use, peak, severity, message, can_donate=bool(state and timeline.program.jitted))
+    impact = Refusal(is_certain, math.ceil(peak - limit)) if peak > limit else None
+    yield _problem(subject, use, peak, impact, message, can_donate=bool(state and timeline.program.jitted))
 
 
-def _from_compiler(subject: Subject, compiled: Compilation, peak: int) -> Iterator[Finding]:
+def _from_compiler(subject: Subject, compiled: Compilation, peak: int) -> Iterator[Problem]:
     """The compiler does not say which arrays make up its peak, so those are still the estimate's."""
     timeline, limit = compiled.timeline, subject.chip.usable_hbm_bytes
     if not compiled.refusal and peak < _NOTE_FROM * limit:
         return
     state = undonated_state(timeline)
-    severity: Severity = "error" if compiled.refusal else "note"
+    impact = Refusal(excess_bytes=max(1, math.ceil(peak - limit))) if compiled.refusal else None
     verdict = "does not fit in" if compiled.refusal else "nearly fills"
     message = f"the compiler's peak of {memory(peak)} {verdict} the {memory(limit)} of a {subject.chip.name}"
     saved = timeline.memory.peak_bytes - state.if_donated.memory.peak_bytes if state else 0
-    if compiled.refusal and not timeline.program.jitted and saved and peak - saved <= limit:
-        severity, message = "warning", f"{message}, unless whoever jits this donates its state"
-    finding = _finding(subject, timeline.memory, peak, severity, message, can_donate=bool(state))
-    cost = {**finding.cost, "estimated_peak_bytes": timeline.memory.peak_bytes}
-    yield replace(finding, basis="compiler", detail=f"estimated {finding.detail}", cost=cost)
+    if impact and not timeline.program.jitted and saved and peak - saved <= limit:
+        impact, message = replace(impact, is_certain=False), f"{message}, unless whoever jits this donates its state"
+    problem = _problem(subject, timeline.memory, peak, impact, message, can_donate=bool(state))
+    cost = {**problem.cost, "estimated_peak_bytes": timeline.memory.peak_bytes}
+    yield replace(problem, basis="compiler", detail=f"estimated {problem.detail}", cost=cost)
 
 
-def _finding(
-    subject: Subject, use: MemoryUse, peak: int, severity: Severity, message: str, *, can_donate: bool
-) -> Finding:
+def _problem(
+    subject: Subject, use: MemoryUse, peak: int, impact: Refusal | None, message: str, *, can_donate: bool
+) -> Problem:
     (frame, largest), *others = _places(use)[:_MOST_PLACES]
-    return RULE.finding(
-        subject,
+    return Problem(
         frame,
-        *unless_guessed(subject, severity, message),
+        message,
         _advice(use, can_donate=can_donate),
+        impact,
         label=_in_words(largest),
         detail=f"at the peak: {use.roles_in_words()}",
         cost={
@@ -73,8 +74,7 @@ def _finding(
             "hbm_bytes": int(subject.chip.usable_hbm_bytes),
             "largest": [{"array": str(a.tensor), "bytes": a.bytes, "role": a.role} for a in use.at_peak[:_MOST_LISTED]],
         },
-        seconds=peak / subject.chip.hbm_rate,
-        related=tuple(subject.related(place, _in_words(arrays)) for place, arrays in others),
+        related=[(place, _in_words(arrays)) for place, arrays in others],
     )
 
 
@@ -104,4 +104,4 @@ def _advice(use: MemoryUse, *, can_donate: bool) -> str:
     return f"donate the state that the step replaces; {advice}" if can_donate else advice
 
 
-RULE = Rule("TPU501", "out-of-memory", "The step does not fit in HBM", check)
+RULE = Rule("TPU501", "out-of-memory", "The step does not fit in HBM", check, thresholds=("memory-margin",))

@@ -109,9 +109,10 @@ class Cause:
         return saved
 
     @property
-    def rank_seconds(self) -> float:
-        """Hidden paddings still rank among themselves."""
-        return max(self.seconds, _HIDDEN_UNDER * self.wasted_flops / self.timeline.chip.bf16_flops)
+    def mxu_seconds(self) -> float:
+        """That the MXU spends on the padding, whether or not the step waits for it."""
+        chip = self.timeline.chip
+        return sum(mxu_seconds(m.use.op, chip) * m.use.times * m.wasted_flops / m.flops for m in self.misfits)
 
     @property
     def step_share(self) -> float:
@@ -120,7 +121,7 @@ class Cause:
     @property
     def is_hidden(self) -> bool:
         """The MXU would only wait longer without it."""
-        return self.seconds < self.rank_seconds
+        return self.seconds < _HIDDEN_UNDER * self.wasted_flops / self.timeline.chip.bf16_flops
 
     def resize(self, size: int) -> Resize:
         """Prices every matmul that shares the size, since it is K to one and N to the next."""

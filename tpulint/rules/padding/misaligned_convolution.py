@@ -2,7 +2,7 @@ import math
 from collections.abc import Iterator
 
 from tpulint.base.units import plural
-from tpulint.diagnostics.findings import Finding
+from tpulint.diagnostics.problem import Problem
 from tpulint.ir.primitives import is_backward
 from tpulint.rules.base import Rule, Subject
 from tpulint.rules.padding.causes import Cause
@@ -12,8 +12,8 @@ _MOST_IMAGE_CHANNELS = 4
 _FIXED_BY_DATA = "the data fixes so few channels"
 
 
-def check(subject: Subject) -> Iterator[Finding]:
-    return check_padding(RULE, subject, _word, convolutions=True)
+def check(subject: Subject) -> Iterator[Problem]:
+    return check_padding(subject, RULE.code, _word, convolutions=True)
 
 
 def _word(cause: Cause) -> Wording:
@@ -43,4 +43,11 @@ def _word(cause: Cause) -> Wording:
     return Wording(subject, label, advice=advice, padded_size=padded)
 
 
-RULE = Rule("TPU102", "misaligned-convolution", "A convolution's channels or batch do not fill the MXU", check)
+RULE = Rule(
+    "TPU102",
+    "misaligned-convolution",
+    "A convolution's channels or batch do not fill the MXU",
+    check,
+    thresholds=("padding-share",),
+    fix="unsafe",
+)

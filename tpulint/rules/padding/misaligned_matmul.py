@@ -1,6 +1,6 @@
 from collections.abc import Iterator
 
-from tpulint.diagnostics.findings import Finding
+from tpulint.diagnostics.problem import Problem
 from tpulint.hardware.chips import LANES
 from tpulint.rules.base import Rule, Subject
 from tpulint.rules.padding.causes import Cause
@@ -13,8 +13,8 @@ _SUBJECTS = {
 }
 
 
-def check(subject: Subject) -> Iterator[Finding]:
-    return check_padding(RULE, subject, _word, convolutions=False)
+def check(subject: Subject) -> Iterator[Problem]:
+    return check_padding(subject, RULE.code, _word, convolutions=False)
 
 
 def _word(cause: Cause) -> Wording:
@@ -36,4 +36,11 @@ def _word(cause: Cause) -> Wording:
     return Wording(subject, label, advice=advice)
 
 
-RULE = Rule("TPU101", "misaligned-matmul", "A matmul dimension is not a multiple of the MXU's width", check)
+RULE = Rule(
+    "TPU101",
+    "misaligned-matmul",
+    "A matmul dimension is not a multiple of the MXU's width",
+    check,
+    thresholds=("padding-share",),
+    fix="unsafe",
+)

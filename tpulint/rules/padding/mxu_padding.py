@@ -1,15 +1,17 @@
-"""The threshold and the words that the rules on the MXU's padding share."""
+"""What the rules on the MXU's padding share."""
 
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from tpulint.base.units import decimal, percent, plural
-from tpulint.diagnostics.findings import Finding, Severity
+from tpulint.diagnostics.impact import Saves
+from tpulint.diagnostics.problem import Problem, measure
 from tpulint.hardware.chips import LANES, Chip
 from tpulint.ir.matmul import ROLES
 from tpulint.ir.program import Frame
-from tpulint.rules.base import Rule, Subject
+from tpulint.rules.base import Subject
 from tpulint.rules.padding.causes import Blame, Cause, Misfit, Resize, padding_causes, runs_of
+from tpulint.rules.padding.remedies import Remedy, best_remedy
 from tpulint.static.origins.project import TARGET
 from tpulint.static.origins.sizes import SizeOrigin
 
@@ -24,7 +26,7 @@ class Wording(NamedTuple):
     subject: str
     """Such as "matmul contracts over 300"."""
     label: str
-    cheap_because: str | None = None
+    caveat: str | None = None
     """Why the compiler does not charge for this padding, whatever its share."""
     advice: str = ""
     padded_size: int | None = None
@@ -33,65 +35,70 @@ class Wording(NamedTuple):
 
 
 def check_padding(
-    rule: Rule, subject: Subject, word: Callable[[Cause], Wording], *, convolutions: bool, blame: Blame = "model"
-) -> Iterator[Finding]:
-    if not subject.timeline or (blame != "model" and not subject.timeline.program.sharding):
+    subject: Subject, code: str, word: Callable[[Cause], Wording], *, convolutions: bool, blame: Blame = "model"
+) -> Iterator[Problem]:
+    if blame != "model" and not subject.program.sharding:
         return
-    skip = subject.silenced(rule.code)
+    skip = subject.silenced(code)
     rivals = padding_causes(subject.rival, convolutions=convolutions, skip=skip) if subject.rival else []
     rival_shares = {cause.size: cause.model_share for cause in rivals}
     causes = padding_causes(subject.timeline, convolutions=convolutions, skip=skip, source_of=subject.origins.of)
     for cause in causes:
         origin = subject.origins.of(cause.worst.use.op, cause.role)
         places = [place for place in (origin.places if origin else ()) if place.path != TARGET]
-        if any(subject.sources.silences(rule.code, place.path, place.line) for place in places):
+        if any(subject.sources.silences(code, place.path, place.line) for place in places):
             continue
         if cause.blame != blame or (cause.split and cause.model_share <= _LEAST_SHARES[blame]):
             continue
         if subject.trace.guessed and subject.rival and cause.size not in rival_shares and not cause.wasted_flops:
             continue
-        wording, threshold = word(cause), subject.thresholds.padding_share
-        severity: Severity = "note"
-        if not cause.wasted_flops:
-            reason = "the window fills the MXU" if cause.role == "k" else "this side needs only a multiple of 8"
-            verdict = f"; free, since {reason}"
-        elif wording.cheap_because:
-            verdict = f"; a note, since {wording.cheap_because}"
-        elif subject.trace.origin == "discovered" and subject.timeline.matmul_flops < _TOY_FLOPS:
-            verdict = f"; cheap, since the whole model is {decimal(subject.timeline.matmul_flops, 'FLOP')}"
-        elif cause.size < subject.chip.sublanes and cause.role == "m" and cause.is_hidden and not cause.split:
-            verdict = "; cheap, since so few rows leave it memory-bound"
-        elif _share_with_its_like(cause, causes) < threshold:
-            verdict = f"; cheap, at {percent(cause.model_share)} of the model's MXU work"
-        elif subject.trace.guessed and rival_shares.get(cause.size, -1) < threshold:
-            verdict = f"; {percent(cause.model_share)} of the model's MXU work, but with guessed sizes"
-        else:
-            severity, verdict = "warning", ""
+        wording, alike = word(cause), _answered_for(cause, causes)
+        share = sum(each.model_share for each in alike)
+        # A size that pads as much under other guesses is the model's own.
+        is_models_own = rival_shares.get(cause.size, -1) >= subject.thresholds.padding_share
+        caveat = _caveat(cause, wording, subject)
+        remedy = Remedy(Saves()) if caveat else best_remedy(alike, subject)
         padded = wording.padded_size or cause.padded_size
         pads = f", which {subject.chip.name} pads to {padded}" if cause.wasted_flops and padded > cause.size else ""
-        yield rule.finding(
-            subject,
+        sizes = _good_sizes(cause, origin) if wording.suggests_sizes else ""
+        yield Problem(
             cause.worst.site,
-            severity,
-            wording.subject + f"{pads} ({_misalignment(cause.size, subject.chip)})" * (cause.size > 1) + verdict,
-            "; ".join(filter(None, (wording.advice, _good_sizes(cause, origin) if wording.suggests_sizes else ""))),
+            wording.subject + f"{pads} ({_misalignment(cause.size, subject.chip)})" * (cause.size > 1),
+            "; ".join(filter(None, (wording.advice, sizes))),
+            remedy.saves,
             occurrences=runs_of(cause.lines[0]),
             label=wording.label + _times(runs_of(cause.lines[0])),
             detail=_cost_in_words(cause, "convolution" if convolutions else "matmul"),
-            cost=_figures(cause) | ({"origin": origin.figures(subject.sources)} if origin else {}),
-            seconds=0.0 if wording.cheap_because else cause.rank_seconds,
-            related=(
-                *(subject.related(place, _set_here(origin, place)) for place in places[:_MOST_RELATED] if origin),
-                *(subject.related(line[0].site, _here_too(cause, line)) for line in cause.lines[1 : _MOST_RELATED + 1]),
-            ),
+            cost=_figures(cause)
+            | {"priced_size": remedy.size, "is_charged": bool(cause.wasted_flops and not wording.caveat)}
+            | ({"origin": origin.figures(subject.sources)} if origin else {}),
+            related=[
+                *((place, _set_here(origin, place)) for place in places[:_MOST_RELATED] if origin),
+                *((line[0].site, _here_too(cause, line)) for line in cause.lines[1 : _MOST_RELATED + 1]),
+            ],
+            cause=(cause.size, *places) if places else None,
+            caveat=caveat,
+            measures=[measure(padding_share=share)],
+            holds_at_any_size=is_models_own,
         )
 
 
-def _share_with_its_like(cause: Cause, causes: list[Cause]) -> float:
+def _caveat(cause: Cause, wording: Wording, subject: Subject) -> str:
+    if not cause.wasted_flops:
+        return "the window fills the MXU" if cause.role == "k" else "this side needs only a multiple of 8"
+    if wording.caveat:
+        return wording.caveat
+    if subject.trace.origin == "discovered" and subject.timeline.matmul_flops < _TOY_FLOPS:
+        return f"the whole model is {decimal(subject.timeline.matmul_flops, 'FLOP')}"
+    has_few_rows = cause.size < subject.chip.sublanes and cause.role == "m" and not cause.split
+    return "so few rows leave it memory-bound" * (has_few_rows and cause.is_hidden)
+
+
+def _answered_for(cause: Cause, causes: list[Cause]) -> list[Cause]:
     """A size that is written out in many places may be cheap in each. The costliest answers for them all."""
     alike = [each for each in causes if (each.size, each.heads, each.split) == (cause.size, cause.heads, cause.split)]
-    is_costliest = cause is max(alike, key=lambda each: each.wasted_flops)
-    return sum(each.model_share for each in alike) if is_costliest else cause.model_share
+    alike.sort(key=lambda each: -each.wasted_flops)
+    return alike if cause is alike[0] else [cause]
 
 
 def _set_here(origin: SizeOrigin, place: Frame) -> str:
@@ -120,13 +127,8 @@ def _misalignment(size: int, chip: Chip) -> str:
 def _cost_in_words(cause: Cause, noun: str) -> str:
     these = f"these {noun}s" if runs_of(cause.lines[0]) > 1 else f"this {noun}"
     others = f" with {plural(len(cause.lines) - 1, 'other place')}" if len(cause.lines) > 1 else ""
-    if cause.is_hidden:
-        effect = "; memory-bound kernels hide it from the step's time"
-    else:
-        about = f"about {percent(cause.step_share)}".replace("about under", "under")
-        effect = f", and {about} of the step's time" if cause.wasted_flops else ""
     share = f"{percent(cause.model_share)} of the model's MXU work"
-    return f"{percent(cause.op_share)} of {these} is padding;{others} {share}{effect}"
+    return f"{percent(cause.op_share)} of {these} is padding;{others} {share}"
 
 
 def _work(resize: Resize) -> str:

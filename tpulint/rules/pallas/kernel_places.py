@@ -3,18 +3,16 @@
 from collections import defaultdict
 from collections.abc import Iterable
 
-from tpulint.diagnostics.findings import Related
 from tpulint.ir.program import Frame, Op
-from tpulint.rules.base import Subject
 
 _MOST_RELATED = 4
 
 
-def related_lines(subject: Subject, call: Op, specs: Iterable[tuple[Frame | None, str]]) -> tuple[Related, ...]:
+def related_lines(call: Op, specs: Iterable[tuple[Frame | None, str]]) -> list[tuple[Frame | None, str]]:
     """The lines of these block specs, and the caller of the function that holds the kernel."""
     lines: dict[Frame, list[str]] = defaultdict(list)
     for frame, words in specs:
         if frame:
             lines[frame].append(words)
-    related = [subject.related(frame, "; ".join(words)) for frame, words in lines.items()][:_MOST_RELATED]
-    return (*related, *(subject.related(frame, "called from here") for frame in call.frames[1:2]))
+    related = [(frame, "; ".join(words)) for frame, words in lines.items()][:_MOST_RELATED]
+    return [*related, *((frame, "called from here") for frame in call.frames[1:2])]

@@ -6,18 +6,18 @@ from tpulint.base.units import duration, memory, percent
 from tpulint.cost.layout.hbm import hbm_bytes
 from tpulint.cost.layout.pallas import moved_bytes, pinned_bytes, pinned_windows
 from tpulint.cost.timeline import Timeline
-from tpulint.diagnostics.findings import Finding, Severity
+from tpulint.diagnostics.impact import Saves
+from tpulint.diagnostics.problem import Problem, measure
 from tpulint.hardware.chips import LANES
-from tpulint.ir.frames import frame_of
+from tpulint.ir.frames import frame_of, line_of
 from tpulint.ir.matmul import matmul_of
 from tpulint.ir.pallas import PallasKernel, Window
 from tpulint.ir.program import Op, Tensor
-from tpulint.rules.base import Rule, Subject, unless_guessed
+from tpulint.rules.base import Rule, Subject
 from tpulint.rules.pallas.kernel_places import related_lines
 
 _LEAST_GROWTH = 1.25
-_NOTE_FROM = 1 / 8
-"""Of the threshold."""
+_LISTED_FROM = 1 / 8
 _REUSE_THAT_PAYS = 32
 """FLOPs for each byte. Fused attention saves far more traffic than heads of half the lanes cost it."""
 
@@ -96,33 +96,30 @@ def padded_kernels(timeline: Timeline, least_growth: float) -> Iterator[PaddedKe
         )
 
 
-def check(subject: Subject) -> Iterator[Finding]:
-    timeline, limits = subject.timeline, subject.thresholds
-    if not timeline:
-        return
-    threshold = limits.kernel_padding_mib * 2**20
+def check(subject: Subject) -> Iterator[Problem]:
+    timeline, least = subject.timeline, subject.thresholds.kernel_padding_mib * 2**20 * _LISTED_FROM
     found = (
         padded
         for padded in padded_kernels(timeline, _LEAST_GROWTH)
-        if padded.wasted_bytes >= threshold * _NOTE_FROM and not _pays_for_itself(padded)
+        if padded.wasted_bytes >= least and not _pays_for_itself(padded)
     )
+    compiled = subject.compiled if subject.compiled and subject.compiled.executable else None
+    if compiled:
+        pinning = {line_of(array.op) for array in compiled.padded if array.pinned}
+        found = (padded for padded in found if line_of(padded.call) in pinning)
     for calls in subject.by_line(RULE.code, found, lambda padded: padded.call):
         padded = max(calls, key=lambda each: each.wasted_bytes)
         worst, seconds = padded.operands[0], sum(each.seconds for each in calls)
         share = min(1.0, seconds / timeline.seconds)
-        excuse = ""
-        if padded.wasted_bytes < threshold:
-            excuse = f"; cheap, at under {memory(threshold)} of padding"
-        elif share < limits.step_share and padded.wasted_bytes < limits.memory_padding_mib * 2**20:
-            excuse = f"; cheap, at {percent(share)} of the step"
-        severity: Severity = "note" if excuse else "warning"
+        fits_in_vmem = sum(each.stored_bytes for each in padded.operands) <= subject.chip.spare_vmem_bytes
+        wasted_mib = padded.wasted_bytes / 2**20
         sizes = f"takes {memory(worst.stored_bytes)} for {memory(worst.tensor.data_bytes)} of data"
         copies = "the copies into and out of that layout, and moving the padding," if padded.copies else "moving it"
-        yield RULE.finding(
-            subject,
+        yield Problem(
             frame_of(padded.call),
-            *unless_guessed(subject, severity, f"{worst.tensor} {sizes}, in the layout that a kernel pins{excuse}"),
+            f"{worst.tensor} {sizes}, in the layout that a kernel pins",
             _advice(worst),
+            Saves(seconds, padded.wasted_bytes, "the compiler keeps arrays this small in VMEM" * fits_in_vmem),
             occurrences=sum(each.times for each in calls),
             label=f"{', '.join(operand.window.name for operand in padded.operands)} of {padded.kernel.name}",
             detail=f"{memory(padded.wasted_bytes)} of padding; {copies} take{'s' * (not padded.copies)} about "
@@ -135,10 +132,10 @@ def check(subject: Subject) -> Iterator[Finding]:
                 "seconds": seconds,
                 "step_share": share,
             },
-            seconds=seconds,
-            related=related_lines(
-                subject, padded.call, [(worst.window.written_at, f"the block of {worst.window.name}")]
-            ),
+            related=related_lines(padded.call, [(worst.window.written_at, f"the block of {worst.window.name}")]),
+            kernels=timeline.time_in(k for k, _ in timeline.kernels() if line_of(k.root) == line_of(padded.call)),
+            measures=[measure(kernel_padding_mib=wasted_mib), measure(step_share=share, memory_padding_mib=wasted_mib)],
+            basis="compiler" if compiled else None,
         )
 
 
@@ -157,4 +154,10 @@ def _advice(operand: PaddedOperand) -> str:
     )
 
 
-RULE = Rule("TPU803", "padded-operand", "A Pallas kernel's layout pads one of its operands", check)
+RULE = Rule(
+    "TPU803",
+    "padded-operand",
+    "A Pallas kernel's layout pads one of its operands",
+    check,
+    thresholds=("kernel-padding-mib", "step-share", "memory-padding-mib"),
+)

@@ -4,13 +4,15 @@ from typing import Literal, NamedTuple
 
 from tpulint.base.arithmetic import round_up
 from tpulint.cost.layout.pallas import block_of
-from tpulint.diagnostics.findings import Finding
+from tpulint.diagnostics.impact import Refusal
+from tpulint.diagnostics.problem import Problem
 from tpulint.hardware.chips import LANES, Chip
 from tpulint.ir.frames import frame_of
 from tpulint.ir.pallas import PallasKernel, Window, kernel_of
 from tpulint.ir.program import Frame, Op
 from tpulint.ir.traversal import every_op
-from tpulint.rules.base import Rule, Subject, unless_guessed
+from tpulint.rules.base import Rule, Subject
+from tpulint.rules.compiler_refusals import overruled
 from tpulint.rules.pallas.kernel_places import related_lines
 
 SUBLANES = 8
@@ -59,12 +61,15 @@ def _vector_block(size: int, whole: int, bits: int, chip: Chip) -> int:
     return size if size in (whole, allowed) else min(allowed, whole)
 
 
-def check(subject: Subject) -> Iterator[Finding]:
-    if not subject.trace.program:
-        return
+def check(subject: Subject) -> list[Problem]:
+    remedy = "change the kernel's block shapes, dtypes or ops to suit the TPU"
+    return overruled(_foreseen(subject), subject, RULE.code, "kernel", remedy)
+
+
+def _foreseen(subject: Subject) -> Iterator[Problem]:
     faults = (
         (op, kernel, refused)
-        for op in every_op(subject.trace.program.body)
+        for op in every_op(subject.program.body)
         if (kernel := kernel_of(op)) and (refused := list(refused_blocks(op, kernel, subject.chip)))
     )
     for (call, kernel, refused), *repeats in subject.by_line(RULE.code, faults, lambda fault: fault[0]):
@@ -73,11 +78,11 @@ def check(subject: Subject) -> Iterator[Finding]:
         specs: dict[Frame | None, list[str]] = defaultdict(list)
         for each in refused:
             specs[each.window.written_at].append(each.window.name)
-        yield RULE.finding(
-            subject,
+        yield Problem(
             frame_of(call),
-            *unless_guessed(subject, "error", message),
+            message,
             advice,
+            Refusal(),
             occurrences=1 + len(repeats),
             label=f"{window.name} of {kernel.name} is {window.array(call)}",
             detail="the call will not compile for a TPU, though it runs with `interpret=True`",
@@ -87,9 +92,7 @@ def check(subject: Subject) -> Iterator[Finding]:
                 "shape": list(window.array(call).shape),
                 "operands": [each.window.name for each in refused],
             },
-            related=related_lines(
-                subject, call, ((at, f"the block of {', '.join(names)}") for at, names in specs.items())
-            ),
+            related=related_lines(call, ((at, f"the block of {', '.join(names)}") for at, names in specs.items())),
         )
 
 

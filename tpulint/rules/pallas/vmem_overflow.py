@@ -1,9 +1,11 @@
 from collections.abc import Iterator
 
 from tpulint.base.units import memory
-from tpulint.diagnostics.findings import Finding, Severity
+from tpulint.diagnostics.impact import Refusal
+from tpulint.diagnostics.problem import Problem
 from tpulint.ir.frames import frame_of
-from tpulint.rules.base import Rule, Subject, unless_guessed
+from tpulint.rules.base import Rule, Subject
+from tpulint.rules.compiler_refusals import overruled
 from tpulint.rules.pallas.buffers import Buffer, Need, memory_needs
 from tpulint.rules.pallas.kernel_places import related_lines
 
@@ -11,20 +13,23 @@ _MOST_NAMED = 4
 _PADDED_FROM = 1.5
 
 
-def check(subject: Subject) -> Iterator[Finding]:
-    if not subject.timeline or not subject.trace.program:
-        return
+def check(subject: Subject) -> list[Problem]:
+    remedy = "use smaller blocks, or raise `vmem_limit_bytes` in `pltpu.CompilerParams`"
+    return overruled(_foreseen(subject), subject, RULE.code, "kernel vmem", remedy)
+
+
+def _foreseen(subject: Subject) -> Iterator[Problem]:
     over = (need for need in memory_needs(subject.timeline) if need.likely_bytes > need.limit)
     for needs in subject.by_line(RULE.code, over, lambda need: need.call):
         need = max(needs, key=lambda need: (need.certain_bytes > need.limit, need.likely_bytes / need.limit))
-        severity, message, detail = _judged(need, subject.chip.name)
+        message, detail = _explained(need, subject.chip.name)
         named = need.buffers[:_MOST_NAMED]
         others = len(need.buffers) - len(named)
-        yield RULE.finding(
-            subject,
+        yield Problem(
             frame_of(need.call),
-            *unless_guessed(subject, severity, message),
+            message,
             _advice(need),
+            Refusal(is_certain=need.certain_bytes > need.limit),
             occurrences=len(needs),
             label=f"{need.kernel.name} needs {memory(need.buffer_bytes)} for its buffers",
             detail=f"{detail}. Its buffers: {'; '.join(map(_in_words, named))}" + f"; and {others} more" * (others > 0),
@@ -35,11 +40,11 @@ def check(subject: Subject) -> Iterator[Finding]:
                 "limit_bytes": need.limit,
                 "buffers": {buffer.name: buffer.bytes for buffer in need.buffers},
             },
-            related=related_lines(subject, need.call, ((b.written_at, f"{b.name}: {memory(b.bytes)}") for b in named)),
+            related=related_lines(need.call, ((b.written_at, f"{b.name}: {memory(b.bytes)}") for b in named)),
         )
 
 
-def _judged(need: Need, chip: str) -> tuple[Severity, str, str]:
+def _explained(need: Need, chip: str) -> tuple[str, str]:
     limit = f"{chip} allows a kernel {memory(need.limit)} by default"
     if need.limit == need.capacity:
         limit = f"a {chip} core has {memory(need.limit)}"
@@ -49,11 +54,11 @@ def _judged(need: Need, chip: str) -> tuple[Severity, str, str]:
         limit = f"`LIBTPU_INIT_ARGS` allows a kernel {memory(need.limit)}"
     message = f"the kernel's buffers take {memory(need.buffer_bytes)} of {need.space.upper()}, and {limit}"
     if need.certain_bytes > need.limit:
-        return "error", message, f"the call will not compile, being {memory(need.buffer_bytes - need.limit)} over"
+        return message, f"the call will not compile, being {memory(need.buffer_bytes - need.limit)} over"
     if need.buffer_bytes > need.limit or not need.held:
-        return "warning", message, "the call compiles only while XLA finds room to keep whole operands in VMEM"
+        return message, "the call compiles only while XLA finds room to keep whole operands in VMEM"
     message = f"the kernel needs about {memory(need.likely_bytes)} of VMEM, and {limit}"
-    return "warning", message, f"the call is unlikely to compile: it must hold {need.held.tensor}, {need.held.name}"
+    return message, f"the call is unlikely to compile: it must hold {need.held.tensor}, {need.held.name}"
 
 
 def _in_words(buffer: Buffer) -> str:

@@ -1,29 +1,36 @@
 from collections.abc import Iterator
 
 from tpulint.base.arithmetic import is_bucket
-from tpulint.diagnostics.findings import Finding
-from tpulint.rules.base import Rule, Run
+from tpulint.diagnostics.impact import Compiles
+from tpulint.diagnostics.problem import Problem
+from tpulint.rules.base import Rule, Run, SourceFile
 from tpulint.rules.recompiles.causes import Recompiles, recompiles_in
-from tpulint.rules.recompiles.recompiling import by_count, recompile_finding
+from tpulint.rules.recompiles.recompiling import recompile_problem, source_compiles
+from tpulint.rules.source_faults import problem_of
 
 
-def check_run(run: Run) -> Iterator[Finding]:
+def check_run(run: Run) -> Iterator[Problem]:
     for recompiles in recompiles_in(run):
         is_few = len(recompiles.compiles) <= run.thresholds.compiles
         if recompiles.kind not in ("static", "choice") or (is_few and _is_deliberate(recompiles)):
             continue
         name = recompiles.each[0].changes[0].name
-        severity, excuse = by_count(recompiles)
-        if is_few and recompiles.cycles:
-            severity, excuse = "note", "; cheap, since its values recur"
-        yield recompile_finding(
-            RULE,
-            run,
+        yield recompile_problem(
             recompiles,
-            severity,
-            f"the static value {name} changes{excuse}",
+            f"the static value {name} changes",
             f"pass {name} as an array that jit traces; if it sets a shape, round it up to a multiple of 16 and mask",
+            caveat="its values recur" if is_few and recompiles.cycles else "",
         )
+
+
+def check_source(file: SourceFile) -> Iterator[Problem]:
+    for fault in file.faults:
+        if fault.kind == "changing_static":
+            message = f"{fault.subject} is static and keeps changing, and each new value compiles again"
+            cure = "pass it as a traced array; if it sets a shape, round it up to one of a few buckets"
+            yield problem_of(
+                fault, message, cure, Compiles(), "the value comes from here", detail=source_compiles(fault)
+            )
 
 
 def _is_deliberate(recompiles: Recompiles) -> bool:
@@ -32,5 +39,10 @@ def _is_deliberate(recompiles: Recompiles) -> bool:
 
 
 RULE = Rule(
-    "TPU204", "changing-static", "A static value keeps changing, and each value compiles again", check_run=check_run
+    "TPU204",
+    "changing-static",
+    "A static value keeps changing, and each value compiles again",
+    check_run=check_run,
+    check_source=check_source,
+    thresholds=("compiles",),
 )

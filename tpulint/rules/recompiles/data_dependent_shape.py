@@ -1,7 +1,10 @@
 from collections.abc import Iterator
 
-from tpulint.diagnostics.findings import Finding
-from tpulint.rules.base import Rule, Subject
+from tpulint.diagnostics.impact import Compiles, Refusal
+from tpulint.diagnostics.problem import Problem
+from tpulint.rules.base import Rule, Run, SourceFile, Untraced
+from tpulint.rules.recompiles.recompiling import SIZED_BY_DATA, eager_problem, eager_source_problem, source_compiles
+from tpulint.rules.source_faults import problem_of
 
 # By construct: what depends on the data, and the fixed-shape form to use.
 FORMS = {
@@ -47,23 +50,49 @@ FORMS = {
 }
 
 
-def check(subject: Subject) -> Iterator[Finding]:
-    failure = subject.trace.failure
-    if failure and failure.dynamic:
+def check_untraced(call: Untraced) -> Iterator[Problem]:
+    if (failure := call.failure).dynamic:
         what, form = FORMS[failure.dynamic]
-        frame, *callers = failure.frames or (subject.trace.anchor,)
-        yield RULE.finding(
-            subject,
+        frame, *callers = failure.frames or (None,)
+        yield Problem(
             frame,
-            "error",
             f"{what}, which jit cannot compile",
             form,
+            Refusal(),
             label=failure.reason.partition(":")[0],
             detail="the trace stops here, so the rest of this model was not checked",
             cost={"construct": failure.dynamic},
-            related=tuple(subject.related(caller, "called from here") for caller in callers[-1:]),
+            related=[(caller, "called from here") for caller in callers[-1:]],
+            holds_at_any_size=True,
             basis="observed",
         )
 
 
-RULE = Rule("TPU201", "data-dependent-shape", "A shape or a branch under jit depends on the data", check)
+def check_run(run: Run) -> Iterator[Problem]:
+    lines = run.tally.eager
+    return (eager_problem(line) for line in lines if line.sized_by_data and line.shapes > run.thresholds.compiles)
+
+
+def check_source(file: SourceFile) -> Iterator[Problem]:
+    for fault in file.faults:
+        if fault.kind == "traced_shape":
+            what, cure = FORMS[fault.form]
+            impact = Refusal(is_certain=not fault.doubt)
+            yield problem_of(fault, f"{what}, which jit cannot compile", cure, impact, "compiled from here")
+        elif fault.kind == "eager_shape":
+            what, cure = FORMS[fault.form]
+            message = f"{what}, so the ops on it compile again for each new size in this loop"
+            yield problem_of(fault, message, cure, Compiles(), detail=f"for each op, {source_compiles(fault)}")
+        elif fault.kind == "varying_operand" and fault.form in SIZED_BY_DATA:
+            yield eager_source_problem(fault)
+
+
+RULE = Rule(
+    "TPU201",
+    "data-dependent-shape",
+    "A shape or a branch under jit depends on the data",
+    check_untraced=check_untraced,
+    check_run=check_run,
+    check_source=check_source,
+    thresholds=("compiles",),
+)

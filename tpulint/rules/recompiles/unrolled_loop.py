@@ -3,11 +3,12 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-from tpulint.diagnostics.findings import Finding, Severity
+from tpulint.diagnostics.impact import Compiles
+from tpulint.diagnostics.problem import Problem
 from tpulint.ir.primitives import kind_of
 from tpulint.ir.program import Frame, Op
 from tpulint.ir.traversal import every_op
-from tpulint.rules.base import Rule, Subject, unless_guessed
+from tpulint.rules.base import Rule, Subject
 from tpulint.source.loops import loops_around
 
 _LARGE_PROGRAM = 1000
@@ -16,7 +17,7 @@ _LARGE_PROGRAM = 1000
 class Unrolled(NamedTuple):
     loop: Frame
     passes: int
-    ops: int
+    ops: list[Op]
     shares_weights: bool
     """Its passes multiply by the same array, so they are steps in time and not layers."""
 
@@ -34,7 +35,7 @@ def unrolled_loops(ops: Sequence[Op], loops_around: Callable[[Frame], Sequence[F
         inside = [op for other, own in by_nest.items() if other[: len(nest)] == nest for op in own]
         operands = Counter(tensor.id for op in inside if kind_of(op) == "matmul" for tensor in op.inputs)
         passes = total // outer
-        yield Unrolled(nest[-1], passes, len(inside), 2 * max(operands.values(), default=0) >= passes)
+        yield Unrolled(nest[-1], passes, inside, 2 * max(operands.values(), default=0) >= passes)
 
 
 def _repeats(ops: Sequence[Op]) -> int:
@@ -48,31 +49,29 @@ def _repeats(ops: Sequence[Op]) -> int:
     return counts[0] if counts else 1
 
 
-def check(subject: Subject) -> Iterator[Finding]:
-    program, least = subject.trace.program, subject.thresholds.unrolled_passes
-    ops = list(every_op(program.body)) if program else []
+def check(subject: Subject) -> Iterator[Problem]:
+    ops, least = list(every_op(subject.program.body)), subject.thresholds.unrolled_passes
     if len(ops) < least:
         return
     around = functools.cache(lambda frame: loops_around(subject.sources.text(frame.path), frame))
     for loop in unrolled_loops(ops, around):
         if loop.passes < max(least, 2):
             continue
-        if loop.ops < _LARGE_PROGRAM:
-            excuse = "; cheap, at that size"
-        else:
-            excuse = "" if loop.shares_weights or loop.passes >= 2 * least else "; usual for layers"
-        severity: Severity = "note" if excuse else "warning"
-        yield RULE.finding(
-            subject,
+        is_layers = not loop.shares_weights and loop.passes < 2 * least
+        size, inside = len(loop.ops), {op.frames for op in loop.ops}
+        yield Problem(
             loop.loop,
-            *unless_guessed(
-                subject, severity, f"a Python loop is unrolled {loop.passes:,} times, into {loop.ops:,} ops{excuse}"
-            ),
+            f"a Python loop is unrolled {loop.passes:,} times, into {size:,} ops",
             "use lax.scan (or nn.scan, nnx.scan), which compiles the body once; use vmap if the passes are independent",
-            label=f"{loop.ops:,} of the program's {len(ops):,} ops",
+            Compiles(),
+            label=f"{size:,} of the program's {len(ops):,} ops",
             detail="compile time and code size grow with the number of passes",
-            cost={"passes": loop.passes, "ops": loop.ops},
+            cost={"passes": loop.passes, "ops": size},
+            kernels=subject.timeline.time_in(k for k, _ in subject.timeline.kernels() if k.root.frames in inside),
+            caveat="so few compile quickly" if size < _LARGE_PROGRAM else "that is usual for layers" * is_layers,
         )
 
 
-RULE = Rule("TPU206", "unrolled-loop", "A Python loop is unrolled into a huge program", check)
+RULE = Rule(
+    "TPU206", "unrolled-loop", "A Python loop is unrolled into a huge program", check, thresholds=("unrolled-passes",)
+)

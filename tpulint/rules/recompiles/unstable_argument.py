@@ -1,9 +1,9 @@
 from collections.abc import Iterator
 
-from tpulint.diagnostics.findings import Finding
+from tpulint.diagnostics.problem import Problem
 from tpulint.rules.base import Rule, Run
 from tpulint.rules.recompiles.causes import recompiles_in
-from tpulint.rules.recompiles.recompiling import by_count, recompile_finding
+from tpulint.rules.recompiles.recompiling import recompile_problem
 
 _ADVICE = {
     "dtype": "give {} the dtype that it will have later, before the first call",
@@ -13,20 +13,16 @@ _ADVICE = {
 }
 
 
-def check_run(run: Run) -> Iterator[Finding]:
+def check_run(run: Run) -> Iterator[Problem]:
     for recompiles in recompiles_in(run):
         kind, name = recompiles.kind, recompiles.each[0].changes[0].name
         if kind in _ADVICE:
             cause = f"the tree of arguments changes at {name}" if kind == "structure" else f"{name} changes its {kind}"
-            yield recompile_finding(RULE, run, recompiles, "warning", cause, _ADVICE[kind].format(name))
+            yield recompile_problem(recompiles, cause, _ADVICE[kind].format(name), may_be_meant=False)
         elif kind == "key":
-            severity, excuse = by_count(recompiles)
-            yield recompile_finding(
-                RULE,
-                run,
+            yield recompile_problem(
                 recompiles,
-                severity,
-                f"its arguments look the same, but jit's cache missed{excuse}",
+                "its arguments look the same, but jit's cache missed",
                 "look for a change of mesh or of jax.config, or a cleared cache; try JAX_EXPLAIN_CACHE_MISSES=1",
             )
 

@@ -1,21 +1,30 @@
+import math
 from collections.abc import Iterator
 
 from tpulint.base.units import percent, plural
-from tpulint.diagnostics.findings import Finding
-from tpulint.protocol.observations import EagerOps
-from tpulint.rules.base import Rule, Run, Subject
-from tpulint.rules.recompiles import data_dependent_shape
+from tpulint.diagnostics.impact import Compiles
+from tpulint.diagnostics.problem import Problem, measure
+from tpulint.rules.base import Rule, Run, SourceFile, Subject
 from tpulint.rules.recompiles.buckets import Buckets, compile_count, propose_buckets, share_out
 from tpulint.rules.recompiles.causes import Recompiles, recompiles_in
-from tpulint.rules.recompiles.recompiling import by_count, recompile_finding
+from tpulint.rules.recompiles.recompiling import (
+    SIZED_BY_DATA,
+    VARIATIONS,
+    eager_problem,
+    eager_source_problem,
+    recompile_problem,
+    source_compiles,
+)
 from tpulint.rules.recompiles.shape_history import ShapeHistory
+from tpulint.rules.source_faults import problem_of
+from tpulint.static.flow.faults import Fault
 
 # One line of a weight initialiser meets a shape for each layer, but not this many.
 _MANY_SHAPES = 32
 _HOPELESS_PADDING = 0.9
 
 
-def check(subject: Subject) -> Iterator[Finding]:
+def check(subject: Subject) -> Iterator[Problem]:
     varying = [dimension for dimension in subject.trace.varying if len(dimension.sizes) > 1]
     if not varying:
         return
@@ -24,16 +33,14 @@ def check(subject: Subject) -> Iterator[Finding]:
     plans = {dimension: propose_buckets(dimension.sizes, allowed) for dimension in varying}
     ranges = " and ".join(f"from {dimension.low} to {dimension.high}" for dimension in varying)
     sizes = "a dimension varies" if len(varying) == 1 else f"{len(varying)} dimensions vary"
-    cheap = f"; cheap, at no more than {most:g}" if compiles <= most else ""
     advice = [
         f"pad {dimension} up to " + ", or to ".join(map(_in_words, options)) for dimension, options in plans.items()
     ]
-    yield RULE.finding(
-        subject,
+    yield Problem(
         None,
-        "note" if cheap else "warning",
-        f"{sizes} {ranges}, which causes up to {compiles} compiles{cheap}",
+        f"{sizes} {ranges}, which causes up to {compiles} compiles",
         "; ".join(advice),
+        Compiles(compiles - 1),
         label=subject.trace.call or "",
         detail="jit compiles once for each shape that it meets; the other figures are for the largest",
         cost={
@@ -44,8 +51,10 @@ def check(subject: Subject) -> Iterator[Finding]:
                 for dimension, (best, *_) in plans.items()
             ],
         },
-        # A compile takes seconds, which outweighs any waste within one step.
-        seconds=float(compiles),
+        cause=(subject.trace.anchor, ranges),
+        # The threshold itself is still allowed.
+        measures=[measure(compiles=math.nextafter(compiles, 0))],
+        holds_at_any_size=True,
     )
 
 
@@ -53,18 +62,17 @@ def _in_words(plan: Buckets) -> str:
     return f"{list(plan.sizes)} ({plural(len(plan.sizes), 'compile')}, {percent(plan.padding)} padding)"
 
 
-def check_run(run: Run) -> Iterator[Finding]:
+def check_run(run: Run) -> Iterator[Problem]:
     for recompiles in recompiles_in(run):
         if recompiles.kind == "shape":
             yield from _varying_argument(run, recompiles)
     for line in run.tally.eager:
-        if line.shapes > run.thresholds.compiles and (
-            line.sized_by_data or line.steps > 1 or line.shapes > _MANY_SHAPES
-        ):
-            yield _varying_operand(run, line)
+        is_repeated = line.steps > 1 or line.shapes > _MANY_SHAPES
+        if line.shapes > run.thresholds.compiles and is_repeated and not line.sized_by_data:
+            yield eager_problem(line)
 
 
-def _varying_argument(run: Run, recompiles: Recompiles) -> Iterator[Finding]:
+def _varying_argument(run: Run, recompiles: Recompiles) -> Iterator[Problem]:
     history, name = ShapeHistory(recompiles), recompiles.each[0].changes[0].name
     plans = history.roundings()
     buckets = [{**plan._asdict(), "sizes": list(plan.sizes)} for plan in plans]
@@ -72,11 +80,9 @@ def _varying_argument(run: Run, recompiles: Recompiles) -> Iterator[Finding]:
         full, short = history.short_batch
         cause = f"the last batch is short, with {short:,} rows in place of {full:,}"
         help = f"drop the last batch, or pad it to {full:,} rows and mask them out of the loss"
-        yield recompile_finding(RULE, run, recompiles, "warning", cause, help, buckets=buckets)
+        yield recompile_problem(recompiles, cause, help, may_be_meant=False, buckets=buckets)
     elif not history.is_bucketed(run.thresholds.compiles):
-        severity, excuse = by_count(recompiles)
-        if len({each.function for each in recompiles.compiles}) > 1 and min(recompiles.uses.values()) > 1:
-            severity, excuse = "note", "; expected, if this is a sweep over models"
+        is_sweep = len({each.function for each in recompiles.compiles}) > 1 and min(recompiles.uses.values()) > 1
         options = ", or to ".join(
             f"{plan.name} {_sizes(plan.sizes)} ({plural(plan.compiles, 'compile')}, {percent(plan.padding)} padding)"
             for plan in plans
@@ -85,29 +91,43 @@ def _varying_argument(run: Run, recompiles: Recompiles) -> Iterator[Finding]:
         help = f"pad up to {options}" if plans else "reshape it to one rank before the call"
         if history.grows:
             help = "allocate the full size once, write into it with lax.dynamic_update_slice, and mask the rest"
-        cause = f"{name} {'grows on each call' if history.grows else 'changes its shape'}{excuse}"
-        yield recompile_finding(RULE, run, recompiles, severity, cause, help, buckets=buckets)
+        cause = f"{name} {'grows on each call' if history.grows else 'changes its shape'}"
+        yield recompile_problem(
+            recompiles, cause, help, caveat="this may be a sweep over models" * is_sweep, buckets=buckets
+        )
 
 
 def _sizes(sizes: tuple[int, ...]) -> str:
     return str(list(sizes)) if len(sizes) <= 8 else f"[{sizes[0]}, {sizes[1]}, ..., {sizes[-1]}]"
 
 
-def _varying_operand(run: Run, line: EagerOps) -> Finding:
-    cause = "its shape depends on the data" if line.sized_by_data else "its shape keeps changing"
-    return (data_dependent_shape.RULE if line.sized_by_data else RULE).observed(
-        run,
-        line.frame,
-        "warning",
-        f"an op outside jit compiled {line.shapes:,} times: {cause}",
-        "keep the shape fixed and mask with jnp.where, or do this on the host with NumPy",
-        occurrences=line.shapes - 1,
-        label=f"{line.shapes:,} shapes in {plural(line.total, 'call')}",
-        detail="jax compiles even a single op once for each shape",
-        cost={"cause": "shape", "compiles": line.shapes, "calls": line.total},
-    )
+def check_source(file: SourceFile) -> Iterator[Problem]:
+    for fault in file.faults:
+        if fault.kind == "varying_argument" and fault.form == "ragged":
+            yield _short_batch(fault)
+        elif fault.kind == "varying_argument":
+            how, origin, cure = VARIATIONS[fault.form]
+            message = f"the shape of {fault.subject} {how}, and each new shape compiles again"
+            yield problem_of(fault, message, cure, Compiles(), origin, detail=source_compiles(fault))
+        elif fault.kind == "varying_operand" and fault.form not in SIZED_BY_DATA:
+            yield eager_source_problem(fault)
+
+
+def _short_batch(fault: Fault) -> Problem:
+    why = "the last batch may be short, and then"
+    if fault.sizes:
+        why = "{:,} rows do not divide into batches of {:,}, so".format(*fault.sizes)
+    message = f"{why} the shape of {fault.subject} changes and it compiles again"
+    cure = "pad the last batch to the full size and mask the padding, or drop it"
+    return problem_of(fault, message, cure, Compiles(), "the batches are cut here", detail="one more compile")
 
 
 RULE = Rule(
-    "TPU202", "varying-shape", "A dimension changes from call to call, and each size compiles again", check, check_run
+    "TPU202",
+    "varying-shape",
+    "A dimension changes from call to call, and each size compiles again",
+    check,
+    check_run=check_run,
+    check_source=check_source,
+    thresholds=("compiles",),
 )

@@ -1,15 +1,15 @@
 from collections.abc import Iterator
 
 from tpulint.base.arithmetic import round_up
-from tpulint.diagnostics.findings import Finding
+from tpulint.diagnostics.problem import Problem
 from tpulint.rules.base import Rule, Subject
 from tpulint.rules.padding.causes import Cause
 from tpulint.rules.padding.mxu_padding import Wording, check_padding
 
 
-def check(subject: Subject) -> Iterator[Finding]:
+def check(subject: Subject) -> Iterator[Problem]:
     for convolutions in (False, True):
-        yield from check_padding(RULE, subject, _word, convolutions=convolutions, blame="shard")
+        yield from check_padding(subject, RULE.code, _word, convolutions=convolutions, blame="shard")
 
 
 def _word(cause: Cause) -> Wording:
@@ -24,4 +24,10 @@ def _word(cause: Cause) -> Wording:
     return Wording(what, f"{lhs} @ {rhs} on each device", advice=advice, suggests_sizes=False)
 
 
-RULE = Rule("TPU702", "misaligned-shard", "A dimension is aligned as a whole, but not on each device", check)
+RULE = Rule(
+    "TPU702",
+    "misaligned-shard",
+    "A dimension is aligned as a whole, but not on each device",
+    check,
+    thresholds=("padding-share",),
+)

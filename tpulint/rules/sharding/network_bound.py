@@ -4,9 +4,10 @@ from collections.abc import Iterator
 from tpulint.base.units import decimal, duration, percent
 from tpulint.cost.timeline import Timeline
 from tpulint.cost.waste import Waste, by_line, total
-from tpulint.diagnostics.findings import Finding, Severity
-from tpulint.rules.base import Rule, Subject, unless_guessed
-from tpulint.rules.starvation.step_share import with_lines
+from tpulint.diagnostics.impact import TimeSpent
+from tpulint.diagnostics.problem import Problem, measure
+from tpulint.rules.base import Rule, Subject
+from tpulint.rules.starvation.step_share import other_lines
 
 
 def collectives_by_axis(timeline: Timeline) -> list[tuple[str, list[Waste]]]:
@@ -24,9 +25,9 @@ def collectives_by_axis(timeline: Timeline) -> list[tuple[str, list[Waste]]]:
     return sorted(axes.items(), key=lambda item: -sum(waste.seconds for waste in item[1]))
 
 
-def check(subject: Subject) -> Iterator[Finding]:
+def check(subject: Subject) -> Iterator[Problem]:
     timeline, limits = subject.timeline, subject.thresholds
-    if not timeline or not (sharding := timeline.program.sharding) or not timeline.seconds:
+    if not (sharding := timeline.program.sharding) or not timeline.seconds:
         return
     share = timeline.network_seconds / timeline.seconds
     axes = collectives_by_axis(timeline)
@@ -37,15 +38,6 @@ def check(subject: Subject) -> Iterator[Finding]:
     if not lines:
         return
     whole, worst, work = total(collectives, timeline), lines[0].worst, timeline.seconds - timeline.network_seconds
-    if timeline.network_seconds < limits.network_microseconds * 1e-6:
-        excuse = f"; cheap, at about {duration(timeline.network_seconds)}"
-    elif timeline.unpriced:
-        excuse = f"; but that leaves out {', '.join(timeline.unpriced)}"
-    elif not timeline.matmuls and not worst.op.params.get("implied"):
-        excuse = "; a note, since the call has no matmul"
-    else:
-        excuse = ""
-    severity: Severity = "note" if excuse else "warning"
     if sharding.batch and over == " and ".join(repr(axis.name) for axis in sharding.batch.axes):
         growth = timeline.network_seconds / (work or 1)
         advice = f"give each device more of the batch (about {max(2, round(growth))} times), or accumulate gradients"
@@ -53,11 +45,11 @@ def check(subject: Subject) -> Iterator[Finding]:
         advice = f"make {over} smaller and split the batch over those devices instead"
     implied = ", which the shardings imply" if worst.op.params.get("implied") else ""
     message = f"the step is network-bound: collectives take {percent(share)} of its time, most on the mesh axis {over}"
-    finding = RULE.finding(
-        subject,
+    yield Problem(
         lines[0].frame,
-        *unless_guessed(subject, severity, message + excuse),
+        message,
         advice,
+        TimeSpent(timeline.network_seconds),
         occurrences=lines[0].times,
         label=f"{worst.how} of {max(worst.op.inputs + worst.op.outputs, key=lambda tensor: tensor.size)}{implied}",
         detail=f"about {duration(whole.seconds)} for {decimal(whole.bytes, 'B')} over {over}, "
@@ -69,9 +61,16 @@ def check(subject: Subject) -> Iterator[Finding]:
             "collective": worst.how,
             "bytes": whole.bytes,
         },
-        seconds=timeline.network_seconds,
+        related=other_lines(lines, lines[0]),
+        caveat="" if timeline.matmuls or implied else "the call has no matmul",
+        measures=[measure(network_share=share), measure(network_microseconds=timeline.network_seconds * 1e6)],
     )
-    yield with_lines(finding, subject, lines)
 
 
-RULE = Rule("TPU705", "network-bound", "Collectives take longer than the work between them", check)
+RULE = Rule(
+    "TPU705",
+    "network-bound",
+    "Collectives take longer than the work between them",
+    check,
+    thresholds=("network-share", "network-microseconds"),
+)

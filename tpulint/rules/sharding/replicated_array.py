@@ -3,13 +3,13 @@ from collections.abc import Iterator
 from tpulint.base.units import memory, percent, plural
 from tpulint.cost.memory.liveness import LiveArray
 from tpulint.cost.timeline import Timeline
-from tpulint.diagnostics.findings import Finding, Severity
+from tpulint.diagnostics.impact import Saves
+from tpulint.diagnostics.problem import Problem, measure
 from tpulint.ir.frames import frame_of
 from tpulint.ir.program import Op
-from tpulint.rules.base import Rule, Subject, unless_guessed
+from tpulint.rules.base import Rule, Subject
 
-_NOTE_FROM = 1 / 4
-"""Of each threshold."""
+_LISTED_FROM = 1 / 4
 _MOST_RELATED = 3
 
 
@@ -23,9 +23,9 @@ def replicated_arrays(timeline: Timeline) -> Iterator[LiveArray]:
             yield array
 
 
-def check(subject: Subject) -> Iterator[Finding]:
+def check(subject: Subject) -> Iterator[Problem]:
     timeline, limits, skip = subject.timeline, subject.thresholds, subject.silenced(RULE.code)
-    if not timeline or not (sharding := timeline.program.sharding):
+    if not (sharding := timeline.program.sharding):
         return
     readers = {tensor.id: op for op in reversed(timeline.program.body.ops) for tensor in op.inputs}
 
@@ -36,32 +36,28 @@ def check(subject: Subject) -> Iterator[Finding]:
     if not arrays:
         return
     largest, total = arrays[0], sum(array.bytes for array in arrays)
-    share, least_bytes = total / subject.chip.usable_hbm_bytes, limits.replicated_mib * 2**20
-    excess = max(largest.bytes / max(1, least_bytes), share / max(1e-9, limits.replicated_share))
-    if excess < _NOTE_FROM:
-        return
-    if excess < 1:
-        excuse = f"; cheap, at {percent(share)} of the memory"
-    else:
-        excuse = "; a note, since tpulint assumed the sharding" * sharding.is_assumed
-    severity: Severity = "note" if excuse else "warning"
+    share = total / subject.chip.usable_hbm_bytes
+    # Data parallelism replicates every weight on purpose, and that is right while they fit.
+    is_usual = largest.bytes < limits.replicated_mib * 2**20 and share < limits.replicated_share
+    fits = timeline.memory.peak_bytes <= subject.chip.usable_hbm_bytes
     saved = total - total // sharding.devices
-    others = [array for array in arrays[1:] if array.bytes >= largest.bytes * _NOTE_FROM]
+    others = [array for array in arrays[1:] if array.bytes >= largest.bytes / 4]
     more = f", and {plural(len(others), 'other large array')} too" if others else ""
-    message = f"each of {sharding.devices} devices holds all {memory(largest.bytes)} of {_named(largest)}{more}{excuse}"
+    message = f"each of {sharding.devices} devices holds all {memory(largest.bytes)} of {_named(largest)}{more}"
     frame = frame_of(op_of(largest))
     places = {frame_of(op_of(array)): array for array in reversed(others[:_MOST_RELATED])}
-    yield RULE.finding(
-        subject,
+    yield Problem(
         frame,
-        *unless_guessed(subject, severity, message),
+        message,
         f"split it over a mesh axis, as in PartitionSpec({sharding.mesh[-1].name!r}), at the price of a collective",
+        Saves(peak_bytes=saved, obstacle="the step fits, and no one array is worth a collective" * (is_usual and fits)),
         occurrences=1 + len(others),
         label=f"{largest.tensor} is replicated",
-        detail=f"{memory(total)} is replicated, {percent(share)} of a {subject.chip.name}'s HBM; "
-        f"splitting it would free {memory(saved)} on each device",
+        detail=f"{memory(total)} is replicated, {percent(share)} of a {subject.chip.name}'s HBM",
         cost={"bytes": largest.bytes, "replicated_bytes": total, "saved_bytes": saved, "devices": sharding.devices},
-        related=tuple(subject.related(f, _named(a)) for f, a in places.items() if f != frame),
+        related=[(place, _named(array)) for place, array in places.items() if place != frame],
+        caveat="tpulint assumed the sharding" * sharding.is_assumed,
+        measures=[measure(_LISTED_FROM, replicated_mib=largest.bytes / 2**20, replicated_share=share)],
     )
 
 
@@ -69,4 +65,10 @@ def _named(array: LiveArray) -> str:
     return f"`{array.name}`" if array.name else str(array.tensor)
 
 
-RULE = Rule("TPU704", "replicated-array", "A large array is held whole by every device", check)
+RULE = Rule(
+    "TPU704",
+    "replicated-array",
+    "A large array is held whole by every device",
+    check,
+    thresholds=("replicated-mib", "replicated-share"),
+)

@@ -1,15 +1,15 @@
 from collections.abc import Iterator
 
 from tpulint.base.units import plural
-from tpulint.diagnostics.findings import Finding
+from tpulint.diagnostics.problem import Problem
 from tpulint.rules.base import Rule, Subject
 from tpulint.rules.padding.causes import Cause
 from tpulint.rules.padding.mxu_padding import Wording, check_padding
 
 
-def check(subject: Subject) -> Iterator[Finding]:
+def check(subject: Subject) -> Iterator[Problem]:
     for convolutions in (False, True):
-        yield from check_padding(RULE, subject, _word, convolutions=convolutions, blame="batch")
+        yield from check_padding(subject, RULE.code, _word, convolutions=convolutions, blame="batch")
 
 
 def _word(cause: Cause) -> Wording:
@@ -25,4 +25,10 @@ def _word(cause: Cause) -> Wording:
     )
 
 
-RULE = Rule("TPU703", "small-device-batch", "Each device's share of the batch is too small to fill a tile", check)
+RULE = Rule(
+    "TPU703",
+    "small-device-batch",
+    "Each device's share of the batch is too small to fill a tile",
+    check,
+    thresholds=("padding-share",),
+)

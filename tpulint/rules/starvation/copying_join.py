@@ -2,9 +2,9 @@ from collections.abc import Iterator
 
 from tpulint.base.units import plural
 from tpulint.cost.waste import LineWaste
-from tpulint.diagnostics.findings import Finding
+from tpulint.diagnostics.problem import Problem
 from tpulint.rules.base import Rule, Subject
-from tpulint.rules.starvation.step_share import Wording, check_copies
+from tpulint.rules.starvation.step_share import THRESHOLDS, Wording, copy_problems
 
 _WORDS = {
     "restack": (
@@ -22,10 +22,10 @@ _WORDS = {
 }
 
 
-def check(subject: Subject) -> Iterator[Finding]:
+def check(subject: Subject) -> Iterator[Problem]:
     def word(line: LineWaste) -> Wording:
         op, (message, advice) = line.worst.op, _WORDS[line.worst.how]
-        is_the_work = line.worst.how == "join" and subject.timeline and not subject.timeline.matmuls
+        is_the_work = line.worst.how == "join" and not subject.timeline.matmuls
         return Wording(
             message.format(op.outputs[0]),
             advice,
@@ -33,7 +33,7 @@ def check(subject: Subject) -> Iterator[Finding]:
             "there is no matmul to do it for free" if is_the_work else "",
         )
 
-    return check_copies(RULE, subject, _WORDS, word)
+    return copy_problems(subject, RULE.code, _WORDS, word)
 
 
-RULE = Rule("TPU303", "copying-join", "A concatenate or stack copies a large array", check)
+RULE = Rule("TPU303", "copying-join", "A concatenate or stack copies a large array", check, thresholds=THRESHOLDS)

@@ -3,11 +3,12 @@ from collections.abc import Iterator
 from tpulint.cost.timeline import Timeline
 from tpulint.cost.timing.vector import MOST_QUICK_K, sorted_length, sorting_slots, vector_slots
 from tpulint.cost.waste import LineWaste, Waste
-from tpulint.diagnostics.findings import Finding
+from tpulint.diagnostics.impact import Saves
+from tpulint.diagnostics.problem import Problem
 from tpulint.ir.program import Op, Tensor
 from tpulint.ir.traversal import readers_in
 from tpulint.rules.base import Rule, Subject
-from tpulint.rules.starvation.step_share import Wording, check_lines
+from tpulint.rules.starvation.step_share import THRESHOLDS, Wording, costliest_lines, line_problem
 
 _LEAST_DISCARDED = 8
 """Times as many as are kept."""
@@ -25,7 +26,9 @@ def needless_sorts(timeline: Timeline) -> Iterator[Waste]:
             depth = max(_depth_read(tensor, op.params["dimension"], readers, results) for tensor in op.outputs)
             if op.inputs[0].size and 0 < depth <= min(MOST_QUICK_K, sorted_length(op) // _LEAST_DISCARDED):
                 kept = sorting_slots(op.inputs[0].size, depth) / vector_slots(op)
-                yield Waste(op, kernel.seconds * (1 - kept) * times, kernel.hbm_bytes * times, times, str(depth))
+                yield Waste(
+                    op, kernel.seconds * (1 - kept) * times, kernel.hbm_bytes * times, times, str(depth), (kernel,)
+                )
 
 
 def _depth_read(tensor: Tensor, axis: int, readers: dict[int, list[Op]], results: set[int]) -> int:
@@ -43,8 +46,14 @@ def _depth_read(tensor: Tensor, axis: int, readers: dict[int, list[Op]], results
     return max(depths)
 
 
-def check(subject: Subject) -> Iterator[Finding]:
-    return check_lines(RULE, subject, needless_sorts, _word)
+def check(subject: Subject) -> Iterator[Problem]:
+    for line in costliest_lines(needless_sorts(subject.timeline), subject, RULE.code):
+        kernels = ((each.kernels[0], each) for each in line.wastes)
+        # `top_k` still has to read the values.
+        saved = (
+            min(each.seconds, (kernel.seconds - kernel.memory_seconds / 2) * each.times) for kernel, each in kernels
+        )
+        yield line_problem(subject, line, _word(line), Saves(sum(saved)))
 
 
 def _word(line: LineWaste) -> Wording:
@@ -57,4 +66,4 @@ def _word(line: LineWaste) -> Wording:
     )
 
 
-RULE = Rule("TPU307", "full-sort", "A whole axis is sorted where top_k would do", check)
+RULE = Rule("TPU307", "full-sort", "A whole axis is sorted where top_k would do", check, thresholds=THRESHOLDS)

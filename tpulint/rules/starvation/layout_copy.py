@@ -1,10 +1,10 @@
 from collections.abc import Iterator
 
 from tpulint.cost.waste import LineWaste
-from tpulint.diagnostics.findings import Finding
+from tpulint.diagnostics.problem import Problem
 from tpulint.hardware.chips import LANES
 from tpulint.rules.base import Rule, Subject
-from tpulint.rules.starvation.step_share import Wording, check_copies
+from tpulint.rules.starvation.step_share import THRESHOLDS, Wording, copy_problems
 
 _WORDS = {
     "strided": (
@@ -36,10 +36,10 @@ _WORDS = {
 _IN_PLACE = ("relayout", "duplicate")
 
 
-def check(subject: Subject) -> Iterator[Finding]:
+def check(subject: Subject) -> Iterator[Problem]:
     def word(line: LineWaste) -> Wording:
         op, (what, advice) = line.worst.op, _WORDS[line.worst.how]
-        is_the_work = line.worst.how != "strided" and subject.timeline and not subject.timeline.matmuls
+        is_the_work = line.worst.how != "strided" and not subject.timeline.matmuls
         return Wording(
             f"{what.format(op.primitive)} copies {op.inputs[0]}",
             advice,
@@ -47,7 +47,9 @@ def check(subject: Subject) -> Iterator[Finding]:
             "there is no matmul to do it for free" if is_the_work else "",
         )
 
-    return check_copies(RULE, subject, _WORDS, word)
+    return copy_problems(subject, RULE.code, _WORDS, word)
 
 
-RULE = Rule("TPU302", "layout-copy", "A reshape, transpose or strided slice copies a large array", check)
+RULE = Rule(
+    "TPU302", "layout-copy", "A reshape, transpose or strided slice copies a large array", check, thresholds=THRESHOLDS
+)

@@ -16,7 +16,7 @@ def _indexed(timeline: Timeline) -> Iterator[Waste]:
         for op in kernel.ops if kernel.kind != "copy" else ():
             if is_indexed(op) and not is_slice(op) and not is_select(op):
                 how = "gather" if op.primitive == "gather" else "scatter"
-                yield Waste(op, kernel.seconds * times, kernel.hbm_bytes * times, times, how)
+                yield Waste(op, kernel.seconds * times, kernel.hbm_bytes * times, times, how, (kernel,))
 
 
 def element_lookups(timeline: Timeline) -> Iterator[Waste]:

@@ -1,11 +1,13 @@
 from collections.abc import Iterator
 
+from tpulint.cost.timing.kernels import START_UP_SECONDS
 from tpulint.cost.waste import LineWaste
-from tpulint.diagnostics.findings import Finding
+from tpulint.diagnostics.impact import Saves
+from tpulint.diagnostics.problem import Problem
 from tpulint.ir.indexing import index_count
 from tpulint.rules.base import Rule, Subject
 from tpulint.rules.starvation.lookups import serial_lookups
-from tpulint.rules.starvation.step_share import Wording, check_lines
+from tpulint.rules.starvation.step_share import THRESHOLDS, Wording, costliest_lines, line_problem
 
 _WORDS = {
     "scatter": ("an update", "index whole rows: array.at[batch[:, None], offsets[:, None] + arange(n)].set(new)"),
@@ -13,8 +15,11 @@ _WORDS = {
 }
 
 
-def check(subject: Subject) -> Iterator[Finding]:
-    return check_lines(RULE, subject, serial_lookups, _word)
+def check(subject: Subject) -> Iterator[Problem]:
+    for line in costliest_lines(serial_lookups(subject.timeline), subject, RULE.code):
+        # The same rows move, in one kernel.
+        trips = sum((each.kernels[0].start_up_seconds - START_UP_SECONDS) * each.times for each in line.wastes)
+        yield line_problem(subject, line, _word(line), Saves(trips))
 
 
 def _word(line: LineWaste) -> Wording:
@@ -26,4 +31,10 @@ def _word(line: LineWaste) -> Wording:
     )
 
 
-RULE = Rule("TPU306", "serial-update", "A batch of dynamic updates or slices runs as a serial loop", check)
+RULE = Rule(
+    "TPU306",
+    "serial-update",
+    "A batch of dynamic updates or slices runs as a serial loop",
+    check,
+    thresholds=THRESHOLDS,
+)

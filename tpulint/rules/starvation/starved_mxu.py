@@ -2,15 +2,16 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from tpulint.base.units import decimal, duration, memory, percent
+from tpulint.base.units import duration, memory, percent
 from tpulint.cost.timeline import Timeline
 from tpulint.cost.timing.kernels import Kernel
-from tpulint.diagnostics.findings import Finding, Severity
+from tpulint.diagnostics.impact import TimeSpent
+from tpulint.diagnostics.problem import Problem, measure
 from tpulint.ir.frames import frame_of, line_of
 from tpulint.ir.indexing import is_indexed
 from tpulint.ir.primitives import COUNTED, kind_of
 from tpulint.ir.program import Frame
-from tpulint.rules.base import Rule, Subject, unless_guessed
+from tpulint.rules.base import Rule, Subject
 
 _RELAYOUT = (
     "let the matmuls produce the order that you need (permute the weights, or use einsum), and keep the last axis whole"
@@ -41,6 +42,7 @@ class Idle(NamedTuple):
     share: float
     lines: tuple[IdleLine, ...]
     """Those that hold most of it, costliest first."""
+    kernels: dict[Kernel, float]
 
 
 def idle_time(timeline: Timeline) -> Idle:
@@ -62,34 +64,32 @@ def idle_time(timeline: Timeline) -> Idle:
         costliest, _ = max(costs, key=lambda cost: cost[1])
         share = sum(kinds.values()) / timeline.seconds
         lines.append(IdleLine(frame_of(costliest.root), share, tuple(sorted(kinds, key=lambda k: -kinds[k]))))
-    return Idle(total, total / timeline.seconds if total else 0.0, tuple(lines))
+    return Idle(
+        total,
+        total / timeline.seconds if total else 0.0,
+        tuple(lines),
+        dict(cost for costs in ranked for cost in costs),
+    )
 
 
-def check(subject: Subject) -> Iterator[Finding]:
+def check(subject: Subject) -> Iterator[Problem]:
     timeline, limits = subject.timeline, subject.thresholds
-    if not timeline:
-        return
     idle = idle_time(timeline)
     # With no matmul in sight, the share says nothing if a kernel that was not priced may hold them.
     if idle.share <= limits.idle_share or (timeline.unpriced and not timeline.matmuls):
         return
-    if not timeline.matmuls:
-        excuse = "; there is no matmul to hide it behind"
-    elif timeline.traffic_bytes < limits.idle_traffic_mb * 1e6:
-        excuse = f"; cheap, since only {decimal(timeline.traffic_bytes, 'B')} move"
-    elif timeline.unpriced:
-        excuse = f"; but that leaves out {', '.join(timeline.unpriced)}"
-    else:
-        excuse = ""
-    severity: Severity = "note" if excuse else "warning"
+    if (compiled := subject.compiled) and compiled.executable:
+        # Part of the MXU's wait was for copies, which the compiler may not make.
+        spared, step = timeline.seconds - compiled.copies.seconds, compiled.copies.seconds
+        if spared > 0 and idle.seconds - spared <= limits.idle_share * step:
+            return
     counts = ", ".join(f"{timeline.op_counts[kind]:,} {kind}" for kind in COUNTED)
-    message = f"work that no matmul hides takes {percent(idle.share)} of the estimated time ({counts}){excuse}"
     worst, *others = idle.lines
-    yield RULE.finding(
-        subject,
+    yield Problem(
         worst.frame,
-        *unless_guessed(subject, severity, message),
+        f"work that no matmul hides takes {percent(idle.share)} of the estimated time ({counts})",
         _ADVICE.get(worst.kinds[0], _OTHERWISE),
+        TimeSpent(idle.seconds, limits.idle_share),
         label=_in_words(worst),
         detail=f"the MXU waits for about {duration(idle.seconds)} of {duration(timeline.seconds)}; "
         f"{memory(timeline.traffic_bytes)} pass through HBM",
@@ -99,8 +99,10 @@ def check(subject: Subject) -> Iterator[Finding]:
             "op_counts": timeline.op_counts,
             "op_bytes": timeline.op_bytes,
         },
-        seconds=idle.seconds,
-        related=tuple(subject.related(line.frame, _in_words(line)) for line in others),
+        related=[(line.frame, _in_words(line)) for line in others],
+        kernels=idle.kernels,
+        caveat="" if timeline.matmuls else "there is no matmul to hide it behind",
+        measures=[measure(idle_share=idle.share), measure(idle_traffic_mb=timeline.traffic_bytes / 1e6)],
     )
 
 
@@ -108,4 +110,10 @@ def _in_words(line: IdleLine) -> str:
     return f"{percent(line.share)} of the time: {', '.join(line.kinds)}"
 
 
-RULE = Rule("TPU301", "starved-mxu", "Most of the time goes to work that no matmul hides", check)
+RULE = Rule(
+    "TPU301",
+    "starved-mxu",
+    "Most of the time goes to work that no matmul hides",
+    check,
+    thresholds=("idle-share", "idle-traffic-mb"),
+)

@@ -1,5 +1,6 @@
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 from tpulint.base.arithmetic import round_up
@@ -8,11 +9,12 @@ from tpulint.cost.timeline import Timeline
 from tpulint.cost.timing.mxu import peak_rate
 from tpulint.cost.timing.schedule import Slot
 from tpulint.cost.waste import Waste, by_line, total
-from tpulint.diagnostics.findings import Finding
+from tpulint.diagnostics.impact import TimeSpent
+from tpulint.diagnostics.problem import Problem
 from tpulint.ir.matmul import matmul_of
 from tpulint.ir.program import Input
 from tpulint.rules.base import Rule, Subject
-from tpulint.rules.starvation.step_share import Wording, is_notable, line_finding, with_lines
+from tpulint.rules.starvation.step_share import LISTED_FROM, Wording, line_problem, long_enough, other_lines
 
 _LEAST_SHARE = 0.5
 _NOTE_UNDER = 0.5
@@ -31,23 +33,21 @@ class ThinMatmul(NamedTuple):
 def thin_matmuls(timeline: Timeline) -> Iterator[ThinMatmul]:
     """Those that more rows would bring to the ridge. No batch helps a narrow layer, or attention over a cache."""
     chip = timeline.chip
-    for schedule, times in timeline.runs:
-        for slot in schedule.slots:
-            kernel = slot.kernel
-            if not kernel or slot.op.primitive != "dot_general" or kernel.bound != "memory":
-                continue
-            shape, (lhs, rhs) = matmul_of(slot.op), slot.op.inputs
-            rows, weights, data = (shape.m, rhs, lhs) if shape.m <= shape.n else (shape.n, lhs, rhs)
-            if shape.batch > 1 or not shape.on_mxu or not _is_weight(slot, weights.size, weights is rhs, timeline):
-                continue
-            ridge = peak_rate(slot.op, chip) / chip.hbm_rate
-            bytes_per_row = (data.data_bytes + slot.op.outputs[0].data_bytes) / rows
-            spare = 2 * weights.size - ridge * bytes_per_row * (not chip.holds_weights)
-            fixed = kernel.hbm_bytes - bytes_per_row * rows * (not chip.holds_weights)
-            if spare > 0 and (needed := round_up(math.ceil(ridge * fixed / spare), chip.sublanes)) > rows:
-                waits = kernel.memory_seconds - kernel.useful_seconds
-                waste = Waste(slot.op, waits * times, kernel.hbm_bytes * times, times)
-                yield ThinMatmul(waste, rows, needed, kernel.flops / kernel.hbm_bytes, ridge)
+    for slot, kernel, times in timeline.slots():
+        if slot.op.primitive != "dot_general" or kernel.bound != "memory":
+            continue
+        shape, (lhs, rhs) = matmul_of(slot.op), slot.op.inputs
+        rows, weights, data = (shape.m, rhs, lhs) if shape.m <= shape.n else (shape.n, lhs, rhs)
+        if shape.batch > 1 or not shape.on_mxu or not _is_weight(slot, weights.size, weights is rhs, timeline):
+            continue
+        ridge = peak_rate(slot.op, chip) / chip.hbm_rate
+        bytes_per_row = (data.data_bytes + slot.op.outputs[0].data_bytes) / rows
+        spare = 2 * weights.size - ridge * bytes_per_row * (not chip.holds_weights)
+        fixed = kernel.hbm_bytes - bytes_per_row * rows * (not chip.holds_weights)
+        if spare > 0 and (needed := round_up(math.ceil(ridge * fixed / spare), chip.sublanes)) > rows:
+            waits = kernel.memory_seconds - kernel.useful_seconds
+            waste = Waste(slot.op, waits * times, kernel.hbm_bytes * times, times, "", (kernel,))
+            yield ThinMatmul(waste, rows, needed, kernel.flops / kernel.hbm_bytes, ridge)
 
 
 def _is_weight(slot: Slot, size: int, is_on_the_right: bool, timeline: Timeline) -> bool:
@@ -59,32 +59,40 @@ def _is_weight(slot: Slot, size: int, is_on_the_right: bool, timeline: Timeline)
     return bool(stored) and is_on_the_right
 
 
-def check(subject: Subject) -> Iterator[Finding]:
+def check(subject: Subject) -> Iterator[Problem]:
     """One batch size is the cause for all the layers."""
     timeline, skip, limit = subject.timeline, subject.silenced(RULE.code), subject.thresholds.ridge_share
-    if not timeline or any("batch" in guess for guess in subject.trace.guessed):
+    if any("batch" in guess for guess in subject.trace.guessed):
         return
     thin = [m for m in thin_matmuls(timeline) if m.intensity < max(limit, _NOTE_UNDER) * m.ridge]
     thin = [matmul for matmul in thin if matmul.waste.seconds > 0 and not skip(matmul.waste.op)]
     wastes = [matmul.waste for matmul in thin]
-    if not thin or not is_notable(whole := total(wastes, timeline), subject, _LEAST_SHARE):
+    if not thin or (whole := total(wastes, timeline)).share < _LEAST_SHARE * LISTED_FROM:
         return
     worst = thin[wastes.index(whole.worst)]
     if subject.trace.origin == "discovered":
-        excuse = "the batch may be only an example's"
+        caveat = "the batch may be only an example's"
+    elif whole.share < _LEAST_SHARE:
+        caveat = "most of the step is other work, which a larger batch would add to"
     else:
-        excuse = f"it is over {limit:g} of the ridge" if worst.intensity >= limit * worst.ridge else ""
+        caveat = f"it is over {limit:g} of the ridge" if worst.intensity >= limit * worst.ridge else ""
     lhs, rhs = worst.waste.op.inputs
     wording = Wording(
         f"a matmul of {plural(worst.rows, 'row')} waits for its weights: {worst.intensity:.3g} FLOPs per byte, "
         f"against {subject.chip.name}'s ridge of {worst.ridge:.0f}",
         f"a batch of {worst.rows_for_ridge:,} rows would reach the ridge, in little more time",
         f"{lhs} @ {rhs}",
-        excuse,
+        caveat,
     )
     figures = {"rows": worst.rows, "rows_for_ridge": worst.rows_for_ridge, "intensity": worst.intensity}
-    finding = line_finding(RULE, subject, whole, wording, _LEAST_SHARE, ridge=worst.ridge, **figures)
-    yield with_lines(finding, subject, by_line(wastes, timeline, skip))
+    problem = line_problem(subject, whole, wording, TimeSpent(whole.seconds), ridge=worst.ridge, **figures)
+    yield replace(problem, related=other_lines(by_line(wastes, timeline, skip), whole), measures=[long_enough(whole)])
 
 
-RULE = Rule("TPU309", "thin-matmul", "Matmuls have too few rows to pay for reading their weights", check)
+RULE = Rule(
+    "TPU309",
+    "thin-matmul",
+    "Matmuls have too few rows to pay for reading their weights",
+    check,
+    thresholds=("ridge-share", "step-microseconds"),
+)

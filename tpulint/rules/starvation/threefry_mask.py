@@ -1,13 +1,16 @@
 from collections.abc import Iterator
+from dataclasses import replace
 
 from tpulint.cost.timeline import Timeline
 from tpulint.cost.timing.vector import is_threefry, vector_slots
 from tpulint.cost.waste import Waste, by_line, total
-from tpulint.diagnostics.findings import Finding
+from tpulint.cost.what_if import reprice
+from tpulint.diagnostics.impact import Saves
+from tpulint.diagnostics.problem import Problem
 from tpulint.ir.program import Op, Tensor
 from tpulint.ir.traversal import readers_in
 from tpulint.rules.base import Rule, Subject
-from tpulint.rules.starvation.step_share import Wording, is_notable, line_finding, with_lines
+from tpulint.rules.starvation.step_share import THRESHOLDS, Wording, line_problem, other_lines
 
 _MAKES_UNIFORM = {
     "add",
@@ -31,33 +34,45 @@ def threefry_masks(timeline: Timeline) -> Iterator[Waste]:
             if draws:
                 rest = kernel.vector_seconds - sum(map(vector_slots, draws)) / timeline.chip.vector_rate
                 saved = kernel.vector_seconds - max(rest, kernel.mxu_seconds, kernel.memory_seconds)
-                yield Waste(max(draws, key=vector_slots), saved * times, 0, len(draws) * times)
+                yield Waste(max(draws, key=vector_slots), saved * times, 0, len(draws) * times, "", (kernel,))
 
 
-def _is_compared(bits: Tensor, readers: dict[int, list[Op]], slots: int = 12) -> bool:
+def _is_compared(bits: Tensor, readers: dict[int, list[Op]], steps: int = 12) -> bool:
     """Whether the bits become uniform numbers, and those a mask."""
-    return slots > 0 and any(
+    return steps > 0 and any(
         op.primitive in ("lt", "le", "gt", "ge")
-        or (op.primitive in _MAKES_UNIFORM and _is_compared(op.outputs[0], readers, slots - 1))
+        or (op.primitive in _MAKES_UNIFORM and _is_compared(op.outputs[0], readers, steps - 1))
         for op in readers.get(bits.id, ())
     )
 
 
-def check(subject: Subject) -> Iterator[Finding]:
-    """One generator draws all the masks, so they are one finding."""
-    timeline, skip, least_share = subject.timeline, subject.silenced(RULE.code), subject.thresholds.step_share
-    if not timeline or not timeline.matmuls:
-        return
+def check(subject: Subject) -> Iterator[Problem]:
+    """One generator draws all the masks, so they are one problem."""
+    timeline, skip = subject.timeline, subject.silenced(RULE.code)
     masks = [mask for mask in threefry_masks(timeline) if mask.seconds > 0 and not skip(mask.op)]
-    if masks and is_notable(whole := total(masks, timeline), subject, least_share):
-        shape = ",".join(map(str, whole.worst.op.outputs[0].shape))
-        wording = Wording(
-            "drawing a mask with threefry, on the vector unit, holds up the matmuls",
-            'use the hardware\'s generator: jax.random.key(seed, impl="rbg"), or set jax_default_prng_impl to rbg',
-            f"draws bool[{shape}]",
-        )
-        finding = line_finding(RULE, subject, whole, wording, least_share)
-        yield with_lines(finding, subject, by_line(masks, timeline, skip))
+    if not masks or not timeline.matmuls:
+        return
+    whole, lines = total(masks, timeline), {mask.op.frames for mask in masks}
+    wording = Wording(
+        "drawing a mask with threefry, on the vector unit, holds up the matmuls",
+        'use the hardware\'s generator: jax.random.key(seed, impl="rbg"), or set jax_default_prng_impl to rbg',
+        f"draws bool[{','.join(map(str, whole.worst.op.outputs[0].shape))}]",
+    )
+
+    def with_rbg(op: Op) -> Op:
+        return op._replace(params={**op.params, "generator": "rbg"}) if op.frames in lines and is_threefry(op) else op
+
+    # Its bits pass through HBM, which takes back part of the gain.
+    is_worth_pricing = whole.share >= subject.thresholds.saving_share
+    saved = min(whole.seconds, reprice(timeline, change=with_rbg).seconds) if is_worth_pricing else whole.seconds
+    problem = line_problem(subject, whole, wording, Saves(saved))
+    yield replace(problem, related=other_lines(by_line(masks, timeline, skip), whole))
 
 
-RULE = Rule("TPU308", "threefry-mask", "A dropout mask from the default generator holds up a matmul", check)
+RULE = Rule(
+    "TPU308",
+    "threefry-mask",
+    "A dropout mask from the default generator holds up a matmul",
+    check,
+    thresholds=THRESHOLDS,
+)

@@ -1,18 +1,17 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 from tpulint.cost.timeline import Timeline
 from tpulint.cost.timing.kernels import START_UP_SECONDS, Kernel
 from tpulint.cost.waste import Waste, by_line, total
-from tpulint.diagnostics.findings import Finding
+from tpulint.diagnostics.impact import Saves
+from tpulint.diagnostics.problem import Problem, measure
 from tpulint.ir.program import Block, Input
 from tpulint.rules.base import Rule, Subject
-from tpulint.rules.starvation.step_share import Wording, line_finding, with_lines
-
-_NOTE_FROM = 1 / 3
-
+from tpulint.rules.starvation.step_share import LISTED_FROM, THRESHOLDS, Wording, line_problem, other_lines
 
 _LIST_ITEM = re.compile(r"(.+)(\.\d+|\[\d+\])")
 _LONGEST_SMALL = 8 * START_UP_SECONDS
@@ -49,7 +48,7 @@ def like_ops(timeline: Timeline) -> Iterator[LikeOps]:
             in_turn = levels > len(group) // 2
             if len(lists) >= len(group) or not in_turn:
                 saved = sum(kernel.start_up_seconds for kernel, _ in group[1 if in_turn else levels :])
-                waste = Waste(group[0][0].root, saved * times, 0, len(group) * times)
+                waste = Waste(group[0][0].root, saved * times, 0, len(group) * times, "", tuple(k for k, _ in group))
                 yield LikeOps(waste, len(group), lists[len(lists) // 2] if lists else "", in_turn)
 
 
@@ -62,19 +61,15 @@ def _depths(block: Block) -> dict[int, int]:
     return depths
 
 
-def check(subject: Subject) -> Iterator[Finding]:
+def check(subject: Subject) -> Iterator[Problem]:
     """One list is the cause for all the ops in the loop over it."""
     timeline, skip, limits = subject.timeline, subject.silenced(RULE.code), subject.thresholds
-    if not timeline:
-        return
     groups = [ops for ops in like_ops(timeline) if ops.length >= limits.like_ops and not skip(ops.waste.op)]
     groups = [ops for ops in groups if not ops.in_turn] or groups
     wastes = [ops.waste for ops in groups]
     if not any(waste.seconds for waste in wastes):
         return
     whole = total(wastes, timeline)
-    if whole.share < limits.step_share * _NOTE_FROM:
-        return
     worst, op = groups[wastes.index(whole.worst)], whole.worst.op
     over = f" over the list `{worst.source}`" if worst.source else ""
     wording = Wording(
@@ -84,8 +79,15 @@ def check(subject: Subject) -> Iterator[Finding]:
         ", ".join(map(str, op.inputs[:2])),
         "each needs the result of the last" if worst.in_turn else "",
     )
-    finding = line_finding(RULE, subject, whole, wording, limits.step_share, ops=worst.length)
-    yield with_lines(finding, subject, by_line(wastes, timeline, skip))
+    problem = line_problem(subject, whole, wording, Saves(whole.seconds), ops=worst.length)
+    measures = [measure(LISTED_FROM, step_share=whole.share), measure(step_microseconds=whole.seconds * 1e6)]
+    yield replace(problem, related=other_lines(by_line(wastes, timeline, skip), whole), measures=measures)
 
 
-RULE = Rule("TPU310", "unbatched-ops", "Many small like ops over a list could be one batched op", check)
+RULE = Rule(
+    "TPU310",
+    "unbatched-ops",
+    "Many small like ops over a list could be one batched op",
+    check,
+    thresholds=("like-ops", *THRESHOLDS),
+)

@@ -1,11 +1,13 @@
 from collections.abc import Iterator
+from dataclasses import replace
 
 from tpulint.cost.timeline import Timeline
 from tpulint.cost.waste import LineWaste, Waste
-from tpulint.diagnostics.findings import Finding
+from tpulint.diagnostics.impact import TimeSpent
+from tpulint.diagnostics.problem import Problem, measure
 from tpulint.ir.indexing import is_indexed
 from tpulint.rules.base import Rule, Subject
-from tpulint.rules.starvation.step_share import Wording, check_lines
+from tpulint.rules.starvation.step_share import LISTED_FROM, Wording, costliest_lines, line_problem, long_enough
 
 _WORDS = {
     "elementwise": ("elementwise work on", "move it next to a matmul, or onto the smaller side of one"),
@@ -18,21 +20,21 @@ _WORDS = {
 
 def unhidden_passes(timeline: Timeline) -> Iterator[Waste]:
     """Elementwise work and reductions in kernels of their own. Pooling, and an update of the weights, have to be."""
-    for schedule, times in timeline.runs:
-        for slot in schedule.slots:
-            kernel = slot.kernel
-            if not kernel or kernel.kind not in ("elementwise", "reduction"):
-                continue
-            if any(is_indexed(op) or "window_dimensions" in op.params for op in kernel.ops):
-                continue
-            read_arguments = {array.tensor.shape for array in slot.group.reads if not array.maker}
-            if not any(array.is_result and array.tensor.shape in read_arguments for array in slot.group.writes):
-                yield Waste(kernel.root, kernel.memory_seconds * times, kernel.hbm_bytes * times, times, kernel.kind)
+    for slot, kernel, times in timeline.slots():
+        if kernel.kind not in _WORDS or any(is_indexed(op) or "window_dimensions" in op.params for op in kernel.ops):
+            continue
+        read_arguments = {array.tensor.shape for array in slot.group.reads if not array.maker}
+        if not any(array.is_result and array.tensor.shape in read_arguments for array in slot.group.writes):
+            seconds, moved = kernel.memory_seconds * times, kernel.hbm_bytes * times
+            yield Waste(kernel.root, seconds, moved, times, kernel.kind, (kernel,))
 
 
-def check(subject: Subject) -> Iterator[Finding]:
-    if subject.timeline and subject.timeline.matmuls:
-        yield from check_lines(RULE, subject, unhidden_passes, _word, subject.thresholds.pass_share)
+def check(subject: Subject) -> Iterator[Problem]:
+    for line in (
+        costliest_lines(unhidden_passes(subject.timeline), subject, RULE.code) if subject.timeline.matmuls else ()
+    ):
+        problem = line_problem(subject, line, _word(line), TimeSpent(line.seconds, subject.thresholds.pass_share))
+        yield replace(problem, measures=[measure(LISTED_FROM, pass_share=line.share), long_enough(line)])
 
 
 def _word(line: LineWaste) -> Wording:
@@ -42,4 +44,10 @@ def _word(line: LineWaste) -> Wording:
     return Wording(f"{what} {array} is a pass over HBM that no matmul hides", advice + narrower, str(array))
 
 
-RULE = Rule("TPU304", "unhidden-pass", "Elementwise work or a reduction makes its own pass over HBM", check)
+RULE = Rule(
+    "TPU304",
+    "unhidden-pass",
+    "Elementwise work or a reduction makes its own pass over HBM",
+    check,
+    thresholds=("pass-share", "step-microseconds"),
+)

@@ -24,6 +24,10 @@ class Dimension:
     is_contracted: bool = False
     """By a matmul of the forward pass. A size that is not is an output, such as the classes."""
     is_indexed: bool = False
+    is_produced: bool = False
+    """By a matmul or a lookup of the forward pass."""
+    is_hidden: bool = False
+    """One layer produces it and a later one contracts over it, so the model chooses it."""
 
 
 class Dimensions:
@@ -38,9 +42,16 @@ class Dimensions:
         for tensor in program.body.inputs:
             for axis in _axes(tensor, sizes):
                 self._at(tensor, axis).inputs.append((tensor, axis))
-        for op in ops:
-            if not is_backward(op):
-                self._note(op, sizes)
+        in_loops = {id(inner) for op in program.body.ops for body in op.bodies for inner in every_op(body)}
+        forward = [op for op in ops if not is_backward(op)]
+        for op in forward:
+            self._note(op, sizes)
+        # What one trip of a loop produces, the next may contract over.
+        for op in (op for op in forward if id(op) in in_loops and kind_of(op) == "matmul"):
+            self._note_matmul(op)
+
+    def in_array(self, tensor: Tensor) -> list[Dimension]:
+        return [self._at(tensor, axis) for axis in _axes(tensor, self._sizes)]
 
     def of(self, op: Op, role: Role) -> Dimension | None:
         """None if several axes make up the matmul's size, as a batch and a length do."""
@@ -73,10 +84,17 @@ class Dimensions:
             for other in others:
                 self._parents[self._root(other)] = self._root(first)
 
+    def _note_matmul(self, op: Op) -> None:
+        if contracted := self.of(op, "k"):
+            contracted.is_contracted = True
+            contracted.is_hidden |= contracted.is_produced
+        for produced in filter(None, (self.of(op, "m"), self.of(op, "n"))):
+            produced.is_produced = True
+
     def _note(self, op: Op, sizes: set[int]) -> None:
         kind = kind_of(op)
-        if kind == "matmul" and (dimension := self.of(op, "k")):
-            dimension.is_contracted = True
+        if kind == "matmul":
+            self._note_matmul(op)
         for axis in op.params["collapsed_slice_dims"] if op.primitive == "gather" else ():
             self._at(op.inputs[0], axis).is_indexed = True
         for axis in _axes(op.outputs[0], sizes) if op.outputs and op.frames else ():
@@ -86,6 +104,7 @@ class Dimensions:
                 is_new = dimension is self.of(op, "n")
             elif kind == "gather":
                 is_new = axis in op.params["offset_dims"]
+                dimension.is_produced |= is_new
             if is_new:
                 dimension.makers.append((op, axis))
 

@@ -1,14 +1,15 @@
 """Joins a dimension of the trace to the number in the source that sets it."""
 
+import math
 import re
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from tpulint.cost.timeline import Timeline
-from tpulint.ir.matmul import ROLES, Role
+from tpulint.ir.matmul import ROLES, Role, matmul_of
 from tpulint.ir.pallas import MATMUL as KERNEL_MATMUL
-from tpulint.ir.primitives import kind_of
+from tpulint.ir.primitives import is_backward, kind_of
 from tpulint.ir.program import Frame, Input, Op, Tensor
 from tpulint.protocol.messages import Trace
 from tpulint.sharding.data_parallel import BATCH_NAME
@@ -20,6 +21,7 @@ from tpulint.static.origins.project import TARGET, File, Project
 from tpulint.static.origins.sites import Sites
 from tpulint.static.origins.values import Number
 
+_LEAST_SIDE = 14
 _OF_THE_TASK = re.compile(r"(?i)class|label|vocab|action|categor|target")
 _OF_THE_MODEL = re.compile(r"(?i)^(?!.*(^|_)(in|input|obs|out|output|image|img)(_|$)).*(width|hidden|model|embed|dim)")
 
@@ -48,14 +50,15 @@ class SizeOrigin(NamedTuple):
 class SizeOrigins:
     def __init__(self, trace: Trace, timeline: Timeline, sources: Sources, root: Path) -> None:
         self._program = timeline.program
+        self._layers = [u for u in timeline.matmuls if not is_backward(u.op) and u.op.primitive != KERNEL_MATMUL]
         sizes = {use.shape.size(role) for use in timeline.matmuls for role in ROLES}
-        self._dimensions = Dimensions(self._program, {n for n in sizes if n > 1 and n % timeline.chip.mxu_width})
+        self.dimensions = Dimensions(self._program, {n for n in sizes if n > 1 and n % timeline.chip.mxu_width})
         project = Project(trace.path, root, sources)
         is_declared = trace.origin == "declared" and trace.call
         self._target = File(TARGET, SourceText(trace.call or ""), project.main) if is_declared else None
         self._main, self._sites = project.main, Sites(Evaluator(project, self._target))
         uses = ((use.op, role) for use in timeline.matmuls if use.op.primitive != KERNEL_MATMUL for role in ROLES)
-        found = dict.fromkeys(filter(None, (self._dimensions.of(*use) for use in uses)))
+        found = dict.fromkeys(filter(None, (self.dimensions.of(*use) for use in uses)))
         self._known = self._merged({dimension: numbers for dimension in found if (numbers := self._numbers(dimension))})
 
         for dimension in found:
@@ -68,15 +71,44 @@ class SizeOrigins:
         return list(dict.fromkeys(self._known.values()))
 
     def of(self, op: Op, role: Role) -> SizeOrigin | None:
-        dimension = self._dimensions.of(op, role)
+        dimension = self.dimensions.of(op, role)
         return self._known.get(dimension) if dimension else None
+
+    def is_batch(self, op: Op, role: Role) -> bool:
+        """Whether the size counts examples or tokens, so that a smaller one would only do less work."""
+        dimension = self.dimensions.of(op, role)
+        if not dimension:
+            return any(use.shape.m == matmul_of(op).size(role) for use in self._layers)
+        leads = any(axis == 0 and self._is_data(tensor) for tensor, axis in dimension.inputs)
+        is_rows = any(self.dimensions.of(use.op, "m") is dimension for use in self._layers)
+        weights = (self._program.arguments.get(tensor.id, Input("")).is_weight for tensor, _ in dimension.inputs)
+        return not dimension.is_contracted and (leads or (is_rows and not any(weights)))
+
+    def surely_fixed_by(self, op: Op, role: Role) -> str:
+        """A lone layer, or a block whose ends are alike, may be cut from a model that chooses its outer sizes too."""
+        dimension, origin = self.dimensions.of(op, role), self.of(op, role)
+        if not dimension:
+            return ""
+        if origin and any(number.how == "join" for number in origin.numbers):
+            return "the data"
+        fixed_by, size = origin.fixed_by if origin else self._fixed_by(dimension, frozenset()), dimension.size
+        is_both_ends = all(any(use.shape.size(end) == size for use in self._layers) for end in ROLES[1:])
+        is_an_end = sum(use.times for use in self._layers) > 1 and not is_both_ends
+        is_named = dimension.is_indexed or (origin and _OF_THE_TASK.search(origin.name))
+        return fixed_by if is_an_end or is_named or _counts_pixels(size) else ""
 
     def _merged(self, found: dict[Dimension, frozenset[Number]]) -> dict[Dimension, SizeOrigin]:
         """Dimensions that share a place have one origin. So has `4 * width`, if the width is itself at fault."""
         by_place: dict[Frame, SizeOrigin] = {}
+        chosen: set[Frame] = set()
         for dimension, numbers in found.items():
             shared = {by_place[number.place] for number in numbers if number.place in by_place}
-            fixed_by = max([self._fixed_by(dimension, numbers), *(each.fixed_by for each in shared)])
+            own = self._fixed_by(dimension, numbers)
+            chosen.update(number.place for number in numbers if dimension.is_hidden and not own)
+            is_chosen = any(
+                place in chosen for place in (*(n.place for n in numbers), *(p for o in shared for p in o.places))
+            )
+            fixed_by = "" if is_chosen else max([own, *(each.fixed_by for each in shared)])
             origin = SizeOrigin(dimension.size, numbers.union(*(each.numbers for each in shared)), fixed_by)
             # One line can give several sizes, as `2 * width` does for each stage of a network.
             if all(each.size == origin.size for each in shared):
@@ -117,15 +149,23 @@ class SizeOrigins:
         return used | _found(sites.anywhere(self._target or self._main, *each) for each in shapes)
 
     def _fixed_by(self, dimension: Dimension, numbers: frozenset[Number]) -> str:
-        arguments, names = self._program.arguments, [number.name for number in numbers]
-        knows_weights = any(argument.is_weight for argument in arguments.values())
-        for tensor, _ in dimension.inputs:
-            argument = arguments.get(tensor.id, Input("", is_weight=True))
-            is_data = BATCH_NAME.search(argument.name) or (tensor == self._program.body.inputs[0] and not knows_weights)
-            if is_data and not argument.is_weight and not any(map(_OF_THE_MODEL.search, names)):
-                return "the data"
-        is_output = not dimension.is_contracted and not any(map(_OF_THE_MODEL.search, names))
+        names = [number.name for number in numbers]
+        is_models = dimension.is_hidden or any(map(_OF_THE_MODEL.search, names))
+        if not is_models and any(self._is_data(tensor) for tensor, _ in dimension.inputs):
+            return "the data"
+        is_output = not dimension.is_contracted and not is_models
         return "the task" if is_output or dimension.is_indexed or any(map(_OF_THE_TASK.search, names)) else ""
+
+    def _is_data(self, tensor: Tensor) -> bool:
+        arguments = self._program.arguments
+        argument = arguments.get(tensor.id, Input("", is_weight=True))
+        is_first = tensor == self._program.body.inputs[0] and not any(each.is_weight for each in arguments.values())
+        return bool(BATCH_NAME.search(argument.name) or is_first) and not argument.is_weight
+
+
+def _counts_pixels(size: int) -> bool:
+    """Of a square image or patch, in grey or in colour."""
+    return any(size == colours * math.isqrt(size // colours) ** 2 >= colours * _LEAST_SIDE**2 for colours in (1, 3))
 
 
 def _copies_a_shape(dimension: Dimension, sources: Sources) -> bool:

@@ -1,0 +1,129 @@
+"""The one way from what the user names to programs and findings, for every command."""
+
+import functools
+import os
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+from tpulint.base.dependencies import state_of
+from tpulint.diagnostics.findings import Finding
+from tpulint.diagnostics.merging import across_targets, distinct, ranked, with_source_findings
+from tpulint.diagnostics.report import Report
+from tpulint.protocol.observations import Script
+from tpulint.session import cache
+from tpulint.session.config import Config
+from tpulint.session.files import collect_files
+from tpulint.session.progress import Progress
+from tpulint.session.results import TargetResult, unused_in
+from tpulint.session.settings import Settings
+from tpulint.session.target import Target, path_of
+from tpulint.source.files import Sources
+
+# A cached run is mostly imports, so the workers, the cost model and the rules load only when they are needed.
+if TYPE_CHECKING:
+    from tpulint.session.tracing import Tracer, Tracing
+
+
+class Selection(NamedTuple):
+    """What the user named."""
+
+    paths: Sequence[str] = ()
+    calls: Mapping[Path, Sequence[str]] = {}
+    """By file, targets that take the place of all others."""
+    scripts: Sequence[Script] = ()
+    in_hook: bool = False
+    """The files were named by pre-commit, and the declared targets are wanted too."""
+
+    @property
+    def folder(self) -> Path:
+        """Whose settings govern the run as a whole: its output and its exit code."""
+        return Path(os.path.commonpath([*map(os.path.abspath, self.paths), *map(path_of, self.scripts)]))
+
+
+class Session:
+    def __init__(self, config: Config, progress: Progress | None = None, *, repeats: int = 1) -> None:
+        """With `repeats`, the workers stay up, since the same targets will be traced about that many times."""
+        self.config, self._progress, self._repeats = config, progress or Progress(), repeats
+        self.problems: list[str] = []
+        """What is wrong with the paths that lead nowhere."""
+        self._tracer: Tracer | None = None
+
+    def __enter__(self) -> "Session":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._tracer:
+            self._tracer.close()
+
+    def targets(self, selection: Selection, config: Config | None = None) -> list[Target]:
+        """With the session's settings, unless others are given."""
+        config = config or self.config
+        files, self.problems = collect_files(selection.paths, config, with_declared=selection.in_hook)
+        targets = []
+        for path, named in files.items():
+            settings, given = config.settings_for(path), selection.calls.get(path, ())
+            for own in [settings] if given or settings.no_trace else config.by_chip(path):
+                targets.append(Target(path, own, named and not selection.in_hook, own.calls_in(path, given)))
+        places = ((path_of(script), script) for script in selection.scripts)
+        return targets + [Target(path, config.settings_for(path), script=script) for path, script in places]
+
+    def trace(self, targets: Sequence[Target]) -> "list[Tracing]":
+        """Starts them all at once, so that they share the cores."""
+        from tpulint.session.tracing import Tracer
+
+        if not self._tracer or self._repeats == 1:
+            self.__exit__()
+            self._tracer = Tracer(self._progress, self._repeats)
+        return self._tracer.start(targets)
+
+    def lint(self, targets: Sequence[Target], settings: Settings) -> Report:
+        files = list(dict.fromkeys(target.path for target in targets if target.is_file))
+        linted = set(map(os.path.realpath, files))
+        by_target = dict(_cached(targets, linted))
+        if rest := [target for target in targets if target not in by_target]:
+            started = self.trace(rest)
+            # Only now, so that the rules load while the workers import jax.
+            from tpulint.session.linting import lint_each
+
+            by_target.update(zip(rest, lint_each(started, self.config, linted)))
+        results, sources = [by_target[target] for target in targets], Sources()
+        traced = [*(each for result in results for each in result.findings), *_unused_suppressions(by_target, sources)]
+        from_source = distinct(each for result in results for each in result.from_source)
+        return Report(
+            chip=settings.tpu.name,
+            targets=tuple(summary for result in results for summary in result.targets),
+            findings=ranked(with_source_findings(across_targets(traced), from_source)),
+            problems=tuple(self.problems),
+            remarks=tuple(dict.fromkeys(remark for result in results for remark in result.remarks)),
+            files=len(files) + sum(not target.is_file for target in targets),
+            traced=not settings.no_trace,
+            incomplete=bool(self.problems) or any(result.is_incomplete for result in results),
+            sources=sources,
+            paths=(*map(str, files), *(path for result in results for path in result.imported)),
+            printed="".join(result.printed for result in results),
+            interrupted=any(result.interrupted for result in results),
+        )
+
+
+def _cached(targets: Sequence[Target], linted: Collection[str]) -> Iterator[tuple[Target, TargetResult]]:
+    # Files share most of what they read: the libraries.
+    state_now = functools.cache(state_of)
+    for target in targets:
+        entry = target.cache_entry()
+        if entry and (kept := cache.load(entry, state_now)) and kept[0].unexamined.isdisjoint(linted):
+            yield target, kept[0]
+
+
+def _unused_suppressions(results: Mapping[Target, TargetResult], sources: Sources) -> Iterator[Finding]:
+    for target, result in results.items():
+        if result.suspects:
+            from tpulint.rules.coverage.unused_suppression import RULE, unused
+            from tpulint.session.judging import Judge
+
+            real = os.path.realpath(target.path)
+            witnesses = (each for other in results.values() for each in other.witnesses.get(real, ()))
+            found = unused_in(str(target.path), result.suspects, witnesses)
+            # A bare `ignore` would silence the very finding that it is unused.
+            judge = Judge(target.settings, sources, "source", heeds_comments=False)
+            yield from judge.findings((RULE, unused(each.place, each.codes)) for each in found)

@@ -1,0 +1,74 @@
+"""A target's figures, as the report gives them."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from tpulint.base.paths import display_path
+from tpulint.cost.bottleneck import bottleneck
+from tpulint.cost.timeline import Timeline
+from tpulint.cost.timing.network import ici_stand_in
+from tpulint.diagnostics.findings import TargetSummary
+from tpulint.hardware.chips import Chip
+from tpulint.protocol.messages import Trace
+from tpulint.rules.base import Subject
+from tpulint.session.compiler_summary import with_compiler
+
+
+def summary_of(trace: Trace, chip: Chip, subject: Subject | None) -> TargetSummary:
+    summary = TargetSummary(
+        name=trace.name,
+        path=display_path(trace.path),
+        status="traced" if subject else "failed",
+        reason=trace.failure.reason if trace.failure else None,
+        origin=trace.origin,
+        chip=chip.name,
+        chip_file=display_path(chip.file) if chip.file else None,
+        slice=chip.slice,
+        call=trace.call,
+        guessed=trace.guessed,
+        found=trace.found,
+        assumed=trace.assumed,
+    )
+    if not subject:
+        return summary
+    timeline = subject.timeline
+    loops = (subject.sources.span(loop.frames[0] if loop.frames else trace.anchor) for loop in timeline.open_loops)
+    unknown = dict.fromkeys(f"the while loop at {span} has an unknown trip count, and counts once" for span in loops)
+    summary = replace(
+        summary,
+        assumed=(*_about_the_mesh(timeline), *trace.assumed, *timeline.assumed, *unknown),
+        unpriced=timeline.unpriced,
+        op_counts=timeline.op_counts,
+        op_bytes=timeline.op_bytes,
+        matmul_flops=timeline.matmul_flops,
+        padded_matmul_flops=timeline.padded_matmul_flops,
+        argument_bytes=timeline.argument_bytes,
+        peak_bytes=timeline.memory.peak_bytes,
+        traffic_bytes=timeline.traffic_bytes,
+        seconds=timeline.seconds,
+        bound=timeline.bound,
+        mxu_use=timeline.mxu_use,
+        intensity=timeline.intensity,
+        mesh=dict(timeline.program.sharding.mesh) if timeline.program.sharding else None,
+        network_seconds=timeline.network_seconds,
+        ridge=chip.ridge,
+        host_seconds=timeline.host_seconds,
+        advice=bottleneck(timeline).advice,
+    )
+    return with_compiler(summary, subject.compiled, subject.sources) if subject.compiled else summary
+
+
+def _about_the_mesh(timeline: Timeline) -> Iterator[str]:
+    sharding, chip = timeline.program.sharding, timeline.chip
+    if not sharding:
+        yield from ["it states no sharding and has no batch, so it runs on one device"] * (chip.devices > 1)
+        return
+    if sharding.is_assumed and sharding.batch:
+        batch = sharding.batch
+        yield f"data-parallel, since it states no sharding: the batch of {batch.whole} is split {batch.ways} ways"
+    if sharding.devices < chip.devices:
+        yield f"its mesh uses {sharding.devices} of the slice's {chip.devices} devices"
+    if sharding.unsplit:
+        yield f"{', '.join(sharding.unsplit)} can take shards as they are"
+    if timeline.network_seconds and (like := ici_stand_in(chip)):
+        yield f"{chip.name}'s interconnect is as fast as {like}'s"

@@ -1,0 +1,119 @@
+"""Decides what a worker is told about each target, and starts the workers."""
+
+import functools
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+
+from tpulint.base.dependencies import Dependencies
+from tpulint.base.paths import display_path
+from tpulint.diagnostics.report import FileRemark
+from tpulint.protocol.messages import Job
+from tpulint.session.cache import cache_folder
+from tpulint.session.chip_dependence import asks_for_chip
+from tpulint.session.compiling import with_request
+from tpulint.session.interpreter import candidate_interpreters
+from tpulint.session.observing import observe
+from tpulint.session.progress import Progress
+from tpulint.session.target import Target
+from tpulint.session.workers import TraceRequest, TraceResult, WorkerPool
+from tpulint.source import disk
+from tpulint.source.files import Sources
+from tpulint.source.survey import survey
+from tpulint.source.text import Unreadable, read_source
+
+NOTHING_FOUND = "it has no module, jitted function or script call that tpulint recognises"
+_TEST_FILE = re.compile(r"test_.*|.*_test|conftest")
+
+
+@dataclass
+class Tracing:
+    """A target on its way to its traces."""
+
+    target: Target
+    remarks: list[FileRemark] = field(default_factory=list)
+    read: Dependencies = field(default_factory=dict)
+    """What deciding on its request took."""
+    unreadable: Unreadable | None = None
+    request: TraceRequest | None = None
+    """None if it is passed over."""
+    wait: Callable[[], TraceResult] | None = None
+    """None if it is not traced."""
+
+    def result(self) -> TraceResult | None:
+        """Waits for the worker, and adds its remarks to this one's."""
+        if not self.wait:
+            return None
+        result, shown = self.wait(), display_path(self.target.path)
+        self.remarks += (FileRemark("", "passed over", text) for text in result.passed_over)
+        self.remarks += (FileRemark(shown, remark.kind, remark.text) for remark in result.remarks)
+        self.remarks += result.run.remarks() if result.run else ()
+        self.remarks += [FileRemark(shown, "no model in", shown)] * (not result.traces and not self.target.named)
+        return result
+
+
+class Tracer:
+    def __init__(self, progress: Progress, repeats: int) -> None:
+        self._progress, self._repeats = progress, repeats
+        self._pool: WorkerPool | None = None
+
+    def start(self, targets: Sequence[Target]) -> list[Tracing]:
+        tracings = list(map(_prepared, targets))
+        files = [each for each in tracings if each.request and each.target.is_file]
+        _share_across_chips(files)
+        requests = list(dict.fromkeys(each.request for each in files if each.request))
+        if requests:
+            self._pool = self._pool or WorkerPool(requests, self._repeats)
+            futures = dict(zip(requests, self._pool.submit(requests, self._progress)))
+        for each in tracings:
+            if each.target.trace:
+                each.wait = functools.partial(TraceResult, [each.target.trace])
+            elif each.request and each.target.script:
+                # In the caller's thread, which alone sees Ctrl-C.
+                each.wait = functools.partial(observe, each.request, self._progress)
+            elif each.request:
+                each.wait = futures[each.request].result
+        return tracings
+
+    def close(self) -> None:
+        if self._pool:
+            self._pool.close()
+
+
+def _prepared(target: Target) -> Tracing:
+    tracing, settings, script = Tracing(target), target.settings, target.script
+    if target.trace or settings.no_trace:
+        return tracing
+    path = script.command[0] if script and script.is_module else str(target.path)
+    job = Job(path, str(settings.root), timeout=settings.timeout, script=script, substitutes=target.substitutes)
+    libraries: frozenset[str] = frozenset()
+    if not script:
+        try:
+            with disk.noting(tracing.read):
+                found = survey(read_source(target.path).parse())
+        except Unreadable as error:
+            return replace(tracing, unreadable=error)
+        shown, is_wanted = display_path(path), target.calls or target.named
+        if not (is_wanted or found.may_hold_model):
+            return replace(tracing, remarks=[FileRemark(shown, "no model in", shown)] * found.uses_jax)
+        if not (is_wanted or found.has_hook) and _TEST_FILE.fullmatch(target.path.stem):
+            return replace(tracing, remarks=[FileRemark(shown, "skipped tests (name one to lint it)", shown)])
+        job = replace(job, calls=target.calls, has_hook=found.has_hook, train=settings.train)
+        job, libraries = replace(job, cache=cache_folder(settings), max_memory=settings.max_memory), found.libraries
+    pythons = candidate_interpreters(settings.python, settings.root)
+    return replace(tracing, request=TraceRequest(with_request(job.on(settings.tpu), settings), pythons, libraries))
+
+
+def _share_across_chips(tracings: list[Tracing]) -> None:
+    """One trace serves several chips, unless the code asks which it is on."""
+    first: dict[TraceRequest, TraceRequest] = {}
+    for each in tracings:
+        assert each.request
+        shared = first.setdefault(each.request._replace(job=replace(each.request.job, chip="")), each.request)
+        if shared == each.request:
+            continue
+        with disk.noting(each.read):
+            asks = asks_for_chip(each.target.path, each.target.settings.root, Sources())
+        shown = display_path(each.target.path)
+        each.remarks += [FileRemark(shown, "traced for each chip, since it reads device_kind", shown)] * asks
+        each.request = each.request if asks else shared
