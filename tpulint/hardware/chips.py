@@ -12,6 +12,7 @@ LANES = 128
 JAX_TABLE = "JAX 0.12.1, pallas.tpu.get_tpu_info_for_chip"
 _KERNEL_VMEM = 16 * 2**20
 DEFAULT_CHIP = "v5e"
+_DEVICE_KINDS = {"v4i": "TPU v4 lite", "v5e": "TPU v5 lite", "v5p": "TPU v5", "v6e": "TPU v6 lite"}
 
 
 @dataclass(frozen=True)
@@ -56,6 +57,11 @@ class Chip:
     devices: int = 1
     topology: tuple[int, ...] = ()
     """The slice's chips along each axis."""
+
+    @property
+    def device_kind(self) -> str:
+        """What `jax.Device.device_kind` is on this chip."""
+        return _DEVICE_KINDS.get(self.name) or (f"TPU{self.name[1:]}" if self.name[1] in "78" else f"TPU {self.name}")
 
     @property
     def ridge(self) -> float:

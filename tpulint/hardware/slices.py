@@ -8,7 +8,8 @@ _COUNTS_CHIPS = ("v5e", "v6e")
 _FLAT = {"v2": 256, "v3": 1024, "v5e": 256, "v6e": 256}
 _CUBIC = {"v4": 4096, "v5p": 8960, "v7": 9216, "v7x": 9216}
 """The most chips in one slice."""
-_ONE_DEVICE_A_CHIP = ("v4", "v5p", *_COUNTS_CHIPS)
+_TWO_DEVICES_A_CHIP = ("v2", "v3", "v7", "v7x", "v8i")
+"""These have two TensorCores and no megacore mode."""
 _CUBE = 4
 _SMALL_CUBIC = {4: (2, 2, 1), 8: (2, 2, 2), 16: (2, 2, 4), 32: (2, 4, 4)}
 
@@ -28,7 +29,11 @@ def slice_shape(family: str, count: int) -> tuple[int, tuple[int, ...]]:
 
 
 def devices_per_chip(family: str) -> int:
-    return 1 if family in _ONE_DEVICE_A_CHIP else 2
+    return 2 if family in _TWO_DEVICES_A_CHIP else 1
+
+
+def torus_axes(family: str) -> int:
+    return 2 if family in _FLAT else 3
 
 
 def topology_of(family: str, chips: int) -> tuple[int, ...]:

@@ -1,7 +1,8 @@
 """How libtpu names each chip and slice, and the environment in which it stays offline."""
 
 import math
-from typing import NamedTuple
+
+from tpulint.hardware.slices import devices_per_chip, torus_axes
 
 OFFLINE = {
     # With no TPU backend, jax never opens a TPU that is attached.
@@ -16,32 +17,14 @@ OFFLINE = {
     # It takes no lock, so other runs, and a real job on this host, can load it too.
     "ALLOW_MULTIPLE_LIBTPU_LOAD": "1",
 }
-
-
-class Family(NamedTuple):
-    name: str
-    axes: int
-    devices_per_chip: int = 1
-    megacore: bool = False
-    """The chip's two cores act as one device."""
-
-
-FAMILIES = {
-    "v2": Family("v2", 2, 2),
-    "v3": Family("v3", 2, 2),
-    "v4": Family("v4", 3, megacore=True),
-    "v5e": Family("v5e", 2),
-    "v5p": Family("v5", 3, megacore=True),
-    "v6e": Family("v6e", 2),
-    "v7x": Family("tpu7x", 3, 2),
-}
+FAMILIES = {"v2": "v2", "v3": "v3", "v4": "v4", "v5e": "v5e", "v5p": "v5", "v6e": "v6e", "v7x": "tpu7x"}
+"""The chips that libtpu compiles for, each with its name in a topology."""
 
 
 def topology_name(chip: str, topology: tuple[int, ...], devices: int) -> str:
-    """The slice's own, grown to one whole host and to hold these devices."""
-    family = FAMILIES[chip]
-    sides = [*topology, 1, 1, 1][: family.axes]
+    """Such as `v5e:2x4`: the slice's topology, grown to at least one whole host and this many devices."""
+    sides = [*topology, 1, 1, 1][: torus_axes(chip)]
     sides[:2] = (max(2, side) for side in sides[:2])
-    while math.prod(sides) * family.devices_per_chip < devices:
+    while math.prod(sides) * devices_per_chip(chip) < devices:
         sides[max(range(len(sides)), key=lambda axis: (-sides[axis], axis))] *= 2
-    return f"{family.name}:{'x'.join(map(str, sides))}"
+    return f"{FAMILIES[chip]}:{'x'.join(map(str, sides))}"

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 from tpulint.base.errors import UsageError
 from tpulint.hardware.calibration.results import Result
-from tpulint.hardware.chips import Chip, published_chip
+from tpulint.hardware.chips import CHIPS, Chip, published_chip
 
-_DEVICE_KINDS = {"tpu v4 lite": "v4i", "tpu v5 lite": "v5e", "tpu v5": "v5p", "tpu v6 lite": "v6e"}
+_DEVICE_KINDS = {chip.device_kind.lower(): chip.name for chip in CHIPS}
 
 
 def _chip_of(version: str) -> Chip | None:

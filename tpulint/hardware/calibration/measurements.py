@@ -8,11 +8,10 @@ from typing import Literal, NamedTuple
 from tpulint.base.units import memory, plural
 from tpulint.hardware.calibration.results import Result
 from tpulint.hardware.chips import Chip
+from tpulint.hardware.slices import devices_per_chip, torus_axes
 
 ATTENTION = "attention"
 _MIB, _GIB = 2**20, 2**30
-_TWO_DEVICES_A_CHIP = ("v2", "v3", "v7x")
-_FOUR_LINKS_A_CHIP = ("v2", "v3", "v5e", "v6e")
 
 
 class Unusable(Exception):
@@ -131,7 +130,7 @@ def _host(result: Result, _: Chip) -> Measurement:
 
 
 def _between(source: float, target: float, rate: float, size: float, chip: Chip) -> Measurement:
-    if chip.name in _TWO_DEVICES_A_CHIP and source // 2 == target // 2:
+    if devices_per_chip(chip.name) == 2 and source // 2 == target // 2:
         raise Unusable("both devices are on one chip, so it uses no link")
     return Measurement("ici_rate", rate, f"{memory(size)} from device {source:g} to {target:g}", _large(size, 4 * _MIB))
 
@@ -152,7 +151,7 @@ def _over_links(rate: float, size: float, chips: int, chip: Chip, *, one_link: b
     """`rate` is a whole chip's. Results do not record the wiring, so each doubling of the group is taken as a link."""
     if chips < 2:
         raise Unusable("it runs on one chip, so it uses no link")
-    links = 1 if one_link else min(math.ceil(math.log2(chips)), 4 if chip.name in _FOUR_LINKS_A_CHIP else 6)
+    links = 1 if one_link else min(math.ceil(math.log2(chips)), 2 * torus_axes(chip.name))
     case = f"{memory(_large(size, 4 * _MIB))} among {chips} chips, over an assumed {plural(links, 'link')}"
     return Measurement("ici_rate", rate / links, case, size / links, from_collective=not one_link)
 
@@ -180,9 +179,9 @@ def _collective(result: Result, chip: Chip) -> Measurement:
     )
     size = _size(result, "matrix_dim") * elements_a_row * (devices - 1) * _element_bytes(result)
     chips = devices
-    if chip.name in _TWO_DEVICES_A_CHIP and spans_cores:
+    if devices_per_chip(chip.name) == 2 and spans_cores:
         chips = devices // 2
-    elif chip.name in _TWO_DEVICES_A_CHIP:
+    elif devices_per_chip(chip.name) == 2:
         # Each core is in a group of its own, and the two groups share the links.
         rate, size = 2 * rate, 2 * size
     return _over_links(rate, size, chips, chip)._replace(clock=_clock(result))
@@ -196,7 +195,7 @@ def _legacy_collective(result: Result, chip: Chip) -> Measurement:
         return _over_links(rate, size, _size(result, "rank") // cores, chip)
     rate = _rate(result, "ici_bandwidth_gbyte_s_p50", 1e9)
     size = _size(result, "matrix_dim") ** 2 * _element_bytes(result)
-    chips = _size(result, "ici_size") // (2 if chip.name in _TWO_DEVICES_A_CHIP else 1)
+    chips = _size(result, "ici_size") // devices_per_chip(chip.name)
     return _over_links(rate, size, chips, chip, one_link=result.benchmark == "ppermute")
 
 

@@ -12,7 +12,7 @@ import jax
 
 from tpulint.compiler import cache
 from tpulint.compiler.refusals import refusal_kind
-from tpulint.hardware.topologies import FAMILIES
+from tpulint.hardware.chips import published_chip
 from tpulint.protocol.compiling import STATUS_FILE, Abandoned, Executable, Outcome, Rejection, Request
 from tpulint.protocol.messages import Compiled, Compiling, Event, Trace
 from tpulint.worker.compiling import libtpu
@@ -20,7 +20,6 @@ from tpulint.worker.compiling.lowering import lower
 from tpulint.worker.compiling.meshes import type_meshes_as
 from tpulint.worker.runtime.abstract import concretely
 from tpulint.worker.runtime.frames import frames_of_error
-from tpulint.worker.runtime.pallas_device import device_kind
 from tpulint.worker.tracing.calls import Traced
 
 _OPTIONS = {
@@ -40,7 +39,7 @@ class Backlog:
         self._request, self._scratch, self._send = request, scratch, send
         self._tried: list[Traced] = []
         self._waiting: dict[str, Traced] = {}
-        type_meshes_as(device_kind(request.chip), 1 + FAMILIES[request.chip].megacore)
+        type_meshes_as(published_chip(request.chip))
 
     def keep(self, traced: Traced) -> None:
         self._tried.append(traced)

@@ -14,7 +14,8 @@ from typing import Any
 
 import jax
 
-from tpulint.hardware.topologies import FAMILIES, OFFLINE, topology_name
+from tpulint.hardware.chips import published_chip
+from tpulint.hardware.topologies import OFFLINE, topology_name
 
 _CRASHES = ("SIGABRT", "SIGSEGV", "SIGILL", "SIGFPE", "SIGBUS", "SIGTRAP", "SIGTERM", "SIGALRM")
 _OWN_LIBRARY = "TPU_LIBRARY_PATH"
@@ -61,7 +62,7 @@ def devices_of(chip: str, topology: tuple[int, ...], count: int) -> list[Any]:
     for name in [name for name in os.environ if name.startswith(("TPU_", "MEGASCALE_")) and name != _OWN_LIBRARY]:
         del os.environ[name]
     os.environ.update(OFFLINE)
-    options = {"chip_config_name": "megacore"} if FAMILIES[chip].megacore else {}
+    options = {"chip_config_name": "megacore"} if published_chip(chip).cores == 2 else {}
     try:
         return topologies.get_topology_desc(topology_name(chip, topology, count), platform="tpu", **options).devices
     finally:

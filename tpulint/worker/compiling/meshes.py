@@ -9,14 +9,16 @@ import numpy as np
 from jax.extend.core import ClosedJaxpr, Jaxpr
 from jax.sharding import AbstractDevice, AbstractMesh, AxisType, Mesh, NamedSharding, make_single_device_sharding
 
+from tpulint.hardware.chips import Chip
 
-def type_meshes_as(kind: str, cores: int) -> None:
+
+def type_meshes_as(chip: Chip) -> None:
     """The kind of device is part of an array's type on a mesh, so it must be the TPU's from the trace on."""
 
     def abstract_mesh(mesh: Mesh) -> AbstractMesh:
         if not mesh.axis_names:
             return real(mesh)
-        device = AbstractDevice(device_kind=kind, num_cores=cores, platform="tpu")
+        device = AbstractDevice(device_kind=chip.device_kind, num_cores=chip.cores, platform="tpu")
         return AbstractMesh(mesh.axis_sizes, mesh.axis_names, mesh.axis_types, abstract_device=device)
 
     # jax has no public way to say so for a concrete mesh. The tests compile for explicit axes, which pins this.

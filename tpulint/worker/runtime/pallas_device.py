@@ -7,14 +7,8 @@ from collections.abc import Iterator
 
 import jax
 
+from tpulint.hardware.chips import published_chip
 from tpulint.worker.runtime.frames import JAX_FOLDER
-
-_KINDS = {"v5e": "TPU v5 lite", "v5p": "TPU v5", "v6e": "TPU v6 lite", "v4i": "TPU v4 lite"}
-_TWO_CORES = ("v4", "v5p")
-
-
-def device_kind(chip: str) -> str:
-    return _KINDS.get(chip) or (f"TPU{chip[1:]}" if chip[1] in "78" else f"TPU {chip}")
 
 
 def _asked_by_pallas() -> bool:
@@ -28,7 +22,7 @@ def _asked_by_pallas() -> bool:
 
 def present_to_pallas(chip: str) -> None:
     """The rest of jax goes on seeing the device that it runs on."""
-    real, kind, cores = jax.Device.device_kind, device_kind(chip), 1 + (chip in _TWO_CORES)
+    real, kind, cores = jax.Device.device_kind, published_chip(chip).device_kind, published_chip(chip).cores
 
     def get_kind(device: jax.Device) -> object:
         return kind if _asked_by_pallas() else real.__get__(device)

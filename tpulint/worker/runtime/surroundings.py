@@ -11,10 +11,11 @@ from typing import Any
 import jax
 import jax.extend.backend
 
+from tpulint.hardware.chips import published_chip
 from tpulint.worker.runtime.abstract import concretely
 from tpulint.worker.runtime.frames import is_user_file
 from tpulint.worker.runtime.indivisible import put_unevenly
-from tpulint.worker.runtime.pallas_device import device_kind, present_to_pallas
+from tpulint.worker.runtime.pallas_device import present_to_pallas
 
 _OURS = (
     "JAX_PLATFORMS",
@@ -31,7 +32,7 @@ def present_chip(chip: str, devices: int | None) -> None:
     if devices:
         jax.config.update("jax_num_cpu_devices", devices)
     present_to_pallas(chip)
-    _present_tpu(device_kind(chip))
+    _present_tpu(published_chip(chip).device_kind)
     _keep_our_options()
 
 
