@@ -14,7 +14,6 @@ import gc
 import importlib
 import os
 import pickle
-import re
 import select
 import shutil
 import signal
@@ -28,8 +27,8 @@ from typing import BinaryIO, NoReturn
 from tpulint.base.dependencies import Dependencies
 from tpulint.base.processes import Descendants
 from tpulint.protocol.messages import CANNOT_WRITE, Event
+from tpulint.worker.compat.version import why_jax_is_unusable
 
-OLDEST_JAX = (0, 10, 2)
 _PR_SET_CHILD_SUBREAPER = 36
 _OBJECTS_BETWEEN_COLLECTIONS = 100_000
 
@@ -92,12 +91,8 @@ def _see_out(child: int, scratch: Path, descendants: Descendants, requests: Bina
 
 
 def _import_libraries(optional: list[str]) -> None:
-    try:
-        import jax
-    except Exception as error:
-        sys.exit("it has no jax" if getattr(error, "name", "") == "jax" else f"its jax fails to import: {error}")
-    if tuple(map(int, re.findall(r"\d+", jax.__version__)[:3])) < OLDEST_JAX:
-        sys.exit(f"it has jax {jax.__version__}, and tpulint needs {'.'.join(map(str, OLDEST_JAX))} or later")
+    if reason := why_jax_is_unusable():
+        sys.exit(reason)
     importlib.import_module("tpulint.worker.job")
     for name in optional:
         # A broken library is reported by the file that imports it, at its line.

@@ -15,9 +15,9 @@ from tpulint.compiler.refusals import refusal_kind
 from tpulint.hardware.chips import published_chip
 from tpulint.protocol.compiling import STATUS_FILE, Abandoned, Executable, Outcome, Rejection, Request
 from tpulint.protocol.messages import Compiled, Compiling, Event, Trace
+from tpulint.worker.compat.devices import lowering_for_installed_libtpu, type_meshes_as
 from tpulint.worker.compiling import libtpu
 from tpulint.worker.compiling.lowering import lower
-from tpulint.worker.compiling.meshes import type_meshes_as
 from tpulint.worker.runtime.abstract import concretely
 from tpulint.worker.runtime.frames import frames_of_error
 from tpulint.worker.tracing.calls import Traced
@@ -74,7 +74,7 @@ class Backlog:
             advice = f"install the libtpu that goes with this jax: pip install 'jax[tpu]=={jax.__version__}'"
             return Outcome(Abandoned(f"libtpu {version} did not start for {request.chip}: {error}", advice), version)
         try:
-            with libtpu.lowering_for_this_version():
+            with lowering_for_installed_libtpu():
                 lowered = lower(traced, devices_for)
             text = _OUR_FRAME.sub("", lowered.as_text(debug_info=True))
             inputs = text, request.chip, request.topology, *libtpu.identity()

@@ -1,6 +1,5 @@
 """Loads libtpu as a compiler only: off the network, and with no TPU backend."""
 
-import contextlib
 import ctypes
 import functools
 import importlib.metadata
@@ -9,7 +8,6 @@ import os
 import platform
 import signal
 import sys
-from collections.abc import Iterator
 from typing import Any
 
 import jax
@@ -67,19 +65,6 @@ def devices_of(chip: str, topology: tuple[int, ...], count: int) -> list[Any]:
         return topologies.get_topology_desc(topology_name(chip, topology, count), platform="tpu", **options).devices
     finally:
         _crash_quietly()
-
-
-@contextlib.contextmanager
-def lowering_for_this_version() -> Iterator[None]:
-    """Off a TPU host, jax assumes the newest libtpu and may write kernels that this one cannot read. No API says so."""
-    from jax._src import cloud_tpu_init
-
-    before = cloud_tpu_init.running_in_cloud_tpu_vm
-    cloud_tpu_init.running_in_cloud_tpu_vm = True
-    try:
-        yield
-    finally:
-        cloud_tpu_init.running_in_cloud_tpu_vm = before
 
 
 def _crash_quietly() -> None:

@@ -7,24 +7,9 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 from jax.extend.core import ClosedJaxpr, Jaxpr
-from jax.sharding import AbstractDevice, AbstractMesh, AxisType, Mesh, NamedSharding, make_single_device_sharding
+from jax.sharding import AbstractMesh, AxisType, Mesh, NamedSharding, make_single_device_sharding
 
-from tpulint.hardware.chips import Chip
-
-
-def type_meshes_as(chip: Chip) -> None:
-    """The kind of device is part of an array's type on a mesh, so it must be the TPU's from the trace on."""
-
-    def abstract_mesh(mesh: Mesh) -> AbstractMesh:
-        if not mesh.axis_names:
-            return real(mesh)
-        device = AbstractDevice(device_kind=chip.device_kind, num_cores=chip.cores, platform="tpu")
-        return AbstractMesh(mesh.axis_sizes, mesh.axis_names, mesh.axis_types, abstract_device=device)
-
-    # jax has no public way to say so for a concrete mesh. The tests compile for explicit axes, which pins this.
-    cached = vars(Mesh)["abstract_mesh"]
-    real: Callable[[Mesh], AbstractMesh] = cached.func
-    cached.func = abstract_mesh
+from tpulint.worker.compat.jaxprs import open_jaxpr, rebuilt_jaxpr
 
 
 class Places(NamedTuple):
@@ -105,13 +90,9 @@ class Mover:
         return self._places.of[device] if self._places else device
 
     def _jaxpr(self, jaxpr: Any) -> Any:
-        """Newer versions of jax have one class for a jaxpr with constants and one without."""
-        inner, held = getattr(jaxpr, "jaxpr", jaxpr), list(getattr(jaxpr, "consts", ()))
+        inner, held = open_jaxpr(jaxpr)
         equations, consts = [self._equation(equation) for equation in inner.eqns], self.move(held)
-        if _same([*equations, *consts], [*inner.eqns, *held]):
-            return jaxpr
-        moved = inner.replace(eqns=equations)
-        return jaxpr.replace(jaxpr=moved, consts=consts) if isinstance(jaxpr, ClosedJaxpr) else moved
+        return jaxpr if _same([*equations, *consts], [*inner.eqns, *held]) else rebuilt_jaxpr(jaxpr, equations, consts)
 
     def _equation(self, equation: Any) -> Any:
         params = {name: self.move(value) for name, value in equation.params.items()}

@@ -12,19 +12,22 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NoReturn
 
+from jax.extend.source_info_util import register_exclusion
+
 from tpulint.ir.program import Frame
 from tpulint.protocol.messages import Event, Failure, Job, NoCompiler, Trace
 from tpulint.protocol.observations import SNAPSHOT_REQUEST, Script, Tally
+from tpulint.worker.compat import dispatch
+from tpulint.worker.compat.stacks import LOWERING
 from tpulint.worker.compiling import Backlog, libtpu
-from tpulint.worker.observe import dispatch, placeholders
-from tpulint.worker.observe.ahead_of_time import defer_compiles
+from tpulint.worker.observe import placeholders
 from tpulint.worker.observe.callers import find_callers
 from tpulint.worker.observe.checkpoints import stop_at_checkpoints
 from tpulint.worker.observe.overlay import Overlay
 from tpulint.worker.observe.recorder import Recorder
 from tpulint.worker.runtime import surroundings
 from tpulint.worker.runtime.failures import describe
-from tpulint.worker.runtime.frames import OBSERVER, claim, is_user_file
+from tpulint.worker.runtime.frames import HOOK_FOLDERS, claim, is_user_file
 from tpulint.worker.runtime.guard import install_guard
 
 _SNAPSHOT_SECONDS = 0.25
@@ -48,9 +51,12 @@ class _Run:
                 self._send(event)
 
     def install(self) -> None:
-        dispatch.hide_from_tracebacks(OBSERVER)
+        # So that jax's errors name the user's line, and not a hook's.
+        for folder in HOOK_FOLDERS:
+            register_exclusion(folder)
         dispatch.intercept(self._recorder.answer)
-        defer_compiles(self._recorder.answer)
+        # A library that lowers for its own ends needs the real classes.
+        dispatch.intercept_ahead_of_time(self._recorder.answer, lambda: set(find_callers().functions) <= LOWERING)
         placeholders.keep_moves_free()
         if not self._script.execute:
             placeholders.keep_fills_free()

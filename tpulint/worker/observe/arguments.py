@@ -13,7 +13,7 @@ import jax
 import numpy as np
 
 from tpulint.protocol.observations import Argument, Placement, Static
-from tpulint.worker.observe.dispatch import Dispatch
+from tpulint.worker.compat.dispatch import Dispatch
 from tpulint.worker.runtime.frames import is_user_file
 from tpulint.worker.tracing.flatten import short_dtype
 

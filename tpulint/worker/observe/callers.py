@@ -1,22 +1,21 @@
 """Reads the Python stack to tell a step of the user's from an op that runs outside jit."""
 
 import functools
-import inspect
 import os
 import sys
 from types import FrameType
 from typing import Any, NamedTuple
 
 from tpulint.ir.program import Frame
-from tpulint.worker.observe.dispatch import Dispatch
-from tpulint.worker.runtime.frames import JAX_FOLDER, OBSERVER, frame_at, is_user_file
-from tpulint.worker.tracing.pallas_forms import first_kernel_name
+from tpulint.worker.compat.dispatch import Dispatch
+from tpulint.worker.compat.stacks import JAX_FOLDER, PLUMBING, PMAP_FILE, pmapped_function
+from tpulint.worker.runtime.frames import HOOK_FOLDERS, frame_at, is_user_file
+from tpulint.worker.tracing.pallas_call import first_kernel_name
 
-_PLUMBING = {"reraise_with_filtered_traceback", "cache_miss"}
 _CONTROL_FLOW = {"scan", "while_loop", "fori_loop", "map", "cond", "switch"}
 _WRAPPER_FILES = tuple(
     path.replace("/", os.sep)
-    for path in ("flax/nnx/transforms/compilation.py", "equinox/_jit.py", "equinox/_vmap_pmap.py", "jax/_src/pmap.py")
+    for path in ("flax/nnx/transforms/compilation.py", "equinox/_jit.py", "equinox/_vmap_pmap.py", PMAP_FILE)
 )
 _HELPER_LIBRARIES = ("flax", "equinox", "haiku", "optax", "chex", "orbax")
 
@@ -40,7 +39,7 @@ class Callers(NamedTuple):
 
     @property
     def functions(self) -> list[str]:
-        return [frame.f_code.co_name for frame in self.library if frame.f_code.co_name not in _PLUMBING]
+        return [frame.f_code.co_name for frame in self.library if frame.f_code.co_name not in PLUMBING]
 
     @property
     def calls_jax_directly(self) -> bool:
@@ -61,7 +60,7 @@ def find_callers() -> Callers:
         code = frame.f_code
         if is_user_file(code.co_filename):
             user.append(frame_at(frame))
-        elif not code.co_filename.startswith(OBSERVER):
+        elif not code.co_filename.startswith(HOOK_FOLDERS):
             over_leaves |= code.co_name in ("tree_map", "tree_map_with_path")
             if not user:
                 library.append(frame)
@@ -77,10 +76,6 @@ def _package_of(path: str) -> str:
     return ""
 
 
-def is_control_flow(dispatch: Dispatch) -> bool:
-    return getattr(dispatch.function, "_apply_primitive", False) and dispatch.source[0] in ("scan", "while", "cond")
-
-
 def is_step(dispatch: Dispatch, callers: Callers) -> bool:
     """Whether the user chose to compile this, as opposed to an op or a helper that its library jits.
 
@@ -90,7 +85,7 @@ def is_step(dispatch: Dispatch, callers: Callers) -> bool:
         return False
     if callers.wrapper or first_kernel_name(dispatch.closed.jaxpr):
         return True
-    if is_control_flow(dispatch):
+    if dispatch.is_control_flow:
         return callers.calls_jax_directly and bool(_CONTROL_FLOW.intersection(callers.functions[:1]))
     path = dispatch.source[1]
     package = _package_of(path) if path else "jax"
@@ -101,13 +96,9 @@ def given_call(dispatch: Dispatch, callers: Callers) -> tuple[Any, tuple[Any, ..
     """The function and the arguments as the user wrote them."""
     if wrapper := callers.wrapper:
         names = dict(wrapper.f_locals)
-        # `pmap` keeps the function only in a helper's closure.
-        if inspect.isfunction(helper := names.get("infer_params")):
-            kept = inspect.getclosurevars(helper).nonlocals
-            names["fun"] = kept.get("fun") or getattr(kept.get("wrapped_fun"), "f", None)
-        owner = names.get("self") or names.get("f") or names.get("fun") or dispatch.function
+        owner = names.get("self") or names.get("f") or pmapped_function(names) or names.get("fun") or dispatch.function
         return owner, tuple(names.get("args", ())), dict(names.get("kwargs", {}))
-    if is_control_flow(dispatch):
+    if dispatch.is_control_flow:
         entry = next(frame for frame in callers.library if frame.f_code.co_name in _CONTROL_FLOW)
         bodies = (entry.f_locals.get(name) for name in ("f", "body_fun", "true_fun"))
         return next(filter(None, bodies), None), (), {}

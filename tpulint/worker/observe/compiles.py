@@ -12,14 +12,15 @@ from jax.extend.core import jaxprs_in_params
 from tpulint.ir.program import Frame, Input
 from tpulint.protocol.messages import Event, Observed, Trace
 from tpulint.protocol.observations import Calls, Compile, Placement, Site
+from tpulint.worker.compat.dispatch import Dispatch
+from tpulint.worker.compat.stacks import KERNEL_LAUNCHERS, PMAP_BODY
 from tpulint.worker.observe.arguments import describe_call, serial
-from tpulint.worker.observe.callers import Callers, given_call, is_control_flow
-from tpulint.worker.observe.dispatch import Dispatch
+from tpulint.worker.observe.callers import Callers, given_call
 from tpulint.worker.observe.placeholders import mark_of, placement_of
 from tpulint.worker.runtime.frames import definition_of, is_user_file
 from tpulint.worker.tracing import flatten
 from tpulint.worker.tracing.calls import Traced
-from tpulint.worker.tracing.pallas_forms import first_kernel_name
+from tpulint.worker.tracing.pallas_call import first_kernel_name
 from tpulint.worker.tracing.shardings import input_shardings
 from tpulint.worker.tracing.training import is_weight_name
 
@@ -127,11 +128,11 @@ def _title(dispatch: Dispatch, callers: Callers) -> tuple[str, Frame | None]:
     name, path, line = dispatch.source
     function = given_call(dispatch, callers)[0]
     owner = getattr(function, "__self__", None)
-    if is_control_flow(dispatch):
+    if dispatch.is_control_flow:
         name = f"{callers.functions[0]}({getattr(function, '__name__', '...')})"
-    elif name in ("wrapped", "_jit_run"):
+    elif name in KERNEL_LAUNCHERS:
         name = first_kernel_name(dispatch.closed.jaxpr) or name
-    elif name == "_fun":
+    elif name == PMAP_BODY:
         name = getattr(function.func if isinstance(function, functools.partial) else function, "__name__", "pmap")
     elif owner is not None:
         name = f"{type(owner).__name__}.{name}"

@@ -9,8 +9,8 @@ import jax
 
 from tpulint.ir.program import Frame
 from tpulint.protocol.observations import EagerOps
-from tpulint.worker.observe.callers import Callers, is_control_flow
-from tpulint.worker.observe.dispatch import Dispatch
+from tpulint.worker.compat.dispatch import Dispatch
+from tpulint.worker.observe.callers import Callers
 from tpulint.worker.observe.placeholders import LARGEST_REAL
 from tpulint.worker.runtime.failures import SIZED_BY_DATA
 
@@ -40,7 +40,7 @@ class Eager:
         """Indices, keys and counters need their real values. Weights do not, and each shape takes a compile."""
         avals = [*dispatch.closed.in_avals, *dispatch.closed.out_avals]
         size = max((getattr(aval, "size", 0) for aval in avals), default=0)
-        if size > LARGEST_REAL or is_control_flow(dispatch):
+        if size > LARGEST_REAL or dispatch.is_control_flow:
             return False
         if size <= _TINY or not any(jax.numpy.issubdtype(aval.dtype, jax.numpy.floating) for aval in avals):
             return True

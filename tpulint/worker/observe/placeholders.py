@@ -1,9 +1,8 @@
 """Zeros of any size that take no memory, placed where the real results would be."""
 
-import functools
 import math
 import mmap
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -11,15 +10,8 @@ import numpy as np
 from jax.sharding import NamedSharding, PartitionSpec, make_single_device_sharding
 
 from tpulint.protocol.observations import Placement, Site
-from tpulint.worker.observe.dispatch import (
-    ARRAY_TYPE,
-    Dispatch,
-    as_key,
-    assemble,
-    intercept_sharded_fills,
-    is_tracing,
-    stored_aval,
-)
+from tpulint.worker.compat.arrays import assemble, attributes_of, intercept_device_put, intercept_sharded_fills
+from tpulint.worker.compat.dispatch import Dispatch
 
 LARGEST_REAL = 1 << 20
 """An op outside jit is not computed if one of its arrays has more elements."""
@@ -39,18 +31,13 @@ class Mark(NamedTuple):
 UNMARKED = Mark()
 
 
-def _stored(value: Any) -> Any:
-    return getattr(value, "_base_array", value) if isinstance(value, jax.Array) else value
-
-
 def mark_of(value: Any) -> Mark:
-    stored = value if type(value) is ARRAY_TYPE else _stored(value)
-    return stored.__dict__.get("_tpulint_mark", UNMARKED) if type(stored) is ARRAY_TYPE else UNMARKED
+    mark: Mark = attributes_of(value).get("_tpulint_mark", UNMARKED)
+    return mark
 
 
 def set_mark(value: Any, mark: Mark) -> None:
-    if type(stored := _stored(value)) is ARRAY_TYPE:
-        stored._tpulint_mark = mark
+    attributes_of(value)["_tpulint_mark"] = mark
 
 
 def _unbacked_zeros(shape: tuple[int, ...], dtype: Any) -> Any:
@@ -67,11 +54,10 @@ def zeros(aval: Any, sharding: Any, mark: Mark) -> Any:
     """With no sharding, the array is committed to no device."""
     if aval.dtype == jax.dtypes.float0:
         return np.zeros(aval.shape, aval.dtype)
-    stored, where = stored_aval(aval), sharding or make_single_device_sharding(jax.local_devices()[0])
-    shard = _unbacked_zeros(where.shard_shape(stored.shape), stored.dtype)
-    array = assemble(stored, where, shard, committed=sharding is not None)
+    where = sharding or make_single_device_sharding(jax.local_devices()[0])
+    array = assemble(aval, where, _unbacked_zeros, committed=sharding is not None)
     set_mark(array, mark)
-    return as_key(aval, array) if stored.dtype != aval.dtype else array
+    return array
 
 
 def _committed_sharding(value: Any) -> Any:
@@ -154,9 +140,8 @@ def keep_fills_free() -> None:
 
 def keep_moves_free() -> None:
     """`jax.device_put` would copy a placeholder into real memory, and lose its mark."""
-    device_put = jax.device_put
 
-    def move(value: Any, target: Any) -> Any:
+    def move(device_put: Callable[[Any, Any], Any], value: Any, target: Any) -> Any:
         mark = mark_of(value)
         if mark.faked and isinstance(target, PartitionSpec) and not (mesh := jax.sharding.get_mesh()).empty:
             target = NamedSharding(mesh, target)
@@ -168,13 +153,4 @@ def keep_moves_free() -> None:
             set_mark(moved, mark._replace(spec_is_guess=False))
         return moved
 
-    @functools.wraps(device_put)
-    def put(x: Any, device: Any = None, **options: Any) -> Any:
-        leaves, tree = jax.tree.flatten(x)
-        if is_tracing() or all(mark_of(leaf) is UNMARKED for leaf in leaves):
-            return device_put(x, device, **options)
-        return jax.tree.unflatten(
-            tree, map(move, leaves, jax.api_util.flatten_axes("device_put devices", tree, device))
-        )
-
-    jax.device_put = put
+    intercept_device_put(lambda leaf: mark_of(leaf) is not UNMARKED, move)

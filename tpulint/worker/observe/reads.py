@@ -11,8 +11,9 @@ import numpy as np
 
 from tpulint.ir.program import Frame
 from tpulint.protocol.observations import WAIT, Reads, Site
+from tpulint.worker.compat.arrays import intercept_reads
+from tpulint.worker.compat.patches import Wrapper, wrap
 from tpulint.worker.observe.callers import Callers, find_callers
-from tpulint.worker.observe.dispatch import ARRAY_TYPE
 from tpulint.worker.observe.placeholders import UNMARKED, Mark, mark_of
 
 _METHODS = {
@@ -52,13 +53,14 @@ class HostReads:
         self._previous[site], self._newest[site] = self._newest.get(site, 0), number
 
     def watch(self) -> None:
-        for name, how in _METHODS.items():
-            setattr(ARRAY_TYPE, name, self._watched(getattr(ARRAY_TYPE, name), how, _itself))
+        def watching(how: str, arrays: Callable[[Any], Any]) -> Wrapper:
+            return lambda function: self._watched(function, how, arrays)
+
+        methods = {name: watching(how, _itself) for name, how in _METHODS.items()}
+        intercept_reads(methods, watching("jax.device_get", jax.tree.leaves), watching(WAIT, jax.tree.leaves))
         # On a CPU, NumPy reads jax's buffer without calling any method.
         for name in ("array", "asarray", "asanyarray"):
-            setattr(np, name, self._watched(getattr(np, name), f"np.{name}", _items))
-        jax.device_get = self._watched(jax.device_get, "jax.device_get", jax.tree.leaves)
-        jax.block_until_ready = self._watched(jax.block_until_ready, WAIT, jax.tree.leaves)
+            wrap(np, name, watching(f"np.{name}", _items))
 
     def _watched(self, function: Callable[..., Any], how: str, arrays: Callable[[Any], Any]) -> Callable[..., Any]:
         # The native methods have no qualified name.

@@ -7,9 +7,9 @@ from typing import Any
 from tpulint.base.units import plural
 from tpulint.protocol.messages import Event, Job
 from tpulint.protocol.observations import Script, Tally
+from tpulint.worker.compat.dispatch import Dispatch
 from tpulint.worker.observe.callers import Callers, find_callers, is_step
 from tpulint.worker.observe.compiles import Compiles
-from tpulint.worker.observe.dispatch import Dispatch
 from tpulint.worker.observe.eager import Eager
 from tpulint.worker.observe.placeholders import UNMARKED, Mark, mark_of, results_of, set_mark
 from tpulint.worker.observe.reads import HostReads

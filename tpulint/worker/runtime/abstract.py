@@ -6,13 +6,16 @@ takes the tracers that it meets as its arguments.
 
 import contextlib
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.extend.core import jaxprs_in_params, set_current_trace, take_current_trace
+from jax.extend.core import set_current_trace, take_current_trace
+
+from tpulint.worker.compat.patches import wrapped_array_makers
+from tpulint.worker.runtime.equations import all_equations
 
 T = TypeVar("T")
 _LARGEST_CONCRETE = 2**20
@@ -80,8 +83,7 @@ class AbstractScope:
         with concretely():
             return make()
 
-    @contextlib.contextmanager
-    def _abstract_weights(self) -> Iterator[None]:
+    def _abstract_weights(self) -> contextlib.AbstractContextManager[None]:
         """Keeps keys and large arrays abstract while constants are being computed."""
 
         def seeded(make: Callable[..., Any]) -> Callable[..., Any]:
@@ -95,13 +97,7 @@ class AbstractScope:
 
             return fill
 
-        swaps = [(jax.random, name, seeded) for name in ("key", "PRNGKey")]
-        swaps += [(jnp, name, unless_large) for name in ("zeros", "ones", "full", "empty")]
-        with contextlib.ExitStack() as stack:
-            for module, name, swap in swaps:
-                stack.callback(setattr, module, name, getattr(module, name))
-                setattr(module, name, swap(getattr(module, name)))
-            yield
+        return wrapped_array_makers(keys=seeded, fills=unless_large)
 
 
 def concretely() -> contextlib.AbstractContextManager[Any]:
@@ -120,6 +116,5 @@ def _makes_weights(jaxpr: Any) -> bool:
     return any(
         equation.primitive.name.startswith("random_")
         or any(math.prod(getattr(var.aval, "shape", ())) > _LARGEST_CONCRETE for var in equation.outvars)
-        or any(map(_makes_weights, jaxprs_in_params(equation.params)))
-        for equation in jaxpr.eqns
+        for equation in all_equations(jaxpr)
     )

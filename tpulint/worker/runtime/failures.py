@@ -8,6 +8,7 @@ import sys
 import jax
 
 from tpulint.protocol.messages import Failure
+from tpulint.worker.compat.stacks import ITEM, PMAP_FILE
 from tpulint.worker.runtime.abstract import needs_values
 from tpulint.worker.runtime.frames import frames_of_error, is_user_file, stack_of
 from tpulint.worker.runtime.indivisible import uneven_in
@@ -106,13 +107,13 @@ def _dynamic_construct(error: BaseException) -> str | None:
         return "branch"
     if functions[:1] == ["__index__"]:
         return "count"
-    return "value" if {"__int__", "__float__", "_item", "tolist"} & set(functions) else "shape"
+    return "value" if {"__int__", "__float__", ITEM, "tolist"} & set(functions) else "shape"
 
 
 def _devices_asked(error: BaseException) -> int | None:
     """From a mesh that is too large, a reshape of `jax.devices()`, or the axis of a `pmap`."""
     asked = _DEVICES_ASKED.search(str(error)) if isinstance(error, ValueError) else None
-    in_pmap = any(code.co_filename.endswith("pmap.py") for code, _ in stack_of(error.__traceback__))
+    in_pmap = any(code.co_filename.endswith(PMAP_FILE) for code, _ in stack_of(error.__traceback__))
     if not asked or (asked[2] and f"of size {jax.device_count()} " not in str(error)) or (asked[3] and not in_pmap):
         return None
     count = math.prod(map(int, re.findall(r"(?<![-\d])\d+", asked[1] or asked[2] or asked[3])))

@@ -10,14 +10,13 @@ from collections.abc import Iterable
 from types import CodeType, FrameType, TracebackType
 from typing import Any
 
-import jax
-
 from tpulint.ir.program import Frame
+from tpulint.worker.compat.jaxprs import equation_of, traced_stack
 
 TARGET_FILE = "<target>"
 _TOOL = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__)))) + os.sep
-OBSERVER = os.path.join(_TOOL, "worker", "observe") + os.sep
-JAX_FOLDER = os.path.dirname(jax.__file__) + os.sep
+HOOK_FOLDERS = tuple(os.path.join(_TOOL, "worker", name) + os.sep for name in ("compat", "observe"))
+"""Their functions replace jax's, and so stand in the middle of the user's stack."""
 _STANDARD_LIBRARY = os.path.realpath(sysconfig.get_path("stdlib")) + os.sep
 _FRAMEWORKS = ("jax", "flax", "equinox", "haiku", "optax")
 _claimed: set[str] = set()
@@ -65,16 +64,16 @@ def frame_at(frame: FrameType) -> Frame:
 
 
 def _starts_trace(path: str) -> bool:
-    # The observer's functions, and the wrapper of `device_put`, stand in the middle of the user's stack.
-    return is_tool_file(path) and not path.startswith(OBSERVER) and not path.endswith("indivisible.py")
+    return is_tool_file(path) and not path.startswith(HOOK_FOLDERS)
 
 
-def frames_of_equation(traceback: Any, outer: tuple[Frame, ...], callers: tuple[Frame, ...]) -> tuple[Frame, ...]:
+def frames_of_equation(
+    equation: Any, outer: tuple[Frame, ...] = (), callers: tuple[Frame, ...] = ()
+) -> tuple[Frame, ...]:
     """The equation's own frames, then `outer`, those of the equation whose body holds it. `callers` are left out."""
-    if traceback is None:
-        return outer
-    stack = zip(*traceback.raw_frames())
-    own = _user_frames(itertools.takewhile(lambda entry: not _starts_trace(entry[0].co_filename), stack))
+    own = _user_frames(
+        itertools.takewhile(lambda entry: not _starts_trace(entry[0].co_filename), traced_stack(equation))
+    )
     if callers and own[-len(callers) :] == callers:
         own = own[: -len(callers)]
     # Some bodies record the stack only up to their own trace, and others all of it.
@@ -85,9 +84,9 @@ def frames_of_equation(traceback: Any, outer: tuple[Frame, ...], callers: tuple[
 
 
 def made_at(value: Any) -> tuple[Frame, ...]:
-    """For an abstract array, by a link from tracer to equation that jax has not made public."""
-    equation = getattr(value, "parent", None)
-    return frames_of_equation(equation.source_info.traceback, (), ()) if equation else ()
+    """The user's lines that made an abstract array."""
+    equation = equation_of(value)
+    return frames_of_equation(equation) if equation else ()
 
 
 def stack_of(traceback: TracebackType | None) -> list[tuple[CodeType, int]]:

@@ -1,11 +1,6 @@
 """Reads the size and the mesh axes out of jax's several errors for a dimension that they do not divide."""
 
-import contextlib
-import functools
 import re
-from typing import Any
-
-import jax
 
 from tpulint.ir.program import MeshAxis, Split, Uneven
 
@@ -34,20 +29,3 @@ def uneven_in(error: BaseException) -> Uneven | None:
     name = " and ".join(re.findall(r"'([^']*)'", entry))
     array = f"[{shape[1].replace(' ', '').rstrip(',')}]" if shape else "an array"
     return Uneven(Split(int(match["size"]), (MeshAxis(name, int(match["ways"])),)), array)
-
-
-def put_unevenly() -> None:
-    """An array that its mesh does not divide keeps its sharding, so that the call which takes it can report that."""
-    device_put = jax.device_put
-
-    @functools.wraps(device_put)
-    def put(x: Any, device: Any = None, **options: Any) -> Any:
-        try:
-            return device_put(x, device, **options)
-        except Exception as error:
-            if uneven_in(error):
-                with contextlib.suppress(Exception):
-                    return jax.lax.with_sharding_constraint(x, device)
-            raise
-
-    jax.device_put = put

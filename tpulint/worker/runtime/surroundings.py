@@ -2,22 +2,20 @@
 
 import argparse
 import contextlib
-import functools
 import os
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import jax
-import jax.extend.backend
 
 from tpulint.hardware.chips import published_chip
-from tpulint.worker.runtime.abstract import concretely
+from tpulint.worker.compat.devices import fake_tpu
+from tpulint.worker.compat.patches import allow_set_mesh_in_trace, allow_uneven_device_put, freeze_options
 from tpulint.worker.runtime.frames import is_user_file
-from tpulint.worker.runtime.indivisible import put_unevenly
-from tpulint.worker.runtime.pallas_device import present_to_pallas
+from tpulint.worker.runtime.indivisible import uneven_in
 
-_OURS = (
+_FROZEN_OPTIONS = (
     "JAX_PLATFORMS",
     "JAX_PLATFORM_NAME",
     "JAX_TRACEBACK_FILTERING",
@@ -31,62 +29,16 @@ _applied = dict(os.environ)
 def present_chip(chip: str, devices: int | None) -> None:
     if devices:
         jax.config.update("jax_num_cpu_devices", devices)
-    present_to_pallas(chip)
-    _present_tpu(published_chip(chip).device_kind)
-    _keep_our_options()
+    fake_tpu(published_chip(chip), is_user_file)
+    freeze_options(_FROZEN_OPTIONS)
 
 
 def prepare(path: str, chip: str, devices: int | None) -> None:
     sys.argv = [path]
     present_chip(chip, devices)
     _parse_no_arguments()
-    put_unevenly()
-    set_mesh = jax.set_mesh
-
-    def set_mesh_in_trace(mesh: Any) -> Any:
-        # jax refuses this inside a trace, and the user's code does not know that it is in one.
-        with concretely():
-            return set_mesh(mesh)
-
-    jax.set_mesh = jax.sharding.set_mesh = set_mesh_in_trace  # type: ignore[assignment, misc]
-
-
-def _asked_by_user() -> bool:
-    return is_user_file(sys._getframe(2).f_code.co_filename)
-
-
-def _present_tpu(kind: str) -> None:
-    """Only to the user's code: jax itself must go on seeing the CPU that it runs on."""
-
-    def disguise(owner: Any, name: str, answer: str) -> None:
-        real = getattr(owner, name)
-        setattr(owner, name, property(lambda self: answer if _asked_by_user() else real.__get__(self)))
-
-    def on_cpu(function: Callable[..., Any]) -> Callable[..., Any]:
-        @functools.wraps(function)
-        def redirected(*args: Any, **kwargs: Any) -> Any:
-            args = tuple("cpu" if value == "tpu" else value for value in args)
-            return function(*args, **{key: "cpu" if value == "tpu" else value for key, value in kwargs.items()})
-
-        return redirected
-
-    disguise(jax.Device, "platform", "tpu")
-    disguise(jax.Device, "device_kind", kind)
-    disguise(sys.modules[jax.Device.__module__].Client, "platform", "tpu")
-    for name in ("devices", "local_devices", "device_count", "local_device_count"):
-        setattr(jax, name, on_cpu(getattr(jax, name)))
-    jax.default_backend = lambda: "tpu" if _asked_by_user() else "cpu"
-    jax.distributed.initialize = lambda *args, **kwargs: None
-
-
-def _keep_our_options() -> None:
-    update: Callable[[str, Any], None] = jax.config.update
-
-    def update_unless_ours(name: str, val: Any) -> None:
-        if name.upper() not in _OURS:
-            update(name, val)
-
-    jax.config.update = update_unless_ours  # type: ignore[method-assign]
+    allow_uneven_device_put(uneven_in)
+    allow_set_mesh_in_trace()
 
 
 def _parse_no_arguments() -> None:

@@ -1,19 +1,27 @@
 """Traces one call to a Program."""
 
 import contextlib
-import functools
 import re
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from jax.extend.core import jaxprs_in_params
 
 from tpulint.ir.program import Input, Program
+from tpulint.worker.compat.pallas import KERNEL_CALLS
+from tpulint.worker.runtime.equations import all_equations
 from tpulint.worker.tracing.flatten import Placement, to_program
-from tpulint.worker.tracing.frameworks import Call, Pure, framework_of, is_array, library, purify, purify_haiku
-from tpulint.worker.tracing.pallas_forms import KERNEL_CALLS
+from tpulint.worker.tracing.frameworks import (
+    Call,
+    Pure,
+    framework_of,
+    is_array,
+    library,
+    purify,
+    purify_haiku,
+    without_partials,
+)
 from tpulint.worker.tracing.shardings import as_placed, input_shardings, mesh_of
 from tpulint.worker.tracing.training import is_weight_name, with_gradients
 
@@ -133,18 +141,13 @@ def _trace(
 
 
 def _is_jitted(callee: Any) -> bool:
-    while type(callee) is functools.partial:
-        callee = callee.func
+    callee = without_partials(callee, (), {})[0]
     return framework_of(type(callee)) not in ("linen", "nnx", "haiku") and callable(getattr(callee, "lower", None))
 
 
 def _has_matmul(jaxpr: Any) -> bool:
     """Outside of Pallas kernels, which keep theirs apart from the program's ops."""
-    return any(
-        e.primitive.name == "dot_general" or any(map(_has_matmul, jaxprs_in_params(e.params)))
-        for e in jaxpr.eqns
-        if e.primitive.name not in KERNEL_CALLS
-    )
+    return any(equation.primitive.name == "dot_general" for equation in all_equations(jaxpr, KERNEL_CALLS))
 
 
 def _arrays_in(value: Any, depth: int = 3) -> list[Any]:

@@ -4,7 +4,9 @@ import itertools
 from types import CodeType
 from typing import Any
 
-from tpulint.worker.runtime.frames import JAX_FOLDER, is_user_file
+from tpulint.worker.compat.jaxprs import traced_stack
+from tpulint.worker.compat.stacks import JAX_FOLDER, TYPE_PROMOTION
+from tpulint.worker.runtime.frames import is_user_file
 
 _CASTS = {"astype", "asarray", "array", "convert_element_type"}
 _FLAX_NORM = {"_compute_stats", "_normalize"}
@@ -14,8 +16,7 @@ _PRODUCTS = {"matmul", "matrix_power", "multi_dot", "tensordot", "vecdot"}
 
 def _library_calls(equation: Any) -> list[CodeType]:
     """From the primitive out to the user's line."""
-    traceback = equation.source_info.traceback
-    stack = traceback.raw_frames()[0] if traceback else ()
+    stack = (code for code, _ in traced_stack(equation))
     return list(itertools.takewhile(lambda code: not is_user_file(code.co_filename), stack))
 
 
@@ -26,7 +27,7 @@ def reason_for_cast(equation: Any) -> str:
         return "norm"
     if "promote_dtype" in names:
         return "layer"
-    return "asked" if names & _CASTS and "promote_dtypes" not in names else "implied"
+    return "asked" if names & _CASTS and TYPE_PROMOTION not in names else "implied"
 
 
 def is_inside_linalg(equation: Any) -> bool:

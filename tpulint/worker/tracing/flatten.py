@@ -7,15 +7,15 @@ from typing import Any, NamedTuple
 
 import jax
 from jax.extend.core import Literal, jaxprs_in_params
-from jax.interpreters import partial_eval
 
 from tpulint.ir.program import Block, Frame, Input, MeshAxis, Op, Program, Tensor
 from tpulint.sharding.per_device import Stated, per_device
+from tpulint.worker.compat.jaxprs import embeds_constants, runs_on_host, without_dead_code
+from tpulint.worker.compat.pallas import KERNEL_CALLS
 from tpulint.worker.runtime.frames import frames_of_equation, made_at
 from tpulint.worker.tracing.pallas_call import kernel_params
-from tpulint.worker.tracing.pallas_forms import KERNEL_CALLS
 from tpulint.worker.tracing.params import plain_params
-from tpulint.worker.tracing.refusals import lowering_refusal, runs_on_host
+from tpulint.worker.tracing.refusals import lowering_refusal
 from tpulint.worker.tracing.shardings import ShardingReader
 
 _SHORT_KINDS = {"bfloat": "bf", "float": "f", "uint": "u", "int": "i", "complex": "c"}
@@ -58,7 +58,7 @@ def to_program(
     `jitted_at` is the stack of the call, when the jaxpr is the very body of a jit.
     `arguments` describes the jaxpr's inputs, in order. The Program is that of one device.
     """
-    jaxpr, _ = partial_eval.dce_jaxpr(closed.jaxpr, True, instantiate=True)
+    jaxpr = without_dead_code(closed.jaxpr)
     placement = placement or Placement()
     shardings = ShardingReader(placement.bound_axes)
     flattener = _Flattener(jitted_at, shardings)
@@ -76,13 +76,11 @@ def to_program(
     outputs = flattener.inline(jaxpr, known, ops, (), "")
     outputs = flattener.constrained(outputs, placement.result_shardings, ops, jitted_at, "")
     embedded = [*flattener.constants[outside_jit:], *(captured[var] for var in _closed_over(jaxpr) if var in captured)]
-    if jax.config.values.get("jax_use_simplified_jaxpr_constants", True):
-        embedded = []
     program = Program(
         _block(inputs, ops, outputs),
         tuple(flattener.constants),
         frozenset(given),
-        frozenset(tensor.id for tensor in embedded),
+        frozenset(tensor.id for tensor in embedded if embeds_constants()),
         {tensor.id: argument for tensor, argument in zip(inputs, arguments)},
         jitted=bool(jitted_at),
         made_at={
@@ -175,7 +173,7 @@ class _Flattener:
             return constant
 
         for equation in jaxpr.eqns:
-            frames = frames_of_equation(equation.source_info.traceback, outer, self._callers)
+            frames = frames_of_equation(equation, outer, self._callers)
             frames = self._chains.setdefault(frames, frames)
             module = "/".join(filter(None, (scope, str(equation.source_info.name_stack))))
             was_on_host, self._on_host = self._on_host, self._on_host or runs_on_host(equation)

@@ -2,6 +2,7 @@
 
 import ast
 import contextlib
+import functools
 import re
 import sys
 from collections.abc import Callable, Iterator
@@ -12,6 +13,7 @@ from typing import Any
 import jax
 from jax.sharding import AxisType, Mesh
 
+from tpulint.worker.compat.patches import wrapped, wrapped_set_mesh
 from tpulint.worker.loading.references import words_in
 from tpulint.worker.loading.scope import Scope
 from tpulint.worker.runtime.frames import is_user_file
@@ -70,26 +72,23 @@ def put_mesh_in_force(module: ModuleType, scope: Scope) -> tuple[str, ...]:
 @contextlib.contextmanager
 def keeping_contexts() -> Iterator[None]:
     """The logical axis rules and the mesh that `tpulint_targets()` builds under stay in force for its calls."""
-    spmd, set_mesh = sys.modules.get("flax.core.spmd"), jax.set_mesh
+    spmd = sys.modules.get("flax.core.spmd")
     rules: list[Any] = []
     meshes: list[Any] = []
 
-    def noting(function: Callable[[Any], Any], seen: list[Any]) -> Callable[[Any], Any]:
+    def noting(seen: list[Any], function: Callable[[Any], Any]) -> Callable[[Any], Any]:
         def noted(value: Any) -> Any:
             seen.append(value)
             return function(value)
 
         return noted
 
-    places = [(library(framework), "logical_axis_rules", rules) for framework in ("linen", "nnx")]
-    places += [(sys.modules.get("flax.linen.partitioning"), "axis_rules", rules), (jax, "set_mesh", meshes)]
-    with contextlib.ExitStack() as stack:
-        for owner, name, seen in places:
-            if hasattr(owner, name):
-                stack.callback(setattr, owner, name, getattr(owner, name))
-                setattr(owner, name, noting(getattr(owner, name), seen))
+    places = [(library(framework), "logical_axis_rules") for framework in ("linen", "nnx")]
+    places += [(sys.modules.get("flax.linen.partitioning"), "axis_rules")]
+    patches = ((owner, name, functools.partial(noting, rules)) for owner, name in places if hasattr(owner, name))
+    with wrapped(*patches), wrapped_set_mesh(functools.partial(noting, meshes)):
         yield
     if spmd and rules and all(each == rules[0] for each in rules):
         spmd.set_logical_axis_rules(rules[0])
         if len(set(meshes)) == 1:
-            set_mesh(meshes[0])
+            jax.set_mesh(meshes[0])

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from jax.extend.core import Literal, jaxprs_in_params
 
-from tpulint.ir.pallas import Space
 from tpulint.ir.program import Tensor
+from tpulint.worker.compat.pallas import dma_ends, space_of
 from tpulint.worker.tracing.pallas_scalars import (
     MOST_POINTS,
     Value,
@@ -25,18 +25,6 @@ _BOOKKEEPING = re.compile(
     r"get|swap|addupdate|masked_(load|swap)|dma_wait|semaphore_.*|get_barrier_semaphore|multiple_of|delay|bitcast"
     r"|prng_(seed|split|join)|add_dependency|trace_.*|debug_.*"
 )
-_SPACES: dict[str, Space] = {
-    "None": "vmem",
-    "default": "vmem",
-    "vmem": "vmem",
-    "smem": "smem",
-    "any": "hbm",
-    "hbm": "hbm",
-}
-
-
-def space_of(ref: Any) -> Space:
-    return _SPACES.get(str(getattr(ref, "memory_space", "")), "other")
 
 
 class Run(NamedTuple):
@@ -150,9 +138,8 @@ class Walker:
             tally.runs.append(Run(equation, inputs, outputs, times))
 
     def _copy(self, equation: Any, times: int, tally: Tally) -> None:
-        parts = equation.params["tree"].unflatten([var.aval for var in equation.invars])
-        ends = [(end, getattr(end, "ref", end)) for end in parts[:2]]
-        tally.has_remote_copy |= parts[-1] is not None
+        ends, is_remote = dma_ends(equation)
+        tally.has_remote_copy |= is_remote
         if any(space_of(whole) == "hbm" for _, whole in ends):
             # A slice whose length the data decides is at most its buffer.
             shapes = [whole.shape if any(type(n) is not int for n in end.shape) else end.shape for end, whole in ends]

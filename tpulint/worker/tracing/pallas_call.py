@@ -7,17 +7,23 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from jax.extend.core import Literal, jaxprs_in_params
-from jax.interpreters import partial_eval
 
 from tpulint.ir.pallas import MATMUL, PARAMETER, PallasKernel, Scratch, Window
 from tpulint.ir.program import Frame, Op, Tensor
+from tpulint.worker.compat.jaxprs import used_inputs
+from tpulint.worker.compat.pallas import KERNEL_CALLS, KernelCall, kernel_call_of, space_of
+from tpulint.worker.runtime.equations import all_equations
 from tpulint.worker.runtime.frames import frames_of_equation, is_user_file
-from tpulint.worker.tracing.pallas_body import Run, Tally, Walker, space_of
-from tpulint.worker.tracing.pallas_forms import KERNEL_CALLS, Form, form_of
+from tpulint.worker.tracing.pallas_body import Run, Tally, Walker
 from tpulint.worker.tracing.pallas_scalars import MOST_POINTS, changes
 from tpulint.worker.tracing.params import plain_params
 
 TensorOf = Callable[[Any], Tensor]
+
+
+def first_kernel_name(jaxpr: Any) -> str | None:
+    call = next((equation for equation in all_equations(jaxpr) if equation.primitive.name in KERNEL_CALLS), None)
+    return call and str(call.params.get("name") or next(jaxprs_in_params(call.params)).debug_info.func_name)
 
 
 def kernel_params(
@@ -31,23 +37,23 @@ def kernel_params(
         name, params = run.equation.primitive.name, plain_params(run.equation)
         if name != "dot_general":
             return Op(name, run.inputs, run.outputs, params, frames, module)
-        own_frames = frames_of_equation(run.equation.source_info.traceback, frames, callers)
+        own_frames = frames_of_equation(run.equation, frames, callers)
         return Op(MATMUL, run.inputs, run.outputs, params, own_frames, module)
 
     try:
-        form = form_of(equation)
-        return {PARAMETER: _Reader(equation, form, tensor).kernel(as_op)} if form else {}
+        call = kernel_call_of(equation)
+        return {PARAMETER: _Reader(equation, call, tensor).kernel(as_op)} if call else {}
     except (AttributeError, KeyError, TypeError):
         # Pallas is experimental. A kernel in a form that is not known here is reported as not priced.
         return {}
 
 
 class _Reader:
-    def __init__(self, equation: Any, form: Form, tensor: TensorOf) -> None:
-        self._equation, self._params, self._form, self._tensor = equation, equation.params, form, tensor
-        self._open_axes = [axis for axis, size in enumerate(form.grid) if not isinstance(size, int)]
-        self._first_input = len(equation.invars) - form.inputs
-        self._operands = form.inputs + len(equation.outvars)
+    def __init__(self, equation: Any, call: KernelCall, tensor: TensorOf) -> None:
+        self._equation, self._params, self._call, self._tensor = equation, equation.params, call, tensor
+        self._open_axes = [axis for axis, size in enumerate(call.grid) if not isinstance(size, int)]
+        self._first_input = len(equation.invars) - call.inputs
+        self._operands = call.inputs + len(equation.outvars)
         self._declared_flops: int = getattr(equation.params["cost_estimate"], "flops", 0)
 
     def kernel(self, as_op: Callable[[Run], Op]) -> PallasKernel:
@@ -57,11 +63,11 @@ class _Reader:
         if self._params["interpret"]:
             assumed.append("is in interpret mode, and is judged as if it were compiled")
         # Aliases count from the prefetched scalars, which follow the sizes of a dynamic grid.
-        skipped = self._first_input - self._form.prefetched
+        skipped = self._first_input - self._call.prefetched
         return PallasKernel(
-            name=self._params["name"] or self._form.body.debug_info.func_name,
+            name=self._params["name"] or self._call.body.debug_info.func_name,
             grid=grid,
-            vmapped_axes=len(self._form.vmapped),
+            vmapped_axes=len(self._call.vmapped),
             windows=tuple(self._window(place, grid, walker) for place in range(self._operands)),
             scratch=tuple(self._scratch()),
             aliases=tuple(
@@ -97,43 +103,40 @@ class _Reader:
         sizes = {axis: self._blocks_along(axis) for axis in self._open_axes}
         if sizes and self._declared_flops:
             sizes[self._open_axes[0]] = count
-        grid = tuple(sizes.get(axis, size) for axis, size in enumerate(self._form.grid))
-        walker = Walker(grid, self._form.vmapped, self._tensor, 1 if sizes else count)
-        return grid, walker, walker.tally(self._form.body)
+        grid = tuple(sizes.get(axis, size) for axis, size in enumerate(self._call.grid))
+        walker = Walker(grid, self._call.vmapped, self._tensor, 1 if sizes else count)
+        return grid, walker, walker.tally(self._call.body)
 
     def _blocks_along(self, axis: int) -> int:
         """As many as cover an array that this axis of the grid steps through."""
         counts = (
-            -(-size // getattr(block, "block_size", 1))
-            for spec in self._form.specs
-            for index, block, size in zip(spec.index_map_jaxpr.jaxpr.outvars, spec.block_shape, spec.array_aval.shape)
-            if index is spec.index_map_jaxpr.jaxpr.invars[axis]
+            -(-size // (block or 1))
+            for spec in self._call.specs
+            for index, block, size in zip(spec.index_map.outvars, spec.block, spec.whole)
+            if index is spec.index_map.invars[axis]
         )
         return min(counts, default=1)
 
     def _window(self, place: int, grid: tuple[int, ...], walker: Walker) -> Window:
-        inputs, operand = self._form.inputs, self._first_input + place
+        inputs, operand = self._call.inputs, self._first_input + place
         name = f"input {place}" if place < inputs else f"output {place - inputs}"
-        if not self._form.specs:
-            ref = self._form.body.invars[place].aval
+        if not self._call.specs:
+            ref = self._call.body.invars[place].aval
             return Window(name, operand, ref.shape, ref.shape, space_of(ref), is_whole=True, moves=1, stays=True)
-        spec = self._form.specs[place]
-        index_map = spec.index_map_jaxpr.jaxpr
-        block = tuple(int(size.block_size) if hasattr(size, "block_size") else None for size in spec.block_shape)
-        _, used = partial_eval.dce_jaxpr(index_map, True)
+        spec = self._call.specs[place]
+        index_map, used = spec.index_map, used_inputs(spec.index_map)
         axes = [axis for axis in range(len(grid)) if used[axis]]
         at_zero = all(isinstance(index, Literal) and index.val == 0 for index in index_map.outvars)
-        buffers = getattr(spec.pipeline_mode, "buffer_count", None)
         return Window(
             name=name,
             operand=operand,
-            whole=tuple(spec.array_aval.shape),
-            block=block,
-            space=space_of(spec.block_aval),
-            is_whole=at_zero and tuple(size or 1 for size in block) == spec.array_aval.shape,
+            whole=spec.whole,
+            block=spec.block,
+            space=spec.space,
+            is_whole=at_zero and tuple(size or 1 for size in spec.block) == spec.whole,
             moves=_moves(walker.block_indices(index_map), grid, axes),
             stays=all(grid[axis] == 1 and axis not in self._open_axes for axis in axes),
-            buffers=buffers if isinstance(buffers, int) else None,
+            buffers=spec.buffers,
             written_at=_definition(index_map.debug_info),
             grid_axes=tuple(
                 next((axis for axis in axes if index is index_map.invars[axis]), None) for index in index_map.outvars
@@ -141,12 +144,12 @@ class _Reader:
         )
 
     def _scratch(self) -> Iterator[Scratch]:
-        prefetched = self._form.prefetched
-        refs = [var.aval for var in self._form.body.invars]
+        prefetched = self._call.prefetched
+        refs = [var.aval for var in self._call.body.invars]
         for name, group in (
             ("prefetched operand", refs[:prefetched]),
             ("scratch", refs[prefetched + self._operands :]),
-            ("scoped buffer", self._scoped(self._form.body)),
+            ("scoped buffer", self._scoped(self._call.body)),
         ):
             yield from (Scratch(f"{name} {n}", self._tensor(ref), space_of(ref)) for n, ref in enumerate(group))
 

@@ -18,11 +18,6 @@ _RECOGNISED = re.compile(
 _answers: dict[object, str | None] = {}
 
 
-def runs_on_host(equation: Any) -> bool:
-    """`compute_on` is a primitive in newer versions of jax, and a mark on each equation in older ones."""
-    return "device_host" in (equation.params.get("compute_type"), getattr(equation.ctx, "compute_type", None))
-
-
 def lowering_refusal(equation: Any) -> str | None:
     """JAX's words, if it refuses in a way that is known to hold on a real TPU."""
     if not _is_unusual(equation):

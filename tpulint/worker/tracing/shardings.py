@@ -10,6 +10,7 @@ from jax.sharding import AbstractMesh, AxisType, NamedSharding, PartitionSpec
 
 from tpulint.ir.primitives import is_collective
 from tpulint.ir.program import Frame, MeshAxis, Program, Spec, Tensor
+from tpulint.worker.compat.jaxprs import equation_of, operands_of, result_index
 from tpulint.worker.runtime.frames import frames_of_equation
 
 _LONGEST_HISTORY = 8
@@ -115,13 +116,12 @@ def sharding_of(value: Any) -> tuple[Any, tuple[Frame, ...]]:
     if not isinstance(value, jax.core.Tracer):
         return value if isinstance(value, NamedSharding) else getattr(value, "sharding", None), ()
     for _ in range(_LONGEST_HISTORY):
-        # jax has no public way from a tracer to its equation. `tests/sharding` pins these attributes.
-        equation = getattr(value, "parent", None)
+        equation = equation_of(value)
         if equation is None:
             break
-        if sharding := _given(equation, equation.outvars.index(value.val)):
-            return sharding, frames_of_equation(equation.source_info.traceback, (), ())
-        earlier = [tracer for tracer in equation.in_tracers if tracer.shape == value.shape]
+        if sharding := _given(equation, result_index(value)):
+            return sharding, frames_of_equation(equation)
+        earlier = [tracer for tracer in operands_of(value) if tracer.shape == value.shape]
         if equation.primitive.name not in _KEEPS_SHARDING or not earlier:
             break
         value = earlier[0]

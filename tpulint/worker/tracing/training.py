@@ -5,8 +5,8 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax.extend.core import jaxprs_in_params
 
+from tpulint.worker.runtime.equations import all_equations
 from tpulint.worker.tracing.frameworks import Call, Pure, is_array, positional_names, without_partials
 
 _WEIGHT_NAME = re.compile(
@@ -23,7 +23,7 @@ def with_gradients(
     closed: Any, pure: Pure, result_count: int, callee: Any, call: Call, axis_env: list[tuple[str, int]]
 ) -> tuple[Any, tuple[str, ...]]:
     """Differentiates the sum of the floating-point results with respect to the weights. Also says what it assumed."""
-    if _has_backward_pass(closed.jaxpr):
+    if any("transpose(" in str(equation.source_info.name_stack) for equation in all_equations(closed.jaxpr)):
         return closed, ("the call already computes gradients, so --train adds none",)
     if not any(_is_float(aval) for aval in closed.out_avals[:result_count]):
         return closed, ("the call has no floating-point result, so --train adds no gradients",)
@@ -55,14 +55,6 @@ def with_gradients(
 
 def _is_float(array: Any) -> bool:
     return bool(jnp.issubdtype(array.dtype, jnp.floating))
-
-
-def _has_backward_pass(jaxpr: Any) -> bool:
-    return any(
-        "transpose(" in str(equation.source_info.name_stack)
-        or any(map(_has_backward_pass, jaxprs_in_params(equation.params)))
-        for equation in jaxpr.eqns
-    )
 
 
 def _weight_arguments(callee: Any, call: Call) -> tuple[list[str], list[bool]]:

@@ -1,19 +1,15 @@
-"""The private parts of jax that a run needs, all in this file. `tests/worker/test_dispatch.py` pins them.
+"""Hooks the point at which jax hands a traced call to its compiler.
 
 Wrapping `jax.jit` would miss eager ops, `pmap`, an unjitted `scan`, and a jitted function under an eager transform.
 They all pass through the two functions that are replaced here.
 """
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import jax
-from jax._src import core, pjit, source_info_util
-from jax._src.interpreters import pxla
-from jax._src.lax import lax
-from jax._src.random.prng import PRNGKeyArray
-
-ARRAY_TYPE: Any = pxla.xc.ArrayImpl  # type: ignore[attr-defined]
+from jax._src import core, pjit
 
 
 class Dispatch(NamedTuple):
@@ -37,6 +33,11 @@ class Dispatch(NamedTuple):
         """The name, file and line of the traced function."""
         info = self.closed.jaxpr.debug_info
         return info.func_name, info.func_filename or "", info.func_lineno or 1
+
+    @property
+    def is_control_flow(self) -> bool:
+        """Whether it is a `scan`, `while` or `cond` that was called outside jit."""
+        return getattr(self.function, "_apply_primitive", False) and self.source[0] in ("scan", "while", "cond")
 
     @property
     def donated(self) -> Sequence[bool]:
@@ -65,6 +66,7 @@ def _has_plain_arrays(closed: Any) -> bool:
 
 
 def intercept(answer: Callable[[Dispatch], Sequence[Any]]) -> None:
+    """`answer` gives the flat results of each call, in place of the compiler and the device."""
     run_call: Any = pjit._run_python_pjit
     run_jaxpr: Any = pjit._pjit_call_impl_python
 
@@ -88,52 +90,40 @@ def intercept(answer: Callable[[Dispatch], Sequence[Any]]) -> None:
     pjit.jit_p.def_impl(transformed_call)
 
 
-def intercept_lowering(lower: Callable[[Callable[[], Any], Callable[..., Dispatch], Any], Any]) -> None:
-    """`lower` is given the real lowering to call, a way to make a Dispatch of leaves, and the results' tree."""
+class _Lazy:
+    def __init__(self, make: Callable[[], Any]) -> None:
+        self._real = functools.cache(make)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._real(), name)
+
+
+def intercept_ahead_of_time(answer: Callable[[Dispatch], Sequence[Any]], is_wanted: Callable[[], bool]) -> None:
+    """`intercept` for `jit(f).lower(...).compile()`, which really compiles only if the script asks about the result."""
     real = jax.stages.Traced.lower
 
-    def replacement(traced: Any, **options: Any) -> Any:
-        if is_tracing() or not _has_plain_arrays(traced.jaxpr):
+    def lower(traced: Any, **options: Any) -> Any:
+        if is_tracing() or not _has_plain_arrays(traced.jaxpr) or not is_wanted():
             return real(traced, **options)
 
-        def dispatch_of(leaves: Sequence[Any], execute: Callable[[], Sequence[Any]]) -> Dispatch:
-            names = traced.jaxpr.jaxpr.debug_info.safe_arg_names(len(traced.jaxpr.in_avals))
-            return Dispatch(traced._params, [*traced._consts, *leaves], execute, names, traced.jaxpr)
+        class Lowered(_Lazy):
+            def compile(self, *args: Any, **kwargs: Any) -> Any:
+                return Compiled(lambda: self._real().compile(*args, **kwargs))
 
-        return lower(lambda: real(traced, **options), dispatch_of, traced.out_tree)
+        class Compiled(_Lazy):
+            def __call__(self, *args: Any, **kwargs: Any) -> Any:
+                closed, leaves = traced.jaxpr, [*traced._consts, *jax.tree.leaves((args, kwargs))]
+                if is_tracing() or [getattr(leaf, "shape", ()) for leaf in leaves] != [
+                    a.shape for a in closed.in_avals
+                ]:
+                    # Only the real one can raise the real error.
+                    return self._real()(*args, **kwargs)
+                names = closed.jaxpr.debug_info.safe_arg_names(len(leaves))
+                call = Dispatch(
+                    traced._params, leaves, lambda: jax.tree.leaves(self._real()(*args, **kwargs)), names, closed
+                )
+                return jax.tree.unflatten(traced.out_tree, answer(call))
 
-    jax.stages.Traced.lower = replacement  # type: ignore[method-assign, assignment]
+        return Lowered(lambda: real(traced, **options))
 
-
-def intercept_sharded_fills(fill: Callable[[Any, Any], Any]) -> None:
-    """A sharded `jnp.zeros` copies one shard to every device, and is no op. `fill` may answer for its type instead."""
-    real = lax.full
-
-    def full(shape: Any, fill_value: Any, dtype: Any = None, *, sharding: Any = None) -> Any:
-        if sharding is not None and sharding._is_concrete and not is_tracing():
-            like = jax.eval_shape(lambda: real(shape, fill_value, dtype))
-            if (answer := fill(like, sharding)) is not None:
-                return answer
-        return real(shape, fill_value, dtype, sharding=sharding)
-
-    lax.full = full
-
-
-def assemble(aval: Any, sharding: Any, shard: Any, *, committed: bool) -> Any:
-    """An array with this NumPy array on each device. No public function sets the weak type or leaves it uncommitted."""
-    devices = list(sharding._addressable_device_assignment)
-    return pxla.batched_device_put(aval, sharding, [shard] * len(devices), devices, committed=committed)
-
-
-def stored_aval(aval: Any) -> Any:
-    """For a PRNG key, the integers behind it."""
-    return core.physical_aval(aval)
-
-
-def as_key(aval: Any, data: Any) -> Any:
-    return PRNGKeyArray(aval.dtype._impl, data)
-
-
-def hide_from_tracebacks(folder: str) -> None:
-    """So that jax names the user's line in its errors, and not one of these files."""
-    source_info_util.register_exclusion(folder)
+    jax.stages.Traced.lower = lower  # type: ignore[method-assign, assignment]

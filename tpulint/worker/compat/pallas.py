@@ -1,0 +1,84 @@
+"""Reads the private parameters of the Pallas primitives: grid mappings, block mappings, memory spaces and DMAs."""
+
+from typing import Any, NamedTuple
+
+from tpulint.ir.pallas import Space
+
+KERNEL_CALLS = ("pallas_call", "core_map", "mpmd_map")
+"""The last is the primitive behind `pl.kernel`."""
+_SPACES: dict[str, Space] = {
+    "None": "vmem",
+    "default": "vmem",
+    "vmem": "vmem",
+    "smem": "smem",
+    "any": "hbm",
+    "hbm": "hbm",
+}
+
+
+class BlockSpec(NamedTuple):
+    index_map: Any
+    block: tuple[int | None, ...]
+    """None for a squeezed dimension."""
+    whole: tuple[int, ...]
+    space: Space
+    buffers: int | None
+
+
+class KernelCall(NamedTuple):
+    """What `pl.pallas_call` and `pl.kernel` have in common."""
+
+    body: Any
+    """It takes the prefetched scalars, the inputs, the outputs and the scratch buffers."""
+    inputs: int
+    prefetched: int = 0
+    grid: tuple[Any, ...] = ()
+    vmapped: tuple[int, ...] = ()
+    specs: tuple[BlockSpec, ...] = ()
+    """One for each input and output. With none, the kernel sees them whole."""
+
+
+def kernel_call_of(equation: Any) -> KernelCall | None:
+    """None for a kernel that is written for a GPU, a SparseCore or a mesh of several cores, and for `core_map`."""
+    name, params = equation.primitive.name, equation.params
+    if name == "pallas_call" and _is_for_tensor_core(params["compiler_params"]):
+        grid = params["grid_mapping"]
+        specs = tuple(map(_block_spec, grid.block_mappings))
+        return KernelCall(
+            params["jaxpr"], grid.num_inputs, grid.num_index_operands, grid.grid, grid.vmapped_dims, specs
+        )
+    if name == "mpmd_map" and [_is_one_tensor_core(mesh) for mesh in params["meshes"]] == [True]:
+        (body,), operands = params["jaxprs"], [*equation.invars, *equation.outvars]
+        if [var.aval.shape for var in body.invars[: len(operands)]] == [var.aval.shape for var in operands]:
+            return KernelCall(body, len(equation.invars))
+    return None
+
+
+def _block_spec(mapping: Any) -> BlockSpec:
+    buffers = getattr(mapping.pipeline_mode, "buffer_count", None)
+    return BlockSpec(
+        mapping.index_map_jaxpr.jaxpr,
+        tuple(int(size.block_size) if hasattr(size, "block_size") else None for size in mapping.block_shape),
+        tuple(mapping.array_aval.shape),
+        space_of(mapping.block_aval),
+        buffers if isinstance(buffers, int) else None,
+    )
+
+
+def space_of(ref: Any) -> Space:
+    return _SPACES.get(str(getattr(ref, "memory_space", "")), "other")
+
+
+def dma_ends(dma_start: Any) -> tuple[list[tuple[Any, Any]], bool]:
+    """Its source and its destination, each as the slice and the whole ref, and whether it goes to another device."""
+    parts = dma_start.params["tree"].unflatten([var.aval for var in dma_start.invars])
+    return [(end, getattr(end, "ref", end)) for end in parts[:2]], parts[-1] is not None
+
+
+def _is_for_tensor_core(compiler_params: Any) -> bool:
+    is_for_gpu = any(backend in type(compiler_params).__module__ for backend in ("triton", "gpu"))
+    return not is_for_gpu and "SC_" not in str(getattr(compiler_params, "kernel_type", ""))
+
+
+def _is_one_tensor_core(mesh: Any) -> bool:
+    return type(mesh).__name__ == "TensorCoreMesh" and all(size == 1 for size in mesh.shape.values())

@@ -1,0 +1,29 @@
+"""The files and private functions of jax that are recognised in a stack trace."""
+
+import inspect
+import os
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+
+JAX_FOLDER = os.path.dirname(jax.__file__) + os.sep
+PMAP_FILE = os.path.join("jax", "_src", "pmap.py")
+PLUMBING = {"reraise_with_filtered_traceback", "cache_miss"}
+"""These stand between any caller and a jitted function."""
+LOWERING = {"jit_lower", "lower"}
+ITEM, TYPE_PROMOTION = "_item", "promote_dtypes"
+PMAP_BODY, KERNEL_LAUNCHERS = "_fun", ("wrapped", "_jit_run")
+"""What jax itself jits for a `pmap`, and for a Pallas kernel that is called outside jit."""
+
+
+def is_pallas_file(path: str) -> bool:
+    return path.startswith(JAX_FOLDER) and any(part in path.removeprefix(JAX_FOLDER) for part in ("pallas", "tpu_info"))
+
+
+def pmapped_function(frame_locals: Mapping[str, Any]) -> Any:
+    """None unless the frame is `pmap`'s, which keeps the function only in a helper's closure."""
+    helper = frame_locals.get("infer_params")
+    closure = inspect.getclosurevars(helper).nonlocals if inspect.isfunction(helper) else {}
+    # Older versions hold it in a `WrappedFun`.
+    return closure.get("fun") or getattr(closure.get("wrapped_fun"), "f", None)
