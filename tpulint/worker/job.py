@@ -1,4 +1,4 @@
-"""Traces one file's targets."""
+"""Runs one job: traces a file's targets, or observes a script."""
 
 import functools
 from collections.abc import Callable
@@ -29,13 +29,18 @@ from tpulint.worker.tracing.flax_mesh import keeping_contexts, put_mesh_in_force
 from tpulint.worker.tracing.tracer import CAUGHT, Tracer
 
 
-def run_job(job: Job, scratch: Path, send: Callable[[Event], None], installed: Dependencies) -> None:
+def run_job(job: Job, scratch: Path, send: Callable[[Event | None], None], installed: Dependencies) -> None:
     if job.compile and (reason := libtpu.why_missing()):
         send(NoCompiler(reason))
         return
+    SUBSTITUTES.update(job.substitutes)
+    if job.script:
+        # Only a script needs the hooks of jit's dispatch.
+        from tpulint.worker.observe import run_script
+
+        run_script(job, job.script, scratch, send)
     backlog = Backlog(job.compile, scratch, send) if job.compile else None
     reads = Reads(scratch, installed) if job.is_kept else None
-    SUBSTITUTES.update(job.substitutes)
     surroundings.prepare(job.path, job.chip, job.devices)
     install_guard(scratch, cache=job.compile.cache if job.compile else None)
     hooks = (backlog.send, backlog.keep) if backlog else (send, None)

@@ -142,10 +142,6 @@ def _work(scratch: Path, at_start: Dependencies) -> NoReturn:
         tempfile.tempdir = os.environ["TMPDIR"] = str(scratch)
         folder, job = pickle.loads((scratch / "job").read_bytes())
         os.chdir(folder)
-        if job.script:
-            from tpulint.worker.observe import run_script
-
-            run_script(job, job.script, scratch, send)
         run_job(job, scratch, send, at_start)
         send(None)
     except BaseException:

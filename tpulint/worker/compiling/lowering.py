@@ -9,7 +9,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec, make_single_device_
 
 from tpulint.worker.compiling.meshes import Mover
 from tpulint.worker.tracing.calls import Traced
-from tpulint.worker.tracing.shardings import sharding_of
+from tpulint.worker.tracing.shardings import named_sharding_of
 
 
 def lower(traced: Traced, devices_for: Callable[[int], Sequence[Any]]) -> Any:
@@ -18,7 +18,7 @@ def lower(traced: Traced, devices_for: Callable[[int], Sequence[Any]]) -> Any:
     weights = [var.aval for var, value in zip(closed.jaxpr.constvars, closed.consts) if _is_weight(value)]
     avals = [*closed.in_avals, *weights]
     stated = [*traced.shardings, *[None] * len(closed.in_avals)][: len(closed.in_avals)]
-    stated += [_named(sharding_of(value)[0]) for value in closed.consts if _is_weight(value)]
+    stated += [named_sharding_of(value) for value in closed.consts if _is_weight(value)]
     stated = [sharding or _in_type(aval) for sharding, aval in zip(stated, avals)]
     names, sizes = zip(*traced.axes) if traced.axes else ((), ())
     survey = Mover(None)
@@ -57,10 +57,6 @@ def _moved(mover: Mover, traced: Traced, stated: list[Any], avals: list[Any]) ->
 
 def _is_weight(constant: Any) -> bool:
     return isinstance(constant, jax.core.Tracer)
-
-
-def _named(sharding: Any) -> NamedSharding | None:
-    return sharding if isinstance(sharding, NamedSharding) else None
 
 
 def _in_type(aval: Any) -> NamedSharding | None:

@@ -15,11 +15,11 @@ from typing import Any, NoReturn
 from jax.extend.source_info_util import register_exclusion
 
 from tpulint.ir.program import Frame
-from tpulint.protocol.messages import Event, Failure, Job, NoCompiler, Trace
+from tpulint.protocol.messages import Event, Failure, Job, Trace
 from tpulint.protocol.observations import SNAPSHOT_REQUEST, Script, Tally
 from tpulint.worker.compat import dispatch
 from tpulint.worker.compat.stacks import LOWERING
-from tpulint.worker.compiling import Backlog, libtpu
+from tpulint.worker.compiling import Backlog
 from tpulint.worker.observe import placeholders
 from tpulint.worker.observe.callers import find_callers
 from tpulint.worker.observe.checkpoints import stop_at_checkpoints
@@ -27,7 +27,7 @@ from tpulint.worker.observe.overlay import Overlay
 from tpulint.worker.observe.recorder import Recorder
 from tpulint.worker.runtime import surroundings
 from tpulint.worker.runtime.failures import describe
-from tpulint.worker.runtime.frames import HOOK_FOLDERS, claim, is_user_file
+from tpulint.worker.runtime.frames import HOOK_FOLDERS, claim, is_user_file, module_files
 from tpulint.worker.runtime.guard import install_guard
 
 _SNAPSHOT_SECONDS = 0.25
@@ -66,11 +66,10 @@ class _Run:
         threading.Thread(target=self._send_snapshots, daemon=True).start()
 
     def _tally(self) -> Tally:
-        files = (getattr(module, "__dict__", {}).get("__file__") for module in list(sys.modules.values()))
         return replace(
             self._recorder.tally(),
             diverted=tuple(self._overlay.changed),
-            files=tuple(file for file in files if isinstance(file, str) and is_user_file(file)),
+            files=tuple(filter(is_user_file, module_files())),
         )
 
     def _send_snapshots(self) -> None:
@@ -130,9 +129,6 @@ class _Run:
 
 
 def run_script(job: Job, script: Script, scratch: Path, send: Callable[[Event | None], None]) -> NoReturn:
-    if job.compile and (reason := libtpu.why_missing()):
-        send(NoCompiler(reason))
-        os._exit(0)
     printed = os.open(scratch / "printed", os.O_WRONLY | os.O_CREAT | os.O_APPEND)
     os.dup2(printed, 1)
     os.dup2(printed, 2)

@@ -1,6 +1,5 @@
 """Explains why a trace stopped."""
 
-import itertools
 import math
 import re
 import sys
@@ -10,7 +9,7 @@ import jax
 from tpulint.protocol.messages import Failure
 from tpulint.worker.compat.stacks import ITEM, PMAP_FILE
 from tpulint.worker.runtime.abstract import needs_values
-from tpulint.worker.runtime.frames import frames_of_error, is_user_file, stack_of
+from tpulint.worker.runtime.frames import frames_of_error, library_calls, stack_of
 from tpulint.worker.runtime.indivisible import uneven_in
 
 _LONGEST_REASON = 600
@@ -56,8 +55,7 @@ def describe(error: BaseException, *, under_jit: bool = False) -> Failure:
 
 def _broken_library(error: BaseException) -> str:
     """Advice, if it arose while an installed package was being imported. No target would get past that."""
-    inside = itertools.takewhile(lambda entry: not is_user_file(entry[0].co_filename), stack_of(error.__traceback__))
-    paths = [code.co_filename for code, _ in inside if code.co_name == "<module>"]
+    paths = [code.co_filename for code in library_calls(stack_of(error.__traceback__)) if code.co_name == "<module>"]
     package = re.search(r"-packages[/\\](\w+)", paths[-1]) if paths else None
     if not package:
         return ""
@@ -80,22 +78,12 @@ def reason_of(error: BaseException) -> str:
     return f"{type(error).__name__}: {text}" if text else type(error).__name__
 
 
-def _library_functions(error: BaseException) -> list[str]:
-    """The functions between the user's line and the error, outermost first."""
-    names = []
-    for code, _ in stack_of(error.__traceback__):
-        if is_user_file(code.co_filename):
-            break
-        names.append(code.co_name)
-    return names[::-1]
-
-
 def _dynamic_construct(error: BaseException) -> str | None:
     if isinstance(error, jax.errors.TracerArrayConversionError) or not needs_values(error):
         return None
     if isinstance(error, jax.errors.NonConcreteBooleanIndexError):
         return "mask"
-    functions = _library_functions(error)
+    functions = [code.co_name for code in reversed(library_calls(stack_of(error.__traceback__)))]
     for function in functions:
         if function in SIZED_BY_DATA:
             return SIZED_BY_DATA[function]

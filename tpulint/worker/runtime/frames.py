@@ -6,7 +6,7 @@ import itertools
 import os
 import sys
 import sysconfig
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from types import CodeType, FrameType, TracebackType
 from typing import Any
 
@@ -48,6 +48,12 @@ def is_user_file(path: str) -> bool:
     return os.path.realpath(path) in _claimed or not is_library_file(path)
 
 
+def module_files() -> Iterator[str]:
+    """Of every imported module. `getattr` could make a lazy module load."""
+    files = (getattr(module, "__dict__", {}).get("__file__") for module in list(sys.modules.values()))
+    return (file for file in files if isinstance(file, str))
+
+
 @functools.cache
 def _frame(path: str, code: CodeType, instruction: int) -> Frame:
     # `path` is in the key because equal code objects can come from different files.
@@ -57,6 +63,11 @@ def _frame(path: str, code: CodeType, instruction: int) -> Frame:
 
 def _user_frames(stack: Iterable[tuple[CodeType, int]]) -> tuple[Frame, ...]:
     return tuple(_frame(code.co_filename, code, at) for code, at in stack if is_user_file(code.co_filename))
+
+
+def library_calls(stack: Iterable[tuple[CodeType, int]]) -> list[CodeType]:
+    """The frames from the innermost out to the user's line."""
+    return list(itertools.takewhile(lambda code: not is_user_file(code.co_filename), (code for code, _ in stack)))
 
 
 def frame_at(frame: FrameType) -> Frame:

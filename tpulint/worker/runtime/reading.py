@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from tpulint.base.dependencies import Dependencies, Kind, state_of
-from tpulint.worker.runtime.frames import is_library_file, is_tool_file
+from tpulint.worker.runtime.frames import is_library_file, is_tool_file, module_files
 
 _EVENTS: dict[str, Kind] = {"open": "content", "os.listdir": "listing", "os.scandir": "listing"}
 _SETTINGS_SUFFIXES = (".py", ".ipynb", ".json", ".yaml", ".yml", ".toml", ".gin", ".ini", ".cfg")
@@ -24,12 +24,9 @@ def installed() -> Dependencies:
     # An editable install moves to another checkout by its `.pth` file alone.
     pointers = [file for folder in folders for file in glob.glob(os.path.join(glob.escape(folder), "*.pth"))]
     listings: Dependencies = {("listing", folder): state_of("listing", folder) for folder in folders}
-    return listings | {("stamp", path): state_of("stamp", path) for path in (sys.executable, *pointers, *_modules())}
-
-
-def _modules() -> Iterator[str]:
-    files = (vars(module).get("__file__") for module in list(sys.modules.values()) if hasattr(module, "__dict__"))
-    return (file for file in files if isinstance(file, str))
+    return listings | {
+        ("stamp", path): state_of("stamp", path) for path in (sys.executable, *pointers, *module_files())
+    }
 
 
 class Reads:
@@ -98,7 +95,7 @@ class Reads:
         self._is_noting = True
         texts = [path for kind, path in self._states if kind == "content" and path.endswith(_SETTINGS_SUFFIXES)]
         named: Dependencies = {("content", path): state_of("content", path) for t in texts for path in _named_in(t)}
-        unseen = [path for path in _modules() if not {("content", path), ("stamp", path)} & self._states.keys()]
+        unseen = [path for path in module_files() if not {("content", path), ("stamp", path)} & self._states.keys()]
         stamps: Dependencies = {("stamp", path): state_of("stamp", path) for path in unseen}
         return named | stamps | self._states
 

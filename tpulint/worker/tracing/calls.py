@@ -59,7 +59,10 @@ def trace_call(call: Call, *, train: bool, build: Builder, devices: int = 1) -> 
     while True:
         built = False
         try:
-            with _eager_sharding_off() if unsharded else contextlib.nullcontext(), _in_force(mesh):
+            with (
+                library("nnx").use_eager_sharding(False) if unsharded else contextlib.nullcontext(),
+                jax.sharding.use_abstract_mesh(mesh) if mesh else contextlib.nullcontext(),
+            ):
                 callee = None if in_haiku else build(call.make_callee)
                 built = True
                 traced = _trace(call, callee, in_haiku, _bound(axes, devices), train, devices)
@@ -87,15 +90,6 @@ def trace_call(call: Call, *, train: bool, build: Builder, devices: int = 1) -> 
 
 def _bound(axes: list[str], devices: int) -> list[tuple[str, int]]:
     return [(axis, 1 if place else devices) for place, axis in enumerate(axes)]
-
-
-def _in_force(mesh: Any) -> contextlib.AbstractContextManager[Any]:
-    return jax.sharding.use_abstract_mesh(mesh) if mesh else contextlib.nullcontext()
-
-
-def _eager_sharding_off() -> contextlib.AbstractContextManager[Any]:
-    context: contextlib.AbstractContextManager[Any] = library("nnx").use_eager_sharding(False)
-    return context
 
 
 def _trace(

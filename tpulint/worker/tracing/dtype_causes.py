@@ -1,12 +1,10 @@
 """Tells from an equation's stack who chose its dtype or its precision, which the jaxpr itself does not say."""
 
-import itertools
-from types import CodeType
 from typing import Any
 
 from tpulint.worker.compat.jaxprs import traced_stack
 from tpulint.worker.compat.stacks import JAX_FOLDER, TYPE_PROMOTION
-from tpulint.worker.runtime.frames import is_user_file
+from tpulint.worker.runtime.frames import library_calls
 
 _CASTS = {"astype", "asarray", "array", "convert_element_type"}
 _FLAX_NORM = {"_compute_stats", "_normalize"}
@@ -14,15 +12,9 @@ _PRODUCTS = {"matmul", "matrix_power", "multi_dot", "tensordot", "vecdot"}
 """These live in `linalg` too, but pass on the caller's precision."""
 
 
-def _library_calls(equation: Any) -> list[CodeType]:
-    """From the primitive out to the user's line."""
-    stack = (code for code, _ in traced_stack(equation))
-    return list(itertools.takewhile(lambda code: not is_user_file(code.co_filename), stack))
-
-
 def reason_for_cast(equation: Any) -> str:
     """`asked` if someone wrote it out, `norm` or `layer` if Flax chose it for one, or else `implied`."""
-    names = {code.co_name for code in _library_calls(equation)}
+    names = {code.co_name for code in library_calls(traced_stack(equation))}
     if names & _FLAX_NORM:
         return "norm"
     if "promote_dtype" in names:
@@ -31,6 +23,6 @@ def reason_for_cast(equation: Any) -> str:
 
 
 def is_inside_linalg(equation: Any) -> bool:
-    calls = [code for code in _library_calls(equation) if code.co_filename.startswith(JAX_FOLDER)]
+    calls = [code for code in library_calls(traced_stack(equation)) if code.co_filename.startswith(JAX_FOLDER)]
     inside = [code.co_name for code in calls if "linalg" in code.co_filename.removeprefix(JAX_FOLDER)]
     return bool(inside) and not _PRODUCTS.issuperset(inside)

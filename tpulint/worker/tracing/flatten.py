@@ -77,7 +77,7 @@ def to_program(
     outputs = flattener.constrained(outputs, placement.result_shardings, ops, jitted_at, "")
     embedded = [*flattener.constants[outside_jit:], *(captured[var] for var in _closed_over(jaxpr) if var in captured)]
     program = Program(
-        _block(inputs, ops, outputs),
+        Block(tuple(inputs), tuple(ops), tuple(outputs)),
         tuple(flattener.constants),
         frozenset(given),
         frozenset(tensor.id for tensor in embedded if embeds_constants()),
@@ -110,10 +110,6 @@ def _donated(jaxpr: Any) -> list[Any]:
         for var, donates in zip(equation.invars, equation.params.get("donated_invars", ()))
         if donates and not isinstance(var, Literal)
     ]
-
-
-def _block(inputs: Sequence[Tensor], ops: list[Op], outputs: Sequence[Tensor]) -> Block:
-    return Block(tuple(inputs), tuple(ops), tuple(outputs))
 
 
 class _Flattener:
@@ -230,7 +226,8 @@ class _Flattener:
     def _body(self, jaxpr: Any, frames: tuple[Frame, ...], module: str) -> Block:
         inputs = [self.tensor(var.aval) for var in jaxpr.invars]
         ops: list[Op] = []
-        return _block(inputs, ops, self.inline(jaxpr, dict(zip(jaxpr.invars, inputs)), ops, frames, module))
+        outputs = self.inline(jaxpr, dict(zip(jaxpr.invars, inputs)), ops, frames, module)
+        return Block(tuple(inputs), tuple(ops), tuple(outputs))
 
 
 def _is_plain_call(jaxpr: Any, inputs: list[Tensor], equation: Any) -> bool:

@@ -16,7 +16,7 @@ from jax.sharding import AxisType, Mesh
 from tpulint.worker.compat.patches import wrapped, wrapped_set_mesh
 from tpulint.worker.loading.references import words_in
 from tpulint.worker.loading.scope import Scope
-from tpulint.worker.runtime.frames import is_user_file
+from tpulint.worker.runtime.frames import is_user_file, module_files
 from tpulint.worker.tracing.frameworks import library
 
 _METADATA = re.compile(r"with_(logical_)?partitioning|with_logical_constraint|Partitioned|sharding(_names)?=\(")
@@ -25,8 +25,7 @@ _RULES_NAME = re.compile(r"(?i)rules")
 
 
 def _has_metadata(module: ModuleType) -> bool:
-    paths = (vars(each).get("__file__") for each in (module, *sys.modules.values()) if isinstance(each, ModuleType))
-    own = (Path(path) for path in paths if isinstance(path, str) and is_user_file(path))
+    own = map(Path, filter(is_user_file, (str(module.__file__), *module_files())))
     return any(path.is_file() and _METADATA.search(path.read_text(errors="replace")) for path in own)
 
 

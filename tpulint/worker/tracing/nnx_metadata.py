@@ -6,10 +6,10 @@ from typing import Any
 import jax
 from jax.sharding import NamedSharding, PartitionSpec
 
-from tpulint.worker.tracing.shardings import sharding_of
+from tpulint.worker.tracing.shardings import named_sharding_of
 
 
-def logical_rules() -> tuple[Any, ...]:
+def _logical_rules() -> tuple[Any, ...]:
     spmd = sys.modules.get("flax.core.spmd")
     return tuple(spmd.get_logical_axis_rules() or ()) if spmd else ()
 
@@ -24,11 +24,11 @@ def with_stated_shardings(state: Any, nnx: Any) -> Any:
         names = next(filter(None, map(metadata.get, ("out_sharding", "sharding_names", "sharding"))), None)
         if not isinstance(names, tuple | list | PartitionSpec):
             return variable
-        rules = (*metadata.get("sharding_rules", ()), *logical_rules(), *((axis, axis) for axis in mesh.axis_names))
+        rules = (*metadata.get("sharding_rules", ()), *_logical_rules(), *((axis, axis) for axis in mesh.axis_names))
         sharding = NamedSharding(mesh, _physical(tuple(names), rules))
 
         def abstract(array: Any) -> Any:
-            if isinstance(sharding_of(array)[0], NamedSharding) or len(names) > len(array.shape):
+            if named_sharding_of(array) or len(names) > len(array.shape):
                 return array
             return jax.ShapeDtypeStruct(array.shape, array.dtype, sharding=sharding)
 

@@ -86,8 +86,7 @@ def _stated_for_results(equation: Any) -> Sequence[Any]:
 def input_shardings(program: Program, values: Sequence[Any]) -> tuple[Any, ...]:
     sharding = program.sharding
     if not (sharding and sharding.is_assumed and sharding.batch):
-        found = (sharding_of(value)[0] for value in values)
-        return tuple(each if isinstance(each, NamedSharding) else None for each in found)
+        return tuple(map(named_sharding_of, values))
     (axis,) = sharding.batch.axes
     mesh = AbstractMesh((axis.size, sharding.devices // axis.size), (axis.name, "spare"), (AxisType.Auto,) * 2)
     specs = ([axis.name if axes else None for axes in spec] for spec in sharding.inputs.values())
@@ -126,6 +125,11 @@ def sharding_of(value: Any) -> tuple[Any, tuple[Frame, ...]]:
             break
         value = earlier[0]
     return None, ()
+
+
+def named_sharding_of(value: Any) -> NamedSharding | None:
+    sharding = sharding_of(value)[0]
+    return sharding if isinstance(sharding, NamedSharding) else None
 
 
 def _given(equation: Any, place: int) -> Any:
