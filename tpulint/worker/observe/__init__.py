@@ -25,6 +25,7 @@ from tpulint.worker.observe.callers import find_callers
 from tpulint.worker.observe.checkpoints import stop_at_checkpoints
 from tpulint.worker.observe.overlay import Overlay
 from tpulint.worker.observe.recorder import Recorder
+from tpulint.worker.observe.substitutes import run_substitutes
 from tpulint.worker.runtime import surroundings
 from tpulint.worker.runtime.failures import describe
 from tpulint.worker.runtime.frames import HOOK_FOLDERS, claim, is_user_file, module_files
@@ -140,6 +141,8 @@ def run_script(job: Job, script: Script, scratch: Path, send: Callable[[Event | 
     sys.dont_write_bytecode = True
     surroundings.present_chip(job.chip, job.devices)
     surroundings.follow_environment()
+    if job.substitutes:
+        run_substitutes()
     run = _Run(job, script, scratch, send)
     run.install()
     cache = job.compile.cache if job.compile else None
