@@ -19,7 +19,7 @@ FIGURES = {
     for name, kind in typing.get_type_hints(Chip).items()
     if kind in (bool, int, float, int | None, float | None) and name != "devices"
 }
-"""Those of one device. How many devices there are follows from the slice's name."""
+"""The figures that a chip file can set, each for one device. How many devices there are follows from the slice."""
 MEASURED = "measured: "
 _KEYS = ("version", "base", "notes", *FIGURES)
 _EXAMPLE = f'{{"version": {FORMAT_VERSION}, "base": "v5e", "hbm_rate": 700e9}}'

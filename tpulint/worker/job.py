@@ -11,7 +11,7 @@ from tpulint.base.dependencies import Dependencies
 from tpulint.ir.program import Frame
 from tpulint.protocol.messages import Event, Job, NoCompiler, Read, Remark, Started, Trace
 from tpulint.source.text import SUBSTITUTES
-from tpulint.worker.compiling import Backlog, libtpu
+from tpulint.worker.compiling import CompileQueue, libtpu
 from tpulint.worker.discovery import discover
 from tpulint.worker.loading.loader import Project
 from tpulint.worker.loading.references import scope_of
@@ -39,24 +39,24 @@ def run_job(job: Job, scratch: Path, send: Callable[[Event | None], None], insta
         from tpulint.worker.observe import run_script
 
         run_script(job, job.script, scratch, send)
-    backlog = Backlog(job.compile, scratch, send) if job.compile else None
+    to_compile = CompileQueue(job.compile, scratch, send) if job.compile else None
     reads = Reads(scratch, installed) if job.is_kept else None
     surroundings.prepare(job.path, job.chip, job.devices)
     install_guard(scratch, cache=job.compile.cache if job.compile else None)
-    hooks = (backlog.send, backlog.keep) if backlog else (send, None)
-    AbstractScope.open(lambda workshop: _trace_file(Tracer(job, workshop, *hooks)))
+    hooks = (to_compile.send, to_compile.keep) if to_compile else (send, None)
+    AbstractScope.open(lambda abstract: _trace_file(Tracer(job, abstract, *hooks)))
     for package in USER_IMPORTS.stood_in:
         send(Remark("stood in for", package))
     if reads:
         send(Read(reads.so_far()))
-    if backlog:
-        backlog.compile_all()
+    if to_compile:
+        to_compile.compile_all()
 
 
 def _trace_file(tracer: Tracer) -> None:
     job = tracer.job
-    limit_host_arrays(tracer.workshop)
-    project = Project(tracer.workshop, Path(job.root))
+    limit_host_arrays(tracer.abstract)
+    project = Project(tracer.abstract, Path(job.root))
     try:
         module = project.load(Path(job.path))
     except CAUGHT as error:
@@ -86,7 +86,7 @@ def _lookup(module: ModuleType, name: str) -> Any:
 
 def _trace_one_line(trace: Trace, module: ModuleType, tracer: Tracer) -> None:
     tracer.send(Started(trace))
-    target = OneLineTarget(trace.call or "", functools.partial(_lookup, module), tracer.workshop)
+    target = OneLineTarget(trace.call or "", functools.partial(_lookup, module), tracer.abstract)
     try:
         trace = replace(trace, anchor=target.definition() or trace.anchor)
         call = target.call()
@@ -107,7 +107,7 @@ def _trace_hook(module: ModuleType, tracer: Tracer) -> None:
         hook = _lookup(module, HOOK)
         whole = replace(whole, anchor=definition_of(hook) or whole.anchor)
         with keeping_contexts():
-            entries = hook_entries(hook, tracer.workshop)
+            entries = hook_entries(hook, tracer.abstract)
     except CAUGHT as error:
         tracer.send(replace(whole, failure=describe(error)))
         return

@@ -38,7 +38,7 @@ def serve() -> None:
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
     if sys.argv[1:2] == ["--wait"]:
-        _see_out(int(sys.argv[2]), Path(sys.argv[3]), Descendants(os.getpid()), requests, answers)
+        _await_job(int(sys.argv[2]), Path(sys.argv[3]), Descendants(os.getpid()), requests, answers)
         return
     is_once = sys.argv[1:2] == ["--once"]
     # Imports and traces make many objects and little garbage, and a collection copies the pages that forks share.
@@ -59,17 +59,17 @@ def serve() -> None:
     for line in requests:
         scratch = Path(os.fsdecode(line.rstrip(b"\n")))
         if not hasattr(os, "fork"):
-            _work(scratch, at_start)
+            _run_in_child(scratch, at_start)
         with warnings.catch_warnings():
             # jax warns of any fork, but it has started no thread before it has a backend.
             warnings.simplefilter("ignore")
             child = os.fork()
         if not child:
             answers.close()
-            _work(scratch, at_start)
+            _run_in_child(scratch, at_start)
         if is_once:
             _become_waiter(child, scratch, requests, answers)
-        _see_out(child, scratch, descendants, requests, answers)
+        _await_job(child, scratch, descendants, requests, answers)
 
 
 def _become_waiter(child: int, scratch: Path, requests: BinaryIO, answers: BinaryIO) -> NoReturn:
@@ -81,7 +81,7 @@ def _become_waiter(child: int, scratch: Path, requests: BinaryIO, answers: Binar
     os.execv(sys.executable, [sys.executable, "-S", sys.argv[0], "--wait", str(child), str(scratch)])
 
 
-def _see_out(child: int, scratch: Path, descendants: Descendants, requests: BinaryIO, answers: BinaryIO) -> None:
+def _await_job(child: int, scratch: Path, descendants: Descendants, requests: BinaryIO, answers: BinaryIO) -> None:
     status = _wait_for(child, requests)
     descendants.kill()
     if status is None:
@@ -111,7 +111,7 @@ def _wait_for(child: int, requests: BinaryIO) -> int | None:
             return None
 
 
-def _work(scratch: Path, at_start: Dependencies) -> NoReturn:
+def _run_in_child(scratch: Path, at_start: Dependencies) -> NoReturn:
     from tpulint.worker.job import run_job
 
     status, pid = 0, os.getpid()

@@ -17,7 +17,7 @@ def _chip_of(version: str) -> Chip | None:
 
 
 def base_chip(results: Sequence[Result], named: str | None) -> tuple[Chip, list[str]]:
-    """With notes on what was taken on trust. `named` is the user's --tpu."""
+    """The chip, and notes on what was assumed. `named` is the user's --tpu."""
     asked = published_chip(named) if named else None
     files_by_chip: dict[str, str] = {}
     doubt = None

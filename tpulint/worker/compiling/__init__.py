@@ -32,8 +32,8 @@ _OUR_FRAME = re.compile(r'"[^"]*/tpulint/worker/[\w/]+\.py":[\d: to]+')
 """The user's lines are part of a cache entry's key, since they are in the entry. tpulint's own do not matter."""
 
 
-class Backlog:
-    """Stands between the tracer and the engine, and keeps the jaxpr of each target that is reported."""
+class CompileQueue:
+    """The jaxprs to compile. It passes on the tracer's events, and queues each target that they report."""
 
     def __init__(self, request: Request, scratch: Path, send: Callable[[Event], None]) -> None:
         self._request, self._scratch, self._send = request, scratch, send
@@ -52,7 +52,7 @@ class Backlog:
             self._tried.clear()
 
     def add(self, name: str, traced: Traced) -> None:
-        """For a call that a script made. Several can have one name."""
+        """Queues a call that a script made. Several can have one name."""
         self._waiting[f"{name} #{len(self._waiting) + 1}" if name in self._waiting else name] = traced
 
     def compile_all(self) -> None:

@@ -20,7 +20,7 @@ _OWN_LIBRARY = "TPU_LIBRARY_PATH"
 
 
 def why_missing() -> str | None:
-    """With the way to get it. Ask before the user's code runs, since a missing package is then stood in for."""
+    """Why there is no libtpu, and how to get it. Ask before the user's code runs, which may stand in for it."""
     if (sys.platform, platform.machine()) != ("linux", "x86_64"):
         return (
             f"--compile needs libtpu, which exists only for Linux on x86-64, and this is {platform.system()} on "
@@ -44,7 +44,7 @@ def version() -> str:
 
 
 def identity() -> list[object]:
-    """All that decides the compiler's answer, besides the program and the devices."""
+    """The compiler's part of a cache key: its versions and flags."""
     library = os.environ.get(_OWN_LIBRARY, "")
     size = os.path.getsize(library) if os.path.isfile(library) else None
     flags = [os.environ.get(name, "") for name in ("LIBTPU_INIT_ARGS", "XLA_FLAGS")]

@@ -7,13 +7,13 @@ from typing import Any
 import jax
 from jax.sharding import Mesh, NamedSharding, PartitionSpec, make_single_device_sharding
 
-from tpulint.worker.compiling.meshes import Mover
+from tpulint.worker.compiling.meshes import MeshMover
 from tpulint.worker.tracing.calls import Traced
 from tpulint.worker.tracing.shardings import named_sharding_of
 
 
 def lower(traced: Traced, devices_for: Callable[[int], Sequence[Any]]) -> Any:
-    """With the Program's arguments and donations, so that the compiler's figures can stand beside the estimates."""
+    """Lowers with the Program's arguments and donations, so that the compiler's figures compare with the estimates."""
     closed, program = traced.closed, traced.program
     weights = [var.aval for var, value in zip(closed.jaxpr.constvars, closed.consts) if _is_weight(value)]
     avals = [*closed.in_avals, *weights]
@@ -21,9 +21,9 @@ def lower(traced: Traced, devices_for: Callable[[int], Sequence[Any]]) -> Any:
     stated += [named_sharding_of(value) for value in closed.consts if _is_weight(value)]
     stated = [sharding or _in_type(aval) for sharding, aval in zip(stated, avals)]
     names, sizes = zip(*traced.axes) if traced.axes else ((), ())
-    survey = Mover(None)
+    survey = MeshMover(None)
     _moved(survey, traced, stated, avals)
-    mover = Mover(survey.placed_on(devices_for, math.prod(sizes)))
+    mover = MeshMover(survey.placed_on(devices_for, math.prod(sizes)))
     jaxpr, shardings, result_shardings = _moved(mover, traced, stated, avals)
 
     def step(*arrays: Any) -> Any:
@@ -47,7 +47,7 @@ def lower(traced: Traced, devices_for: Callable[[int], Sequence[Any]]) -> Any:
         return jax.jit(step, **options).lower(*(_like(a, a.shape, s or alone) for a, s in zip(avals, shardings)))
 
 
-def _moved(mover: Mover, traced: Traced, stated: list[Any], avals: list[Any]) -> tuple[Any, list[Any], list[Any]]:
+def _moved(mover: MeshMover, traced: Traced, stated: list[Any], avals: list[Any]) -> tuple[Any, list[Any], list[Any]]:
     # Concrete meshes come first, so that an abstract one can take their devices.
     closed, results, _ = mover.move([traced.closed, list(traced.result_shardings), stated])
     arguments = list(map(mover.argument, stated, avals))
@@ -71,7 +71,7 @@ def _like(aval: Any, shape: tuple[int, ...], sharding: Any) -> jax.ShapeDtypeStr
 def _lower_mapped(
     step: Callable[..., Any], avals: list[Any], results: list[Any], mesh: Mesh, options: dict[str, Any]
 ) -> Any:
-    """For a call that uses named axes, and so is one device's already. Each device gets arrays of its own."""
+    """Lowers under `shard_map` a call that uses named axes, whose shapes are therefore per device."""
 
     def spec(aval: Any) -> PartitionSpec:
         return PartitionSpec(mesh.axis_names) if aval.shape else PartitionSpec()

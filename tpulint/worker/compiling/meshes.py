@@ -12,16 +12,16 @@ from jax.sharding import AbstractMesh, AxisType, Mesh, NamedSharding, make_singl
 from tpulint.worker.compat.jaxprs import open_jaxpr, rebuilt_jaxpr
 
 
-class Places(NamedTuple):
+class DeviceMap(NamedTuple):
     of: dict[Any, Any]
     """For each CPU device, the TPU's."""
     devices: Sequence[Any]
 
 
-class Mover:
+class MeshMover:
     """Rebuilds the meshes in a jaxpr on other devices. What holds none is left as it is."""
 
-    def __init__(self, places: Places | None) -> None:
+    def __init__(self, places: DeviceMap | None) -> None:
         """With no places, it only takes note of the devices."""
         self._places = places
         self._seen: set[Any] = set()
@@ -30,10 +30,10 @@ class Mover:
         self._in_force: Mesh | AbstractMesh | None = None
         self.widest: Mesh | None = None
 
-    def placed_on(self, devices_for: Callable[[int], Sequence[Any]], least: int) -> Places:
+    def placed_on(self, devices_for: Callable[[int], Sequence[Any]], least: int) -> DeviceMap:
         seen = sorted(self._seen, key=lambda device: device.id)
         devices = devices_for(max(len(seen), self._most_devices, least))
-        return Places(dict(zip(seen, devices)), devices)
+        return DeviceMap(dict(zip(seen, devices)), devices)
 
     def concrete(self, sizes: Sequence[int], names: Sequence[Any], types: Sequence[AxisType] = ()) -> Any:
         """A mesh on the first devices, unless the jaxpr has one like it."""

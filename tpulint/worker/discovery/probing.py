@@ -67,7 +67,7 @@ class Prober:
     def _trace(self, blank: Trace, code: str) -> Trace:
         restore_settings(self._settings or {})
         try:
-            call = OneLineTarget(code, self._lookup, self._tracer.workshop).call(self._built)
+            call = OneLineTarget(code, self._lookup, self._tracer.abstract).call(self._built)
         except CAUGHT as error:
             return replace(blank, failure=describe(error))
         else:
@@ -80,8 +80,8 @@ class Prober:
         """The model's own settings. Sizes that were guessed are left out, so that they stay guesses."""
         written = {name: int(size) for name, size in re.findall(r"(\w+)=(\d+)", self._bindings.shown(built))}
         with contextlib.suppress(*CAUGHT):
-            target = OneLineTarget(f"{settle(built)}()", self._lookup, self._tracer.workshop)
-            model = self._tracer.workshop.build(target.call(self._built).make_callee)
+            target = OneLineTarget(f"{settle(built)}()", self._lookup, self._tracer.abstract)
+            model = self._tracer.abstract.build(target.call(self._built).make_callee)
             written |= settings_of(getattr(model, "__self__", model))
         guessed = {guess[1] for guess in GUESS.finditer(built)}
         return {name: value for name, value in written.items() if type(value) is int and str(value) not in guessed}

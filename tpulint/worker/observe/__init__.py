@@ -19,7 +19,7 @@ from tpulint.protocol.messages import Event, Failure, Job, Trace
 from tpulint.protocol.observations import SNAPSHOT_REQUEST, Script, Tally
 from tpulint.worker.compat import dispatch
 from tpulint.worker.compat.stacks import LOWERING
-from tpulint.worker.compiling import Backlog
+from tpulint.worker.compiling import CompileQueue
 from tpulint.worker.observe import placeholders
 from tpulint.worker.observe.callers import find_callers
 from tpulint.worker.observe.checkpoints import stop_at_checkpoints
@@ -40,7 +40,7 @@ class _Run:
     def __init__(self, job: Job, script: Script, scratch: Path, send: Callable[[Event | None], None]) -> None:
         self._job, self._script, self._send = job, script, send
         self._lock, self._process = threading.RLock(), os.getpid()
-        self._backlog = Backlog(job.compile, scratch, self.send) if job.compile else None
+        self._to_compile = CompileQueue(job.compile, scratch, self.send) if job.compile else None
         self._overlay = Overlay(scratch, job.compile.cache if job.compile else None)
         self._request = scratch / SNAPSHOT_REQUEST
         self._recorder = Recorder(job, script, self.send, self.finish)
@@ -58,9 +58,9 @@ class _Run:
         dispatch.intercept(self._recorder.answer)
         # A library that lowers for its own ends needs the real classes.
         dispatch.intercept_ahead_of_time(self._recorder.answer, lambda: set(find_callers().functions) <= LOWERING)
-        placeholders.keep_moves_free()
+        placeholders.keep_device_put_unbacked()
         if not self._script.execute:
-            placeholders.keep_fills_free()
+            placeholders.keep_sharded_fills_unbacked()
         self._recorder.reads.watch()
         self._overlay.install()
         stop_at_checkpoints(self._stop_at_checkpoint)
@@ -74,7 +74,7 @@ class _Run:
         )
 
     def _send_snapshots(self) -> None:
-        """So that a crash, a timeout or Ctrl-C loses nothing."""
+        """Sends the counts as they change, so that a crash, a timeout or Ctrl-C loses nothing."""
         last = None
         while True:
             time.sleep(_SNAPSHOT_SECONDS)
@@ -96,10 +96,10 @@ class _Run:
         if os.getpid() == self._process:
             self._lock.acquire()
             self.send(replace(self._tally(), ending=ending, **more))
-            if self._backlog:
+            if self._to_compile:
                 for (site, _), traced in list(self._recorder.compiles.jaxprs.items()):
-                    self._backlog.add(site.function, traced)
-                self._backlog.compile_all()
+                    self._to_compile.add(site.function, traced)
+                self._to_compile.compile_all()
             self.send(None)
         os._exit(0)
 

@@ -24,7 +24,7 @@ _serials: dict[int, tuple[int, Any]] = {}
 
 
 def serial(value: Any) -> int:
-    """The value is kept alive, so that no other can take its address."""
+    """A small number for an object's identity. The object is kept alive, so that no other can take its `id`."""
     return _serials.setdefault(id(value), (len(_serials) + 1, value))[0]
 
 

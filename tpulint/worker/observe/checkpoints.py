@@ -36,7 +36,7 @@ def _only_reads(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> boo
     return name == "h5py.File.__init__" and kwargs.get("mode", args[2] if len(args) > 2 else "r") == "r"
 
 
-class _Tripwires(importlib.abc.MetaPathFinder):
+class _CheckpointHooks(importlib.abc.MetaPathFinder):
     def __init__(self, stop: Callable[[str], None]) -> None:
         self._stop = stop
         self._finding: set[str] = set()
@@ -52,33 +52,33 @@ class _Tripwires(importlib.abc.MetaPathFinder):
         if spec and spec.loader:
             execute = spec.loader.exec_module
 
-            def execute_and_wire(module: ModuleType) -> None:
+            def execute_and_patch(module: ModuleType) -> None:
                 execute(module)
-                self.wire(name)
+                self.patch(name)
 
-            spec.loader.exec_module = execute_and_wire  # type: ignore[method-assign]
+            spec.loader.exec_module = execute_and_patch  # type: ignore[method-assign]
         return spec
 
-    def wire(self, module: str) -> None:
+    def patch(self, module: str) -> None:
         for dotted in _NATIVE[module]:
             *owners, attribute = dotted.split(".")
             owner = functools.reduce(lambda value, name: getattr(value, name, None), owners, sys.modules.get(module))
             if callable(function := getattr(owner, attribute, None)):
-                setattr(owner, attribute, self._tripwire(function, f"{module}.{dotted}"))
+                setattr(owner, attribute, self._stopping(function, f"{module}.{dotted}"))
 
-    def _tripwire(self, function: Callable[..., Any], name: str) -> Callable[..., Any]:
+    def _stopping(self, function: Callable[..., Any], name: str) -> Callable[..., Any]:
         @functools.wraps(function)
-        def tripwire(*args: Any, **kwargs: Any) -> Any:
+        def stop_first(*args: Any, **kwargs: Any) -> Any:
             if not _only_reads(name, args, kwargs):
                 self._stop(name.removesuffix(".__init__"))
             return function(*args, **kwargs)
 
-        return tripwire
+        return stop_first
 
 
 def stop_at_checkpoints(stop: Callable[[str], None]) -> None:
     """`stop` is told the function's name, and does not return."""
-    tripwires = _Tripwires(stop)
-    sys.meta_path.insert(0, tripwires)
+    hooks = _CheckpointHooks(stop)
+    sys.meta_path.insert(0, hooks)
     for module in _NATIVE.keys() & sys.modules.keys():
-        tripwires.wire(module)
+        hooks.patch(module)

@@ -31,18 +31,18 @@ class _History:
     compiled: list[int] = field(default_factory=list)
 
 
-class Compiles:
+class CompileTracker:
     def __init__(self, script: str, send: Callable[[Event], None], devices: int) -> None:
         self._script, self._send, self._devices = script, send, devices
         self._cache: dict[object, list[tuple[tuple[Placement, ...], Compile]]] = {}
         self._histories: dict[Site, _History] = {}
         self._largest: dict[object, int] = {}
         self._awaiting_feedback: dict[object, Trace] = {}
-        self._titles: dict[object, tuple[str, Frame | None]] = {}
+        self._names: dict[object, tuple[str, Frame | None]] = {}
         self._loops: set[Site] = set()
         self._count = 0
         self.jaxprs: dict[tuple[Site, object], Traced] = {}
-        """Behind the programs that were sent, in the order of their first sending."""
+        """The jaxpr of each program that was sent, in the order in which they were first sent."""
 
     def record(self, dispatch: Dispatch, callers: Callers) -> tuple[Site, int]:
         """The call's site, and which of the site's compiles it causes, from 1. It is 0 for a cache hit."""
@@ -61,7 +61,7 @@ class Compiles:
             entries.append((placements, used))
             history.compiled.append(used.id)
             self._send(used)
-            self._offer(site, used, dispatch)
+            self._send_if_largest(site, used, dispatch)
         self._note_feedback(site, used, dispatch)
         if history.runs and history.runs[-1][0] == used.id:
             history.runs[-1][1] += 1
@@ -83,14 +83,14 @@ class Compiles:
 
     def _site(self, dispatch: Dispatch, callers: Callers) -> Site:
         key = dispatch.source, callers.user[0]
-        if key not in self._titles:
-            self._titles[key] = _title(dispatch, callers)
+        if key not in self._names:
+            self._names[key] = _name_and_definition(dispatch, callers)
         test = os.environ.get("PYTEST_CURRENT_TEST", "").rpartition(" (")[0]
         part = () if dispatch.function else (len(dispatch.leaves), len(dispatch.closed.out_avals))
         is_mapped = bool(callers.wrapper and "pmap" in os.path.basename(callers.wrapper.f_code.co_filename))
-        return Site(*self._titles[key], callers.user, test, callers.over_leaves, part, int(is_mapped))
+        return Site(*self._names[key], callers.user, test, callers.over_leaves, part, int(is_mapped))
 
-    def _offer(self, site: Site, used: Compile, dispatch: Dispatch) -> None:
+    def _send_if_largest(self, site: Site, used: Compile, dispatch: Dispatch) -> None:
         size = sum(aval.size for aval in (*dispatch.closed.in_avals, *dispatch.closed.out_avals))
         if size > self._largest.get((site, used.choices), -1):
             self._largest[site, used.choices] = size
@@ -124,7 +124,7 @@ class Compiles:
             self._send(Observed(site, used.choices, replace(trace, program=program)))
 
 
-def _title(dispatch: Dispatch, callers: Callers) -> tuple[str, Frame | None]:
+def _name_and_definition(dispatch: Dispatch, callers: Callers) -> tuple[str, Frame | None]:
     name, path, line = dispatch.source
     function = given_call(dispatch, callers)[0]
     owner = getattr(function, "__self__", None)

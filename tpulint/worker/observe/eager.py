@@ -29,7 +29,7 @@ class _Line:
     sized_by_data: bool = False
 
 
-class Eager:
+class EagerCounter:
     def __init__(self) -> None:
         self._lines: dict[Frame, _Line] = {}
         self._since_step: Counter[Frame] | None = None
@@ -49,7 +49,7 @@ class Eager:
         return dispatch.closed in self._compiled
 
     def record(self, dispatch: Dispatch, callers: Callers) -> int:
-        """If it compiles, how many of its line's calls have done so."""
+        """Counts the op. Returns how many of its line's calls have compiled, or 0 if this one does not."""
         functions = callers.functions
         if not callers.user or _is_bookkeeping(dispatch, callers):
             return 0

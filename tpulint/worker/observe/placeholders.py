@@ -51,7 +51,7 @@ def _unbacked_zeros(shape: tuple[int, ...], dtype: Any) -> Any:
 
 
 def zeros(aval: Any, sharding: Any, mark: Mark) -> Any:
-    """With no sharding, the array is committed to no device."""
+    """A placeholder of this type. With no sharding, it is uncommitted."""
     if aval.dtype == jax.dtypes.float0:
         return np.zeros(aval.shape, aval.dtype)
     where = sharding or make_single_device_sharding(jax.local_devices()[0])
@@ -90,7 +90,7 @@ def results_of(dispatch: Dispatch, mark: Mark) -> list[Any]:
 
 
 def _result_shardings(dispatch: Dispatch) -> Sequence[tuple[Any, bool]]:
-    """Each with whether it is a guess at what the compiler would choose."""
+    """Each result's sharding, and whether it is a guess at what sharding propagation would choose."""
     jaxpr, stated = dispatch.closed.jaxpr, dispatch.shardings("out")
     inputs = [given or _committed_sharding(leaf) for given, leaf in zip(dispatch.shardings("in"), dispatch.leaves)]
     constrained = _constrained(jaxpr)
@@ -132,13 +132,13 @@ def _zeros_like(value: Any, sharding: Any, mark: Mark) -> Any:
     return zeros(jax.typeof(like), sharding, mark)
 
 
-def keep_fills_free() -> None:
+def keep_sharded_fills_unbacked() -> None:
     intercept_sharded_fills(
         lambda like, sharding: _zeros_like(like, sharding, Mark(faked=True)) if like.size > LARGEST_REAL else None
     )
 
 
-def keep_moves_free() -> None:
+def keep_device_put_unbacked() -> None:
     """`jax.device_put` would copy a placeholder into real memory, and lose its mark."""
 
     def move(device_put: Callable[[Any, Any], Any], value: Any, target: Any) -> Any:

@@ -1,4 +1,4 @@
-"""Answers each of the script's calls into jax, and knows when enough has been seen."""
+"""Records each jitted call and eager op of the script, gives its results, and stops once nothing new appears."""
 
 import time
 from collections.abc import Callable, Sequence
@@ -9,13 +9,13 @@ from tpulint.protocol.messages import Event, Job
 from tpulint.protocol.observations import Script, Tally
 from tpulint.worker.compat.dispatch import Dispatch
 from tpulint.worker.observe.callers import Callers, find_callers, is_step
-from tpulint.worker.observe.compiles import Compiles
-from tpulint.worker.observe.eager import Eager
+from tpulint.worker.observe.compiles import CompileTracker
+from tpulint.worker.observe.eager import EagerCounter
 from tpulint.worker.observe.placeholders import UNMARKED, Mark, mark_of, results_of, set_mark
 from tpulint.worker.observe.reads import HostReads
 
 # Past this many compiles at one site, one more teaches nothing.
-_TELLING_COMPILES = 32
+_MOST_USEFUL_COMPILES = 32
 # Seconds, with the steps or the eager ops that must also have passed with nothing new.
 _PATIENCE = ((5, 1000, 100_000), (30, 50, 5000))
 
@@ -23,7 +23,11 @@ _PATIENCE = ((5, 1000, 100_000), (30, 50, 5000))
 class Recorder:
     def __init__(self, job: Job, script: Script, send: Callable[[Event], None], stop: Callable[[str], None]) -> None:
         self._script, self._stop = script, stop
-        self.compiles, self.eager, self.reads = Compiles(job.path, send, job.slice_devices), Eager(), HostReads()
+        self.compiles, self.eager, self.reads = (
+            CompileTracker(job.path, send, job.slice_devices),
+            EagerCounter(),
+            HostReads(),
+        )
         self._steps = self._ops = 0
         self._calls: dict[object, int] = {}
         self._last_news = time.monotonic(), 0, 0
@@ -45,13 +49,13 @@ class Recorder:
         self._steps += 1
         self.eager.step()
         self.reads.step(site, self._steps)
-        self._go_on(self._calls[key] == 1 or 0 < nth_compile <= _TELLING_COMPILES)
+        self._stop_if_idle(self._calls[key] == 1 or 0 < nth_compile <= _MOST_USEFUL_COMPILES)
         mark = Mark(not self._script.execute, site, self._steps)
         return _marked(dispatch.execute(), mark) if self._script.execute else results_of(dispatch, mark)
 
     def _op(self, dispatch: Dispatch, callers: Callers) -> Sequence[Any]:
         self._ops += 1
-        self._go_on(0 < self.eager.record(dispatch, callers) <= _TELLING_COMPILES)
+        self._stop_if_idle(0 < self.eager.record(dispatch, callers) <= _MOST_USEFUL_COMPILES)
         marks = [mark_of(leaf) for leaf in dispatch.leaves]
         newest = max(marks, key=lambda mark: mark.step, default=UNMARKED)
         faked = any(mark.faked for mark in marks)
@@ -63,7 +67,7 @@ class Recorder:
         guessed = any(mark.spec_is_guess for mark in marks)
         return results if mark == UNMARKED else _marked(results, mark._replace(spec_is_guess=guessed))
 
-    def _go_on(self, is_news: bool) -> None:
+    def _stop_if_idle(self, is_news: bool) -> None:
         now = time.monotonic(), self._steps, self._ops
         if is_news:
             self._last_news = now

@@ -33,7 +33,7 @@ def needs_values(error: BaseException) -> bool:
 
 
 class AbstractScope:
-    """The outer trace, which can be entered from any depth."""
+    """An enclosing jax trace, so that arrays created while user code loads allocate nothing."""
 
     def __init__(self, seed: jax.Array) -> None:
         with take_current_trace() as trace:
@@ -101,6 +101,7 @@ class AbstractScope:
 
 
 def concretely() -> contextlib.AbstractContextManager[Any]:
+    """Leaves every trace, so that ops are computed eagerly."""
     return jax.core.eval_context()
 
 

@@ -54,7 +54,7 @@ def describe(error: BaseException, *, under_jit: bool = False) -> Failure:
 
 
 def _broken_library(error: BaseException) -> str:
-    """Advice, if it arose while an installed package was being imported. No target would get past that."""
+    """Advice for an error raised while an installed package was imported, which no other target would avoid."""
     paths = [code.co_filename for code in library_calls(stack_of(error.__traceback__)) if code.co_name == "<module>"]
     package = re.search(r"-packages[/\\](\w+)", paths[-1]) if paths else None
     if not package:
@@ -99,7 +99,7 @@ def _dynamic_construct(error: BaseException) -> str | None:
 
 
 def _devices_asked(error: BaseException) -> int | None:
-    """From a mesh that is too large, a reshape of `jax.devices()`, or the axis of a `pmap`."""
+    """The device count that the code needs, from the error of a mesh, a reshape of `jax.devices()` or a `pmap`."""
     asked = _DEVICES_ASKED.search(str(error)) if isinstance(error, ValueError) else None
     in_pmap = any(code.co_filename.endswith(PMAP_FILE) for code, _ in stack_of(error.__traceback__))
     if not asked or (asked[2] and f"of size {jax.device_count()} " not in str(error)) or (asked[3] and not in_pmap):

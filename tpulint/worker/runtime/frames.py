@@ -101,7 +101,7 @@ def made_at(value: Any) -> tuple[Frame, ...]:
 
 
 def stack_of(traceback: TracebackType | None) -> list[tuple[CodeType, int]]:
-    """Innermost first."""
+    """The code and the instruction of each frame, innermost first."""
     stack = []
     while traceback:
         stack.append((traceback.tb_frame.f_code, traceback.tb_lasti))

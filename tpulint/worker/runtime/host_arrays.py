@@ -18,12 +18,12 @@ _BUDGET, _SMALL = 2**24, 2**18
 _RANDOM = {"rand": None, "randn": None, "random": 0, "standard_normal": 0, "normal": 2, "uniform": 2}
 
 
-def limit_host_arrays(workshop: AbstractScope) -> None:
+def limit_host_arrays(abstract: AbstractScope) -> None:
     made = 0
 
     def limited(make: Callable[..., Any], shape_at: int | None) -> Callable[..., Any]:
         @functools.wraps(make)
-        def make_or_pretend(*args: Any, **kwargs: Any) -> Any:
+        def make_or_trace(*args: Any, **kwargs: Any) -> Any:
             nonlocal made
             given = args[isinstance(next(iter(args), None), np.random.Generator | np.random.RandomState) :]
             placed = given if shape_at is None else next(iter(given[shape_at:]), None)
@@ -33,10 +33,10 @@ def limit_host_arrays(workshop: AbstractScope) -> None:
                 made += math.prod(shape)
                 if made > _BUDGET:
                     dtype = kwargs.get("dtype") or (given[1] if shape_at == 0 and given[1:] else float)
-                    return workshop.array(shape, jax.dtypes.canonicalize_dtype(dtype))
+                    return abstract.array(shape, jax.dtypes.canonicalize_dtype(dtype))
             return make(*args, **kwargs)
 
-        return make_or_pretend
+        return make_or_trace
 
     def with_limits(base: type) -> Any:
         methods = {name: limited(getattr(base, name), at) for name, at in _RANDOM.items() if hasattr(base, name)}

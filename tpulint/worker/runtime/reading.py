@@ -1,4 +1,4 @@
-"""Notes every file, folder and environment variable that a job reads, so that its result can be kept."""
+"""Notes every file, folder and environment variable that a job reads, so that its result can be cached."""
 
 import functools
 import glob
@@ -19,7 +19,7 @@ _LONGEST_SEARCHED = 2**20
 
 
 def installed() -> Dependencies:
-    """What can be imported, and what has been."""
+    """The state of the interpreter, the folders on `sys.path` and the imported modules."""
     folders = [path for path in sys.path if path]
     # An editable install moves to another checkout by its `.pth` file alone.
     pointers = [file for folder in folders for file in glob.glob(os.path.join(glob.escape(folder), "*.pth"))]
@@ -30,7 +30,7 @@ def installed() -> Dependencies:
 
 
 class Reads:
-    """Each state is taken just before the read, so an edit during the job spoils the entry and is not missed."""
+    """A job's dependencies. Each is noted before it is read, so an edit during the job invalidates the cache."""
 
     def __init__(self, scratch: Path, at_start: Dependencies) -> None:
         self._states = dict(at_start)
@@ -66,7 +66,7 @@ class Reads:
             self._note(_EVENTS[event], "." if args[0] is None else args[0])
 
     def _wrap(self, owner: Any, name: str, kind: Kind) -> None:
-        """These raise no audit event."""
+        """For the functions that raise no audit event."""
         real: Callable[..., Any] = getattr(owner, name)
 
         def noting(path: Any, *args: Any, **kwargs: Any) -> Any:
@@ -76,7 +76,7 @@ class Reads:
         setattr(owner, name, noting)
 
     def _watch_environment(self) -> None:
-        """Only the names. The engine adds the values, since it has them as the user set them."""
+        """Notes which variables are read. The engine adds the values, since it has them as the user set them."""
         mapping = type(os.environ)
         look_up, go_through = mapping.__getitem__, mapping.__iter__
 

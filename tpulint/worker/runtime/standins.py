@@ -175,6 +175,6 @@ def import_or_stand_in(
 
 
 def _is_absent_part(missing: str, name: str) -> bool:
-    """Such as `google.cloud`, where `google` is only a namespace that other packages share."""
+    """Whether the missing module is part of a namespace package, as `google.cloud` is."""
     parent = sys.modules.get(missing.rpartition(".")[0])
     return f"{name}.".startswith(f"{missing}.") and parent is not None and not getattr(parent, "__file__", None)

@@ -48,7 +48,7 @@ class Traced(NamedTuple):
     shardings: tuple[Any, ...] = ()
     """For each of the jaxpr's inputs, the NamedSharding that it has or is assumed to have, or None."""
     result_shardings: tuple[Any, ...] = ()
-    """Those of a jit, when the jaxpr is its very body."""
+    """The `out_shardings`, when the jaxpr is the body of a jit."""
 
 
 def trace_call(call: Call, *, train: bool, build: Builder, devices: int = 1) -> Traced:
@@ -140,12 +140,12 @@ def _is_jitted(callee: Any) -> bool:
 
 
 def _has_matmul(jaxpr: Any) -> bool:
-    """Outside of Pallas kernels, which keep theirs apart from the program's ops."""
+    """Pallas kernels do not count, since their matmuls are not among the program's ops."""
     return any(equation.primitive.name == "dot_general" for equation in all_equations(jaxpr, KERNEL_CALLS))
 
 
 def _arrays_in(value: Any, depth: int = 3) -> list[Any]:
-    """Also those inside plain objects, whose work would otherwise be dropped as dead code."""
+    """The arrays in a pytree and in plain objects, whose work would otherwise be dropped as dead code."""
     arrays = []
     for leaf in jax.tree.leaves(value):
         if isinstance(leaf, jax.Array):

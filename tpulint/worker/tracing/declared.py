@@ -35,15 +35,15 @@ class _ArrayType:
         dimensions = [dimension(size) for size in (sizes if isinstance(sizes, tuple) else (sizes,))]
         self._target.varying.update(dict.fromkeys(size for size in dimensions if isinstance(size, Varying)))
         shape = tuple(size.high if isinstance(size, Varying) else size for size in dimensions)
-        return self._target.workshop.array(shape, jax.dtypes.canonicalize_dtype(self.dtype))
+        return self._target.abstract.array(shape, jax.dtypes.canonicalize_dtype(self.dtype))
 
     def __call__(self, value: Any) -> Any:
         return self.dtype.type(value)
 
 
 class OneLineTarget:
-    def __init__(self, text: str, lookup: Callable[[str], Any], workshop: AbstractScope) -> None:
-        self.workshop = workshop
+    def __init__(self, text: str, lookup: Callable[[str], Any], abstract: AbstractScope) -> None:
+        self.abstract = abstract
         self.varying: dict[Varying, None] = {}
         self._tree = parse_target(text)
         self._lookup = lookup
@@ -53,18 +53,18 @@ class OneLineTarget:
         if name in DTYPES:
             return _ArrayType(DTYPES[name], self)
         if name == "key":
-            return self.workshop.key()
+            return self.abstract.key()
         if name == "rngs":
             from flax import nnx
 
-            return nnx.Rngs(self.workshop.key())
+            return nnx.Rngs(self.abstract.key())
         return jax if name == "jax" else self._lookup(name)
 
     def _evaluate(self, node: ast.expr) -> Any:
         return eval(compile(ast.fix_missing_locations(ast.Expression(node)), TARGET_FILE, "eval"), self._names)
 
     def definition(self) -> Frame | None:
-        """Of the first function or class that the target names and the user wrote."""
+        """Where the user defined the first function or class that the target names."""
         names = sorted((n for n in ast.walk(self._tree) if isinstance(n, ast.Name)), key=lambda n: n.col_offset)
         for node in names:
             with contextlib.suppress(Unbound):
@@ -87,7 +87,7 @@ class OneLineTarget:
         if not isinstance(tree, ast.Call) or any(map(_computes_on_inputs, ast.iter_child_nodes(tree))):
             return self._whole_expression()
         gather = ast.Call(ast.parse("lambda *a, **k: (a, k)", mode="eval").body, tree.args, tree.keywords)
-        args, kwargs = self.workshop.build(lambda: self._evaluate(gather))
+        args, kwargs = self.abstract.build(lambda: self._evaluate(gather))
 
         def make_callee() -> Any:
             code = ast.unparse(tree.func)
@@ -113,7 +113,7 @@ class OneLineTarget:
         body = Hoist().visit(copy.deepcopy(self._tree))
         parameters = ", ".join(f"_part{index + 1}" for index in range(len(parts)))
         function = ast.parse(f"lambda {parameters}: {ast.unparse(body)}", mode="eval").body
-        return Call(lambda: self._evaluate(function), self.workshop.build(lambda: tuple(map(self._evaluate, parts))))
+        return Call(lambda: self._evaluate(function), self.abstract.build(lambda: tuple(map(self._evaluate, parts))))
 
 
 def _computes_on_inputs(node: ast.AST) -> bool:
@@ -126,8 +126,8 @@ def _computes_on_inputs(node: ast.AST) -> bool:
     return any(map(_computes_on_inputs, ast.iter_child_nodes(node)))
 
 
-def hook_entries(hook: Any, workshop: AbstractScope) -> dict[str, Any]:
-    entries = workshop.build(hook)
+def hook_entries(hook: Any, abstract: AbstractScope) -> dict[str, Any]:
+    entries = abstract.build(hook)
     if not isinstance(entries, Mapping) or not entries:
         got = "no target" if isinstance(entries, Mapping) else f"a {type(entries).__name__}"
         raise TypeError(f"{HOOK}() returned {got}; return a dict of {{name: (function, args)}}")

@@ -33,14 +33,14 @@ def _bits(dtype: Any) -> int:
 
 
 class Placement(NamedTuple):
-    """Where a call runs."""
+    """The devices and the shardings that a call runs with."""
 
     devices: int = 1
     values: Sequence[Any] = ()
     """The jaxpr's inputs, or whatever has their shardings."""
     result_shardings: Sequence[Any] = ()
     bound_axes: Sequence[tuple[str, int]] = ()
-    """The call is one device's already, inside these."""
+    """The named axes that the call is traced under, as in `shard_map`, so its shapes are per device."""
     returns_gradients: bool = False
 
 
@@ -93,7 +93,7 @@ def to_program(
 
 
 def _closed_over(jaxpr: Any) -> list[Any]:
-    """What a jit takes from its closure, if that is abstract here. It is passed as an argument without a name."""
+    """The tracers that a jit closes over, which jax passes to it as arguments without a name."""
     return [
         var
         for equation in jaxpr.eqns

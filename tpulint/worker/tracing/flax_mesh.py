@@ -1,4 +1,4 @@
-"""Flax's partitioning metadata means nothing without a mesh and rules, which scripts put in force only in `main`."""
+"""Sets the mesh and logical axis rules that Flax's partitioning metadata needs, which scripts set only in `main`."""
 
 import ast
 import contextlib
@@ -42,7 +42,7 @@ def _are_rules(value: Any) -> bool:
 
 
 def put_mesh_in_force(module: ModuleType, scope: Scope) -> tuple[str, ...]:
-    """For the rest of the process. Returns what that assumes."""
+    """Sets the file's mesh and rules for the rest of the process, and returns what that assumes."""
     if jax.device_count() == 1:
         return ()
     steps = [(step, words_in(step.node)) for step in scope.steps if isinstance(step.node, ast.Assign | ast.AnnAssign)]

@@ -28,6 +28,8 @@ class Call:
 
 
 class Pure(NamedTuple):
+    """A call as a pure function of flat arrays, which `jax.make_jaxpr` can trace."""
+
     function: Callable[..., tuple[Any, Any]]
     """From the arrays to the call's result and the state that it changed."""
     arrays: list[Any]

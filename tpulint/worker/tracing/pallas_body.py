@@ -27,7 +27,7 @@ _BOOKKEEPING = re.compile(
 )
 
 
-class Run(NamedTuple):
+class CountedOp(NamedTuple):
     equation: Any
     inputs: tuple[Tensor, ...]
     outputs: tuple[Tensor, ...]
@@ -35,10 +35,10 @@ class Run(NamedTuple):
 
 
 @dataclass
-class Tally:
+class KernelWork:
     """What one call of a kernel does."""
 
-    runs: list[Run] = field(default_factory=list)
+    ops: list[CountedOp] = field(default_factory=list)
     copied_bytes: int = 0
     has_open_loop: bool = False
     has_open_branch: bool = False
@@ -46,19 +46,19 @@ class Tally:
 
     @property
     def flops(self) -> int:
-        return sum(_flops(run) for run in self.runs if run.equation.primitive.name == "dot_general")
+        return sum(_flops(op) for op in self.ops if op.equation.primitive.name == "dot_general")
 
-    def add(self, other: "Tally") -> None:
-        self.runs += other.runs
+    def add(self, other: "KernelWork") -> None:
+        self.ops += other.ops
         self.copied_bytes += other.copied_bytes
         self.has_open_loop |= other.has_open_loop
         self.has_open_branch |= other.has_open_branch
         self.has_remote_copy |= other.has_remote_copy
 
 
-def _flops(run: Run) -> int:
-    (contracted, _), _ = run.equation.params["dimension_numbers"]
-    return 2 * run.times * run.outputs[0].size * math.prod(run.inputs[0].shape[axis] for axis in contracted)
+def _flops(op: CountedOp) -> int:
+    (contracted, _), _ = op.equation.params["dimension_numbers"]
+    return 2 * op.times * op.outputs[0].size * math.prod(op.inputs[0].shape[axis] for axis in contracted)
 
 
 class _Variable(NamedTuple):
@@ -80,7 +80,7 @@ class _Steps(NamedTuple):
         return self._replace(weight=self.weight * factor)
 
 
-class Walker:
+class KernelWalker:
     def __init__(
         self, grid: Sequence[int], vmapped: Sequence[int], tensor: Callable[[Any], Tensor], trips: int
     ) -> None:
@@ -89,20 +89,20 @@ class Walker:
         self._indices = grid_indices(grid)
         self._own_axes = [axis for axis in range(len(grid)) if axis not in vmapped]
 
-    def tally(self, kernel: Any) -> Tally:
-        tally = Tally()
-        self._walk(kernel, self._unknown(kernel.invars), _Steps(self._grid, np.array(1)), tally)
-        return tally
+    def work(self, kernel: Any) -> KernelWork:
+        work = KernelWork()
+        self._walk(kernel, self._unknown(kernel.invars), _Steps(self._grid, np.array(1)), work)
+        return work
 
     def block_indices(self, index_map: Any) -> list[Value]:
         given = [_Variable(self._tensor(var.aval), index) for var, index in zip(index_map.invars, self._indices)]
         given += self._unknown(index_map.invars[len(given) :])
-        return [each.value for each in self._walk(index_map, given, _Steps(self._grid, np.array(1)), Tally())]
+        return [each.value for each in self._walk(index_map, given, _Steps(self._grid, np.array(1)), KernelWork())]
 
     def _unknown(self, variables: Sequence[Any]) -> list[_Variable]:
         return [_Variable(self._tensor(var.aval)) for var in variables]
 
-    def _walk(self, jaxpr: Any, inputs: Sequence[_Variable], steps: _Steps, tally: Tally) -> list[_Variable]:
+    def _walk(self, jaxpr: Any, inputs: Sequence[_Variable], steps: _Steps, work: KernelWork) -> list[_Variable]:
         known, times = dict(zip(_variables(jaxpr), inputs)), steps.total
 
         def read(var: Any) -> _Variable:
@@ -114,12 +114,12 @@ class Walker:
             operands, name = [read(var) for var in equation.invars], equation.primitive.name
             if bodies := list(jaxprs_in_params(equation.params)):
                 enter = {"cond": self._branch, "scan": self._scan, "while": self._while}.get(name, self._call)
-                results = enter(equation, bodies, operands, steps, tally)
+                results = enter(equation, bodies, operands, steps, work)
             else:
                 value = self._value(equation, operands)
                 results = [_Variable(self._tensor(var.aval), value) for var in equation.outvars]
                 if times:
-                    self._count(equation, operands, results, times, tally)
+                    self._count(equation, operands, results, times, work)
             known.update(zip(equation.outvars, results))
         return [read(var) for var in jaxpr.outvars]
 
@@ -130,71 +130,73 @@ class Walker:
             return np.array(self._grid[self._own_axes[equation.params["axis"]]])
         return evaluate(equation, [operand.value for operand in operands])
 
-    def _count(self, equation: Any, operands: list[_Variable], out: list[_Variable], times: int, tally: Tally) -> None:
+    def _count(
+        self, equation: Any, operands: list[_Variable], out: list[_Variable], times: int, work: KernelWork
+    ) -> None:
         inputs, outputs = (tuple(each.tensor for each in side) for side in (operands, out))
         if equation.primitive.name == "dma_start":
-            self._copy(equation, times, tally)
+            self._copy(equation, times, work)
         elif not _BOOKKEEPING.fullmatch(equation.primitive.name) and any(t.shape for t in inputs + outputs):
-            tally.runs.append(Run(equation, inputs, outputs, times))
+            work.ops.append(CountedOp(equation, inputs, outputs, times))
 
-    def _copy(self, equation: Any, times: int, tally: Tally) -> None:
+    def _copy(self, equation: Any, times: int, work: KernelWork) -> None:
         ends, is_remote = dma_ends(equation)
-        tally.has_remote_copy |= is_remote
+        work.has_remote_copy |= is_remote
         if any(space_of(whole) == "hbm" for _, whole in ends):
             # A slice whose length the data decides is at most its buffer.
             shapes = [whole.shape if any(type(n) is not int for n in end.shape) else end.shape for end, whole in ends]
-            tally.copied_bytes += times * min(map(math.prod, shapes)) * self._tensor(ends[0][0]).bits // 8
+            work.copied_bytes += times * min(map(math.prod, shapes)) * self._tensor(ends[0][0]).bits // 8
 
-    def _call(self, call: Any, bodies: list[Any], operands: list[_Variable], steps: _Steps, tally: Tally) -> Any:
-        results = self._walk(bodies[0], operands, steps, tally)
+    def _call(self, call: Any, bodies: list[Any], operands: list[_Variable], steps: _Steps, work: KernelWork) -> Any:
+        results = self._walk(bodies[0], operands, steps, work)
         return results if len(bodies) == 1 and len(results) == len(call.outvars) else self._unknown(call.outvars)
 
-    def _branch(self, cond: Any, bodies: list[Any], operands: list[_Variable], steps: _Steps, tally: Tally) -> Any:
+    def _branch(self, cond: Any, bodies: list[Any], operands: list[_Variable], steps: _Steps, work: KernelWork) -> Any:
         index = operands[0].value
         if index is not None and points(index, steps.weight) <= MOST_POINTS:
             for number, body in enumerate(bodies):
-                self._walk(body, operands[1:], steps.times(np.clip(index, 0, len(bodies) - 1) == number), tally)
+                self._walk(body, operands[1:], steps.times(np.clip(index, 0, len(bodies) - 1) == number), work)
         else:
-            branches = [Tally() for _ in bodies]
+            branches = [KernelWork() for _ in bodies]
             for body, branch in zip(bodies, branches):
                 self._walk(body, operands[1:], steps, branch)
-            costliest = max(branches, key=lambda branch: (branch.flops, branch.copied_bytes, len(branch.runs)))
+            costliest = max(branches, key=lambda branch: (branch.flops, branch.copied_bytes, len(branch.ops)))
             costliest.has_open_branch = bool(costliest.flops or costliest.copied_bytes)
-            tally.add(costliest)
+            work.add(costliest)
         return self._unknown(cond.outvars)
 
-    def _scan(self, scan: Any, bodies: list[Any], operands: list[_Variable], steps: _Steps, tally: Tally) -> Any:
+    def _scan(self, scan: Any, bodies: list[Any], operands: list[_Variable], steps: _Steps, work: KernelWork) -> Any:
         (body,) = bodies
         carried = sum(inner.aval.shape == outer.aval.shape for inner, outer in zip(body.outvars, scan.outvars))
         fixed = sum(inner.aval.shape == outer.aval.shape for inner, outer in zip(body.invars, scan.invars)) - carried
-        self._loop(body, operands[:fixed], operands[fixed:][:carried], np.array(scan.params["length"]), steps, tally)
+        self._loop(body, operands[:fixed], operands[fixed:][:carried], np.array(scan.params["length"]), steps, work)
         return self._unknown(scan.outvars)
 
-    def _while(self, loop: Any, _: list[Any], operands: list[_Variable], steps: _Steps, tally: Tally) -> Any:
+    def _while(self, loop: Any, _: list[Any], operands: list[_Variable], steps: _Steps, work: KernelWork) -> Any:
         test, body = loop.params["cond_jaxpr"].jaxpr, loop.params["body_jaxpr"].jaxpr
         tested, rest = operands[: loop.params["cond_nconsts"]], operands[loop.params["cond_nconsts"] :]
         fixed, carried = rest[: loop.params["body_nconsts"]], rest[loop.params["body_nconsts"] :]
         trips = _trips(test, body, [each.value for each in tested], [each.value for each in carried])
         if trips is None or points(trips, steps.weight) > MOST_POINTS:
-            tally.has_open_loop, trips = True, np.array(self._open_trips)
-        self._loop(body, fixed, carried, trips, steps, tally)
+            work.has_open_loop, trips = True, np.array(self._open_trips)
+        self._loop(body, fixed, carried, trips, steps, work)
         return self._unknown(loop.outvars)
 
     def _loop(
-        self, body: Any, fixed: list[_Variable], carried: list[_Variable], trips: Any, steps: _Steps, tally: Tally
+        self, body: Any, fixed: list[_Variable], carried: list[_Variable], trips: Any, steps: _Steps, work: KernelWork
     ) -> None:
         """The loop becomes one more axis, so that a branch on its counter is counted exactly."""
         inputs, most = fixed + self._unknown(body.invars[len(fixed) :]), int(trips.max(initial=0))
         starts = [start.value for start in carried if start.value is not None]
         if not most or most * points(trips, steps.weight, *starts) > MOST_POINTS:
-            self._walk(body, inputs, steps.times(trips), tally)
+            self._walk(body, inputs, steps.times(trips), work)
             return
         done = np.arange(most).reshape(-1, *[1] * len(steps.shape))
         for place, (start, after) in enumerate(zip(carried, body.outvars), len(fixed)):
             if start.value is not None and counts_up(body, body.invars[place], after):
                 inputs[place] = inputs[place]._replace(value=start.value + done)
         weight = steps.weight * (done < trips) if trips.size > 1 else steps.weight
-        self._walk(body, inputs, _Steps((most, *steps.shape), weight), tally)
+        self._walk(body, inputs, _Steps((most, *steps.shape), weight), work)
 
 
 def _variables(jaxpr: Any) -> list[Any]:
@@ -203,7 +205,7 @@ def _variables(jaxpr: Any) -> list[Any]:
 
 
 def _trips(test: Any, body: Any, tested: list[Value], carried: list[Value]) -> Value:
-    """Of a `fori_loop` whose bounds follow from the grid."""
+    """The trip count of a `fori_loop` whose bounds follow from the grid."""
     if [equation.primitive.name for equation in test.eqns] != ["lt"]:
         return None
     counter, end = test.eqns[0].invars

@@ -14,7 +14,7 @@ from tpulint.worker.compat.jaxprs import used_inputs
 from tpulint.worker.compat.pallas import KERNEL_CALLS, KernelCall, kernel_call_of, space_of
 from tpulint.worker.runtime.equations import all_equations
 from tpulint.worker.runtime.frames import frames_of_equation, is_user_file
-from tpulint.worker.tracing.pallas_body import Run, Tally, Walker
+from tpulint.worker.tracing.pallas_body import CountedOp, KernelWalker, KernelWork
 from tpulint.worker.tracing.pallas_scalars import MOST_POINTS, changes
 from tpulint.worker.tracing.params import plain_params
 
@@ -33,22 +33,22 @@ def kernel_params(
     if equation.primitive.name not in KERNEL_CALLS:
         return {}
 
-    def as_op(run: Run) -> Op:
-        name, params = run.equation.primitive.name, plain_params(run.equation)
+    def as_op(op: CountedOp) -> Op:
+        name, params = op.equation.primitive.name, plain_params(op.equation)
         if name != "dot_general":
-            return Op(name, run.inputs, run.outputs, params, frames, module)
-        own_frames = frames_of_equation(run.equation, frames, callers)
-        return Op(MATMUL, run.inputs, run.outputs, params, own_frames, module)
+            return Op(name, op.inputs, op.outputs, params, frames, module)
+        own_frames = frames_of_equation(op.equation, frames, callers)
+        return Op(MATMUL, op.inputs, op.outputs, params, own_frames, module)
 
     try:
         call = kernel_call_of(equation)
-        return {PARAMETER: _Reader(equation, call, tensor).kernel(as_op)} if call else {}
+        return {PARAMETER: _KernelReader(equation, call, tensor).kernel(as_op)} if call else {}
     except (AttributeError, KeyError, TypeError):
         # Pallas is experimental. A kernel in a form that is not known here is reported as not priced.
         return {}
 
 
-class _Reader:
+class _KernelReader:
     def __init__(self, equation: Any, call: KernelCall, tensor: TensorOf) -> None:
         self._equation, self._params, self._call, self._tensor = equation, equation.params, call, tensor
         self._open_axes = [axis for axis, size in enumerate(call.grid) if not isinstance(size, int)]
@@ -56,9 +56,9 @@ class _Reader:
         self._operands = call.inputs + len(equation.outvars)
         self._declared_flops: int = getattr(equation.params["cost_estimate"], "flops", 0)
 
-    def kernel(self, as_op: Callable[[Run], Op]) -> PallasKernel:
-        grid, walker, tally, assumed = self._counted()
-        if tally.has_open_branch:
+    def kernel(self, as_op: Callable[[CountedOp], Op]) -> PallasKernel:
+        grid, walker, work, assumed = self._counted()
+        if work.has_open_branch:
             assumed.append("branches on its data, and its costliest branch counts at every step")
         if self._params["interpret"]:
             assumed.append("is in interpret mode, and is judged as if it were compiled")
@@ -75,40 +75,40 @@ class _Reader:
             ),
             vmem_limit=getattr(self._params["compiler_params"], "vmem_limit_bytes", None),
             flag_limit=_flag_limit(),
-            work=tuple((as_op(run), run.times) for run in tally.runs),
-            copied_bytes=tally.copied_bytes,
+            work=tuple((as_op(op), op.times) for op in work.ops),
+            copied_bytes=work.copied_bytes,
             assumed=tuple(assumed),
-            unpriced=("remote_copy",) * tally.has_remote_copy,
+            unpriced=("remote_copy",) * work.has_remote_copy,
         )
 
-    def _counted(self) -> tuple[tuple[int, ...], Walker, Tally, list[str]]:
+    def _counted(self) -> tuple[tuple[int, ...], KernelWalker, KernelWork, list[str]]:
         """A count that the data decides is taken from the kernel's `cost_estimate`, or else from its blocks."""
-        grid, walker, tally = self._walk(1)
-        if not self._open_axes and not tally.has_open_loop:
-            return grid, walker, tally, []
+        grid, walker, work = self._walk(1)
+        if not self._open_axes and not work.has_open_loop:
+            return grid, walker, work, []
         unknown = "a dynamic grid" if self._open_axes else "a loop whose trip count is unknown"
-        if self._declared_flops and (more := self._walk(2)[2].flops - tally.flops):
-            count = max(1, 1 + round((self._declared_flops - tally.flops) / more))
+        if self._declared_flops and (more := self._walk(2)[2].flops - work.flops):
+            count = max(1, 1 + round((self._declared_flops - work.flops) / more))
             return *self._walk(count), [f"has {unknown}, which is sized to match its cost_estimate"]
         assumed = [f"has a dynamic grid, which counts as {grid}"] * bool(self._open_axes)
         return (
             grid,
             walker,
-            tally,
-            assumed + ["has a loop whose trip count is unknown, and counts once"] * tally.has_open_loop,
+            work,
+            assumed + ["has a loop whose trip count is unknown, and counts once"] * work.has_open_loop,
         )
 
-    def _walk(self, count: int) -> tuple[tuple[int, ...], Walker, Tally]:
+    def _walk(self, count: int) -> tuple[tuple[int, ...], KernelWalker, KernelWork]:
         """`count` is the size of the first dynamic axis if there is one, and otherwise the trips of each open loop."""
         sizes = {axis: self._blocks_along(axis) for axis in self._open_axes}
         if sizes and self._declared_flops:
             sizes[self._open_axes[0]] = count
         grid = tuple(sizes.get(axis, size) for axis, size in enumerate(self._call.grid))
-        walker = Walker(grid, self._call.vmapped, self._tensor, 1 if sizes else count)
-        return grid, walker, walker.tally(self._call.body)
+        walker = KernelWalker(grid, self._call.vmapped, self._tensor, 1 if sizes else count)
+        return grid, walker, walker.work(self._call.body)
 
     def _blocks_along(self, axis: int) -> int:
-        """As many as cover an array that this axis of the grid steps through."""
+        """How many blocks cover an array that this axis of the grid steps through."""
         counts = (
             -(-size // (block or 1))
             for spec in self._call.specs
@@ -117,7 +117,7 @@ class _Reader:
         )
         return min(counts, default=1)
 
-    def _window(self, place: int, grid: tuple[int, ...], walker: Walker) -> Window:
+    def _window(self, place: int, grid: tuple[int, ...], walker: KernelWalker) -> Window:
         inputs, operand = self._call.inputs, self._first_input + place
         name = f"input {place}" if place < inputs else f"output {place - inputs}"
         if not self._call.specs:

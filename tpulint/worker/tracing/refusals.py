@@ -19,7 +19,7 @@ _answers: dict[object, str | None] = {}
 
 
 def lowering_refusal(equation: Any) -> str | None:
-    """JAX's words, if it refuses in a way that is known to hold on a real TPU."""
+    """JAX's error message, if the TPU lowering fails in a way that is known to hold on a real TPU."""
     if not _is_unusual(equation):
         return None
     shapes = tuple(jax.ShapeDtypeStruct(var.aval.shape, var.aval.dtype) for var in equation.invars)

@@ -18,13 +18,13 @@ _KEEPS_SHARDING = ("convert_element_type", "copy", "mul", "div", "add", "sub", "
 
 
 class ShardingReader:
-    """Collects them for one Program."""
+    """Collects the stated shardings of one Program's tensors."""
 
     def __init__(self, bound_axes: Sequence[tuple[str, int]] = ()) -> None:
         self.pins: dict[int, Spec] = {}
         self.places: dict[int, tuple[Frame, ...]] = {}
         self.sizes: dict[str, int] = dict(bound_axes)
-        """Of every mesh axis that was seen."""
+        """The size of every mesh axis that was seen."""
 
     def spec(self, mesh: Any, spec: Any, rank: int) -> Spec:
         sizes = {str(name): size for name, size in mesh.shape.items()}
@@ -41,7 +41,7 @@ class ShardingReader:
             self.pins[tensor.id] = self.spec(sharding.mesh, sharding.spec, len(tensor.shape))
 
     def pin_type(self, tensor: Tensor, aval: Any) -> None:
-        """On explicit axes the type is the whole truth. On others it says nothing."""
+        """Takes the sharding from the array's type, which states it only on explicit mesh axes."""
         sharding = getattr(aval, "sharding", None)
         if sharding is not None and (any(sharding.spec) or sharding.mesh.are_all_axes_explicit):
             self.pin(tensor, sharding)
@@ -111,7 +111,7 @@ def mesh_of(arguments: Any) -> Any:
 
 
 def sharding_of(value: Any) -> tuple[Any, tuple[Frame, ...]]:
-    """With where it was given. An abstract array's is found in the equations that made it."""
+    """A value's sharding and the lines that gave it. A tracer's is found in the equations that made it."""
     if not isinstance(value, jax.core.Tracer):
         return value if isinstance(value, NamedSharding) else getattr(value, "sharding", None), ()
     for _ in range(_LONGEST_HISTORY):

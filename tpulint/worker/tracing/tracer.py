@@ -17,12 +17,12 @@ CAUGHT = (Exception, SystemExit, KeyboardInterrupt)
 @dataclass(frozen=True)
 class Tracer:
     job: Job
-    workshop: AbstractScope
+    abstract: AbstractScope
     send: Callable[[Event], None]
     keep: Callable[[Traced], None] | None = None
-    """Told of each call that traces."""
+    """Called with each successful trace, for the compiler."""
     assumed: tuple[str, ...] = ()
-    """Of every target in the file."""
+    """The assumptions that hold for every target in the file."""
 
     def start(self, trace: Trace) -> bool:
         """Announces a target, unless an earlier process has settled it."""
@@ -35,11 +35,11 @@ class Tracer:
         job = self.job
         asked = (f"{job.devices} devices, as the file asks for",) if job.devices and not job.on_slice else ()
         trace = replace(trace, assumed=asked + self.assumed or trace.assumed)
-        return _attempt(trace, call, job.train, self.workshop.build, CAUGHT, job.slice_devices, self.keep)
+        return _attempt(trace, call, job.train, self.abstract.build, CAUGHT, job.slice_devices, self.keep)
 
 
 def trace_here(trace: Trace, call: Call, *, train: bool, devices: int = 1) -> Trace:
-    """In the user's own process, where Ctrl-C must still interrupt."""
+    """Traces in the user's own process, where Ctrl-C must still interrupt."""
     filtering = jax.config.values["jax_traceback_filtering"]
     # The frames that jax hides tell which construct failed.
     jax.config.update("jax_traceback_filtering", "off")
