@@ -64,15 +64,15 @@ def lint(
     if not callable(fn) and not hasattr(fn, "apply"):
         raise UsageError(f"lint() takes a function or a module and then its arguments, not a {type(fn).__name__}")
 
+    from tpulint.worker.compat.devices import fake_tpu_for_pallas
     from tpulint.worker.runtime.frames import definition_of
-    from tpulint.worker.runtime.pallas_device import presented_to_pallas
     from tpulint.worker.tracing.frameworks import Call
     from tpulint.worker.tracing.tracer import trace_here
 
     caller = sys._getframe(1)
     anchor = definition_of(fn) or Frame(caller.f_code.co_filename, caller.f_lineno)
     trace = Trace(getattr(fn, "__name__", type(fn).__name__), anchor.path, "declared", anchor)
-    with presented_to_pallas(settings.tpu.name):
+    with fake_tpu_for_pallas(settings.tpu):
         trace = trace_here(trace, Call(lambda: fn, args, dict(kwargs or {})), train=train, devices=settings.tpu.devices)
     with Session(Config({}, isolated=True)) as session:
         return Report(**vars(session.lint([Target(Path(anchor.path), settings, trace=trace)], settings)))

@@ -65,8 +65,8 @@ def grade(problem: Problem, call: CallFacts, thresholds: Thresholds) -> Grade | 
         excuse = minor
     reason = f"; a note, since {problem.caveat}" if problem.caveat else f"; {excuse}" if excuse else ""
     severity = "note" if reason else _severity(impact)
-    if severity != "note" and call.is_guessed and not problem.holds_at_any_size:
-        severity, reason = "note", " (with guessed sizes)"
+    if call.is_guessed and not problem.holds_at_any_size and not problem.caveat:
+        severity, reason = "note", f"{reason} (with guessed sizes)"
     if severity == "note" and any(_reached(each, thresholds) < each.listed_from for each in problem.measures):
         return None
     return Grade(severity, reason, _at_stake(impact, call), _saving(impact, call))
