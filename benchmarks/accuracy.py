@@ -11,7 +11,7 @@ import numpy as np
 
 from tpulint.cost.layout.hbm import hbm_bytes
 from tpulint.cost.layout.mxu import padded_flops
-from tpulint.cost.stored_arrays import convolution_bytes
+from tpulint.cost.layout.tiling import image_tiles
 from tpulint.hardware.chip_file import find_chip
 from tpulint.ir.matmul import Matmul
 from tpulint.ir.program import Tensor
@@ -65,7 +65,7 @@ def pinned_layouts(threshold=256 * MIB):
         wastes = []
         for channels in (case["inputs"], case["outputs"]):
             tensor = Tensor(0, (case["batch"], *case["image"], channels), "", BITS[case["dtype"]])
-            size = convolution_bytes(tensor, case["batch"], channels, find_chip(case["chip"]))
+            _, size = image_tiles(tensor, (0, -1), find_chip(case["chip"]))
             wastes.append(size - tensor.data_bytes if size >= 1.5 * tensor.data_bytes else 0)
         warns, costs = max(wastes) >= threshold, case["temp_bytes"] >= threshold
         warned, confirmed, missed = warned + warns, confirmed + (warns and costs), missed + (costs and not warns)

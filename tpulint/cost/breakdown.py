@@ -15,7 +15,7 @@ from tpulint.cost.timing.kernels import Kernel
 from tpulint.hardware.chips import Chip
 from tpulint.ir.frames import telling_frames
 from tpulint.ir.matmul import matmul_of
-from tpulint.ir.primitives import is_backward, kind_of
+from tpulint.ir.primitives import has_trait, is_backward, kind_of
 from tpulint.ir.program import Frame, Op
 
 Key = TypeVar("Key", bound=Hashable)
@@ -154,7 +154,7 @@ def _operation(kernel: Kernel) -> str:
     op = kernel.root
     if kernel.has_matmul:
         others = len(_matmuls(kernel)) - 1
-        name = "conv" if op.primitive.startswith("conv") else "matmul"
+        name = "conv" if has_trait(op, "convolution") else "matmul"
         return f"{name} {op.inputs[0]} @ {op.inputs[1]}" + (f" fused with {others} more" if others > 0 else "")
     largest = max(op.inputs + op.outputs, key=lambda tensor: tensor.size, default="")
     return f"{'copy for ' * (kernel.kind == 'copy')}{op.primitive} {largest}"

@@ -3,11 +3,9 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from tpulint.cost.layout.hbm import best_tile, bytes_in_tile, hbm_bytes
-from tpulint.cost.layout.mxu import spread_batch
-from tpulint.cost.layout.tiling import is_image
+from tpulint.cost.layout.hbm import best_tile, hbm_bytes
+from tpulint.cost.layout.tiling import image_tiles, is_image
 from tpulint.cost.timeline import Timeline
-from tpulint.hardware.chips import Chip
 from tpulint.ir.program import Op, Tensor
 
 
@@ -57,12 +55,6 @@ def _pinned_arrays(timeline: Timeline) -> Iterator[StoredArray]:
             input_axes, _, output_axes = op.params["dimension_numbers"]
             for tensor, axes in ((op.inputs[0], input_axes), (op.outputs[0], output_axes)):
                 batch, channels = tensor.shape[axes[0]], tensor.shape[axes[1]]
-                size = convolution_bytes(tensor, batch, channels, timeline.chip)
+                size = image_tiles(tensor, axes, timeline.chip)[1]
                 if is_image(tensor, axes):
                     yield StoredArray(tensor, size, (batch, channels), op, pinned=True)
-
-
-def convolution_bytes(tensor: Tensor, batch: int, channels: int, chip: Chip) -> int:
-    """A convolution keeps batch and channels in the tile, whichever way round pads less."""
-    batch = spread_batch(batch, chip)
-    return min(bytes_in_tile(tensor, batch, channels, chip), bytes_in_tile(tensor, channels, batch, chip))

@@ -2,6 +2,7 @@
 
 import math
 
+from tpulint.ir.primitives import has_trait, kind_of
 from tpulint.ir.program import Op
 
 _MOST_SELECTS = 64
@@ -9,7 +10,7 @@ _MOST_SELECTS = 64
 
 
 def is_indexed(op: Op) -> bool:
-    return op.primitive.startswith(("gather", "scatter"))
+    return has_trait(op, "indexed")
 
 
 def index_count(op: Op) -> int:
@@ -22,9 +23,9 @@ def is_slice(op: Op) -> bool:
 
 def window(op: Op) -> dict[int, int]:
     """For each axis of the operand along which one index takes a run of elements, the run's length."""
-    if op.primitive == "dynamic_update_slice":
+    if not is_indexed(op):
         return dict(enumerate(op.inputs[1].shape))
-    if op.primitive == "gather":
+    if kind_of(op) == "gather":
         dropped = (*op.params["collapsed_slice_dims"], *op.params["operand_batching_dims"])
         return {axis: size for axis, size in enumerate(op.params["slice_sizes"]) if axis not in dropped}
     dropped = (*op.params["inserted_window_dims"], *op.params["operand_batching_dims"])
@@ -46,7 +47,7 @@ def is_serial(op: Op) -> bool:
     """A window over part of an axis, as `vmap` makes of a dynamic slice or update, becomes a loop over the indices."""
     shape = op.inputs[0].shape
     partial = [size for axis, size in window(op).items() if size < shape[axis]]
-    if op.primitive == "gather":
+    if kind_of(op) == "gather":
         # One window from each row of a batch is still gathered.
         return not is_slice(op) and sum(size > 1 for size in partial) > bool(op.params["operand_batching_dims"])
     return not is_slice(op) and bool(partial)
@@ -55,7 +56,7 @@ def is_serial(op: Op) -> bool:
 def is_select(op: Op) -> bool:
     """Whether it becomes a comparison with an iota: a tiny lookup table, or the gradient of one pick from each row."""
     operand = op.inputs[0]
-    if op.primitive == "gather":
+    if kind_of(op) == "gather":
         return operand.size <= _MOST_SELECTS and row_length(op) == 1
     rows = math.prod(operand.shape[axis] for axis in op.params["operand_batching_dims"])
     return row_length(op) == 1 and 1 < rows == index_count(op)

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable, Sequence
 from typing import Literal, NamedTuple
 
+from tpulint.ir.primitives import has_trait
 from tpulint.ir.program import Op, Tensor
 
 Role = Literal["m", "k", "n"]
@@ -46,7 +47,7 @@ class Matmul(NamedTuple):
 
 
 def matmul_of(op: Op) -> Matmul:
-    return _convolution(op) if op.primitive == "conv_general_dilated" else _dot(op)
+    return _convolution(op) if has_trait(op, "convolution") else _dot(op)
 
 
 def _length(tensor: Tensor, axes: Iterable[int]) -> int:
@@ -86,7 +87,7 @@ def _convolution(op: Op) -> Matmul:
 
 def role_axes(op: Op) -> tuple[tuple[int, Sequence[int]], ...]:
     """For M, K and N: an operand, and its axes that make up that size."""
-    if op.primitive == "conv_general_dilated":
+    if has_trait(op, "convolution"):
         image, kernel, _ = op.params["dimension_numbers"]
         batch, inputs = (0, image[:1]), (0, image[1:2])
         return *((inputs, batch) if op.params["batch_group_count"] > 1 else (batch, inputs)), (1, kernel[:1])

@@ -1,55 +1,121 @@
-"""Sorts JAX's primitives into the kinds of work that the cost model tells apart."""
+"""What each of JAX's primitives is and costs. A new one is one entry in `PRIMITIVES`."""
+
+from typing import Literal, NamedTuple
 
 from tpulint.ir.pallas import PARAMETER as KERNEL
 from tpulint.ir.program import Op
 
 COUNTED = ("matmul", "reshape", "transpose", "concatenate", "elementwise", "reduction", "gather")
 """The kinds that every report counts, even at zero."""
+Collective = Literal["all-reduce", "all-gather", "reduce-scatter", "all-to-all", "collective-permute"]
+Trait = Literal[
+    "convolution", "indexed", "exponential", "comparison", "repacks", "keeps values", "threefry", "callback"
+]
 
-_PRIMITIVES = {
-    "matmul": "dot_general ragged_dot ragged_dot_general conv_general_dilated pallas_dot",
-    "reshape": "reshape squeeze expand_dims einshape_lo",
-    "transpose": "transpose",
-    "concatenate": "concatenate stack",
-    "elementwise": """
-        abs acos acosh acospi add add_any and asin asinh asinpi atan atan2 atan2pi atanh atanpi bessel_i0e bessel_i1e
-        bitcast_convert_type cbrt ceil clamp clz complex conj convert_element_type cos cosh cospi digamma div eq eq_to
-        erf erf_inv erfc exp exp2 exp2m1 expm1 floor fma fmuladd ge gt igamma igamma_grad_a igammac imag integer_pow
-        is_finite le le_to lgamma log log1p log2 log2p1 logistic lt lt_to max min mul mulhi ne neg nextafter not
-        one_minus_square or polygamma polynomial population_count pow real reduce_precision
-        regularized_incomplete_beta rem round rsqrt select_n shift_left shift_right_arithmetic shift_right_logical
-        sign sin sinh sinpi sqrt square sub tan tanh tanpi xor zeta
-        pack_elementwise reciprocal stochastic_round unpack_elementwise""",
-    "reduction": """
-        argmax argmin cumlogsumexp cummax cummin cumprod cumsum reduce reduce_and reduce_max reduce_min reduce_or
-        reduce_prod reduce_sum reduce_window reduce_window_max reduce_window_min reduce_window_sum reduce_xor
-        select_and_gather_add select_and_scatter select_and_scatter_add""",
-    "gather": "gather",
-    "scatter": "scatter scatter-add scatter-sub scatter-mul scatter-min scatter-max dynamic_update_slice",
-    "sort": "approx_top_k sort top_k",
-    "slice": "slice dynamic_slice split unstack pad rev roll",
-    "broadcast": "broadcast_in_dim iota tile repeat empty empty2 axis_index",
-    "random": """
-        random_bits random_clone random_fold_in random_seed random_split random_unwrap random_wrap rng_bit_generator
-        rng_uniform threefry2x32 prng_random_bits""",
-    "collective": """
-        all_gather all_gather_invariant all_gather_reduced all_to_all pmax pmin ppermute psum psum_invariant
-        ragged_all_to_all reduce_scatter unreduced_psum unreduced_reduce_scatter""",
+
+class Primitive(NamedTuple):
+    kind: str = "unpriced"
+    """It decides how the op is laid out, fused, timed and split, but for what the other fields say."""
+    slots: float = 1
+    """The vector unit's work for each element, in f32 additions. `docs/cost-model.md` has the evidence."""
+    fuses_as: Literal["", "view", "reduce", "join", "copy", "alone"] = ""
+    splits_as: Literal["", "elementwise", "convolution", "update", "stack", "slice", "matrices"] = ""
+    collective: Collective | None = None
+    traits: tuple[Trait, ...] = ()
+    """`repacks` is a change of dtype with no arithmetic. What `keeps values` gives back some of its operand's."""
+    refuses: tuple[str, ...] = ()
+    """The dtypes for which the compiler has no such op, as `benchmarks/compiler/record_refusals.py` found."""
+
+
+_COMPLEX, _WIDE_INTEGERS = ("c64", "c128"), ("i64", "u64")
+_KEEPS: tuple[Trait, ...] = ("keeps values",)
+_ENTRIES = {
+    "pallas_dot ragged_dot": Primitive("matmul"),
+    "dot_general": Primitive("matmul", refuses=_WIDE_INTEGERS),
+    "ragged_dot_general": Primitive("matmul", refuses=("f64", *_COMPLEX, *_WIDE_INTEGERS)),
+    "conv_general_dilated": Primitive(
+        "matmul", splits_as="convolution", traits=("convolution",), refuses=_WIDE_INTEGERS
+    ),
+    "reshape squeeze": Primitive("reshape", traits=_KEEPS),
+    "expand_dims einshape_lo": Primitive("reshape"),
+    "transpose": Primitive("transpose", traits=_KEEPS),
+    "concatenate": Primitive("concatenate"),
+    "stack": Primitive("concatenate", splits_as="stack"),
+    """abs acospi add add_any and asinpi atan2pi atanpi ceil clz conj cospi eq eq_to exp2m1 floor fma fmuladd igamma
+    igamma_grad_a igammac integer_pow is_finite le_to log2p1 lt_to max min mul mulhi ne neg nextafter not
+    one_minus_square or pack_elementwise polygamma polynomial population_count reciprocal regularized_incomplete_beta
+    round select_n shift_left shift_right_arithmetic shift_right_logical sign sinpi square stochastic_round sub tanpi
+    unpack_elementwise xor zeta""": Primitive("elementwise"),
+    "ge gt le lt": Primitive("elementwise", traits=("comparison",)),
+    "clamp": Primitive("elementwise", refuses=_COMPLEX),
+    "reduce_precision": Primitive("elementwise", refuses=("f64",)),
+    "complex": Primitive("elementwise", traits=("repacks",)),
+    "bitcast_convert_type": Primitive("elementwise", 0),
+    "imag real": Primitive("elementwise", 0, traits=("repacks",)),
+    "convert_element_type": Primitive("elementwise", 0, traits=("repacks", "keeps values")),
+    "exp exp2": Primitive("elementwise", 3, traits=("exponential",)),
+    "rsqrt tanh": Primitive("elementwise", 3),
+    "div log log2 sqrt": Primitive("elementwise", 4),
+    "expm1 log1p logistic pow rem": Primitive("elementwise", 6),
+    "acos acosh asin asinh atan atan2 atanh bessel_i0e bessel_i1e": Primitive("elementwise", 17),
+    "cbrt cosh digamma erfc lgamma sinh": Primitive("elementwise", 17),
+    "erf": Primitive("elementwise", 17, refuses=("f8e4m3fn",)),
+    "erf_inv": Primitive("elementwise", 50),
+    "cos sin tan": Primitive("elementwise", 150),
+    """argmax argmin reduce_and reduce_max reduce_min reduce_or reduce_prod reduce_sum
+    reduce_xor""": Primitive("reduction", fuses_as="reduce"),
+    """cumlogsumexp cummax cummin cumprod cumsum reduce reduce_window reduce_window_max reduce_window_min
+    reduce_window_sum select_and_gather_add select_and_scatter""": Primitive("reduction"),
+    "select_and_scatter_add": Primitive("reduction", refuses=("f16", "f64", "f8e4m3fn")),
+    "gather": Primitive("gather", traits=("indexed",)),
+    "scatter scatter-add scatter-sub scatter-mul scatter-min scatter-max": Primitive("scatter", traits=("indexed",)),
+    "dynamic_update_slice": Primitive("scatter", splits_as="update"),
+    "approx_top_k sort top_k": Primitive("sort"),
+    "slice dynamic_slice": Primitive("slice", traits=_KEEPS),
+    "split roll": Primitive("slice"),
+    "unstack": Primitive("slice", splits_as="stack", traits=_KEEPS),
+    "pad": Primitive("slice", fuses_as="join"),
+    "rev": Primitive("slice", fuses_as="copy"),
+    "broadcast_in_dim iota repeat empty empty2 axis_index": Primitive("broadcast"),
+    "tile": Primitive("broadcast", splits_as="slice"),
+    "random_bits random_clone random_fold_in random_seed random_split prng_random_bits": Primitive("random"),
+    "threefry2x32": Primitive("random", splits_as="elementwise", traits=("threefry",)),
+    # A key and its two words are the same memory.
+    "random_wrap random_unwrap": Primitive("random", fuses_as="view"),
+    "rng_bit_generator": Primitive("random", fuses_as="alone"),
+    "rng_uniform": Primitive("random", fuses_as="alone", refuses=("f16", "f64")),
+    "psum psum_invariant unreduced_psum pmax pmin": Primitive("collective", collective="all-reduce"),
+    "all_gather all_gather_invariant all_gather_reduced": Primitive("collective", collective="all-gather"),
+    "reduce_scatter unreduced_reduce_scatter": Primitive("collective", collective="reduce-scatter"),
+    "all_to_all ragged_all_to_all": Primitive("collective", collective="all-to-all"),
+    "ppermute": Primitive("collective", collective="collective-permute"),
     # These compile to nothing on one device.
-    "marker": """
-        copy device_put layout_constraint mesh_cast name optimization_barrier pbroadcast pvary reshard
-        sharding_constraint stage stop_gradient""",
+    """device_put layout_constraint mesh_cast name optimization_barrier pbroadcast pvary reshard sharding_constraint
+    stage stop_gradient""": Primitive("marker"),
+    "copy": Primitive("marker", traits=_KEEPS),
+    "cholesky eigh lu qr svd triangular_solve": Primitive(splits_as="matrices"),
+    "fft": Primitive(splits_as="matrices", refuses=("f64", "c128")),
+    "debug_callback debug_print io_callback pure_callback": Primitive(traits=("callback",)),
 }
-_KINDS = {primitive: kind for kind, primitives in _PRIMITIVES.items() for primitive in primitives.split()}
+PRIMITIVES = {name: primitive for names, primitive in _ENTRIES.items() for name in names.split()}
+_CONTROL, _PALLAS, _UNKNOWN = Primitive("control"), Primitive("pallas"), Primitive()
+
+
+def primitive_of(op: Op) -> Primitive:
+    """Without an entry, its kind is `control` if it only runs its bodies, `pallas` for a kernel, or `unpriced`."""
+    return PRIMITIVES.get(op.primitive) or (_CONTROL if op.bodies else _PALLAS if KERNEL in op.params else _UNKNOWN)
 
 
 def kind_of(op: Op) -> str:
-    """One of the kinds above, `control` for an op that only runs its bodies, `pallas` for a kernel, or `unpriced`."""
-    return _KINDS.get(op.primitive) or ("control" if op.bodies else "pallas" if KERNEL in op.params else "unpriced")
+    return primitive_of(op).kind
 
 
-def is_collective(primitive: str) -> bool:
-    return _KINDS.get(primitive) == "collective"
+def has_trait(op: Op, trait: Trait) -> bool:
+    return trait in PRIMITIVES.get(op.primitive, _UNKNOWN).traits
+
+
+def is_collective(name: str) -> bool:
+    return bool(PRIMITIVES.get(name, _UNKNOWN).collective)
 
 
 def is_backward(op: Op) -> bool:

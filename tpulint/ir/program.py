@@ -135,3 +135,8 @@ class Program(NamedTuple):
     sharding: Sharding | None = None
     made_at: Mapping[int, tuple[Frame, ...]] = {}
     """By id, where an input was made, if that was seen."""
+
+    @property
+    def knows_weights(self) -> bool:
+        """Whether anything says which arguments are weights."""
+        return any(argument.is_weight for argument in self.arguments.values())

@@ -28,7 +28,7 @@ class Judge:
     heeds_comments: bool = True
 
     def findings(self, problems: Iterable[tuple[Rule, Problem]]) -> list[Finding]:
-        graded, tuned = [], set()
+        graded, tuned = [], set[str]()
         for rule, problem in problems:
             if finding := self._finding(rule, problem):
                 graded.append((problem, finding))

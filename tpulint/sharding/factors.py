@@ -8,7 +8,7 @@ from typing import NamedTuple
 from tpulint.ir.indexing import window
 from tpulint.ir.matmul import free_axes
 from tpulint.ir.pallas import kernel_of
-from tpulint.ir.primitives import kind_of
+from tpulint.ir.primitives import kind_of, primitive_of
 from tpulint.ir.program import Op, Tensor
 from tpulint.sharding.mesh import Layout, Parts, ways
 
@@ -65,7 +65,7 @@ def factors_of(op: Op) -> Factors | None:
     """None for an op that is not known to split."""
     if not op.outputs:
         return None
-    rule = _BY_PRIMITIVE.get(op.primitive) or _BY_KIND.get(kind_of(op))
+    rule = _RULES.get(primitive_of(op).splits_as or kind_of(op))
     return rule(op) if rule else None
 
 
@@ -127,13 +127,14 @@ def _broadcast(op: Op) -> Factors:
 def _generated(op: Op) -> Factors:
     """Random numbers: the keys' dimensions lead."""
     ranks = [len(tensor.shape) for tensor in (*op.inputs, *op.outputs)]
-    shared = 0 if op.primitive.startswith("rng_") else min(ranks)
+    shared = 0 if primitive_of(op).fuses_as == "alone" else min(ranks)
     inputs = tuple(letters(len(t.shape), lambda axis: axis if axis < shared else None) for t in op.inputs)
     return Factors(inputs, tuple(letters(len(t.shape)) for t in op.outputs))
 
 
 def _reshaped(op: Op) -> Factors:
-    sides = [list(tensor.shape) for tensor in (op.inputs[0], op.outputs[0])]
+    # An empty array has nothing to split, and its two shapes need not correspond.
+    sides = [[size * bool(tensor.size) for size in tensor.shape] for tensor in (op.inputs[0], op.outputs[0])]
     found: list[list[list[int]]] = [[[] for _ in side] for side in sides]
     sizes: list[int] = []
     while all(axes := [next(([a] for a, size in enumerate(side) if size > 1), []) for side in sides]):
@@ -196,7 +197,7 @@ def _convolved(op: Op) -> Factors:
 
 def _indexed(op: Op) -> Factors:
     """The operand's factors are its axes. Those of the indices follow, but for any that it is batched with."""
-    (operand, indices, *_), is_gather = op.inputs, op.primitive == "gather"
+    (operand, indices, *_), is_gather = op.inputs, kind_of(op) == "gather"
     rows = op.outputs[0] if is_gather else op.inputs[2]
     in_window = op.params["offset_dims" if is_gather else "update_window_dims"]
     paired = op.params["start_indices_batching_dims" if is_gather else "scatter_indices_batching_dims"]
@@ -233,7 +234,7 @@ def _over_grid(op: Op) -> Factors:
     return Factors(found[:inputs], found[inputs:])
 
 
-_BY_KIND: dict[str, Callable[[Op], Factors]] = {
+_RULES: dict[str, Callable[[Op], Factors]] = {
     "elementwise": _aligned,
     "marker": _pairwise,
     "reshape": _reshaped,
@@ -248,13 +249,9 @@ _BY_KIND: dict[str, Callable[[Op], Factors]] = {
     "scatter": _indexed,
     "random": _generated,
     "pallas": _over_grid,
-}
-_BY_PRIMITIVE: dict[str, Callable[[Op], Factors]] = {
-    "conv_general_dilated": _convolved,
-    "dynamic_update_slice": _updated,
+    "convolution": _convolved,
+    "update": _updated,
     "stack": _stacked,
-    "unstack": _stacked,
-    "tile": _resized,
-    "threefry2x32": _aligned,
-    **dict.fromkeys(("fft", "cholesky", "eigh", "lu", "qr", "svd", "triangular_solve"), _over_matrices),
+    "matrices": _over_matrices,
 }
+"""By a primitive's `splits_as`, or else its kind."""

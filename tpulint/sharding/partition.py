@@ -4,9 +4,9 @@ import itertools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
+from tpulint.ir.control_flow import links
 from tpulint.ir.primitives import kind_of
 from tpulint.ir.program import Block, Op, Program, Spec, Tensor
-from tpulint.sharding.bodies import links
 from tpulint.sharding.factors import Factors, Letters
 from tpulint.sharding.mesh import Layout, Part, Parts, axes_of, layout_of, shard_shape, ways
 from tpulint.sharding.propagation import Propagation, free_prefix
@@ -94,7 +94,7 @@ class Partitioner:
             unreduced = tuple(part for part in unreduced if part not in shifted)
             inputs = (self._shifted(op, inputs[0], shifted, ops), *inputs[1:])
         params = op.params
-        if op.primitive == "gather":
+        if kind_of(op) == "gather":
             sizes = tuple(map(min, params["slice_sizes"], inputs[0].shape))
             params = {**params, "slice_sizes": sizes}
         elif kind_of(op) == "matmul":

@@ -5,8 +5,8 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from tpulint.ir.control_flow import linked_pairs
 from tpulint.ir.program import Block, Op, Spec, Tensor
-from tpulint.sharding.bodies import linked_pairs
 from tpulint.sharding.factors import BROADCASTS, CONTRACTS, PASSES_THROUGH, Factors, Letters, factors_of, letters
 from tpulint.sharding.mesh import Layout, Part, Parts, layout_of
 

@@ -11,8 +11,9 @@ from dataclasses import dataclass, field
 
 from tpulint.cost.lowering.work import Array, Lowered, Work
 from tpulint.hardware.chips import LANES, Chip
+from tpulint.ir.indexing import is_indexed
 from tpulint.ir.matmul import matmul_of
-from tpulint.ir.primitives import is_backward
+from tpulint.ir.primitives import is_backward, kind_of
 
 _TAKES_PRODUCERS = ("map", "fill", "slice", "join", "reduce", "matmul", "window", "update")
 _RECOMPUTABLE = ("map", "fill", "slice", "join")
@@ -57,8 +58,8 @@ def _group_of(work: Work) -> Group:
     elif work.role == "matmul":
         group.matmuls, group.operands = 1, set(work.inputs)
     elif work.role == "update":
-        group.closed = set(work.inputs[: 1 if work.op.primitive == "dynamic_update_slice" else None])
-    elif work.role == "join" and work.op.primitive != "pad":
+        group.closed = set(work.inputs[: None if is_indexed(work.op) else 1])
+    elif work.role == "join" and kind_of(work.op) == "concatenate":
         group.closed = {array for array in work.inputs if not (array.maker and array.maker.role == "fill")}
     return group
 

@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 
 from tpulint.cost.lowering.precision import precision_passes
 from tpulint.cost.lowering.work import Array, Lowered, Work
+from tpulint.ir.primitives import kind_of
 
 _MOVES_DATA = ("copy", "slice", "join")
 
@@ -39,5 +40,5 @@ def _computed_by_reader(lowered: Lowered) -> set[Work]:
 def _needs_only_bf16(maker: Work, reader: Work, narrowed: set[Array]) -> bool:
     if reader.role == "matmul":
         return precision_passes(reader.op) == 1
-    is_lookup = reader.op.primitive == "gather" and maker.role != "copy"
+    is_lookup = kind_of(reader.op) == "gather" and maker.role != "copy"
     return (reader.role in _MOVES_DATA or is_lookup) and narrowed.issuperset(reader.outputs)

@@ -8,10 +8,10 @@ from tpulint.cost.layout import tiling
 from tpulint.cost.layout.pallas import pinned_tiles, pinned_windows
 from tpulint.cost.layout.tiling import Tiles
 from tpulint.hardware.chips import Chip
-from tpulint.ir.indexing import is_select, is_slice, row_axes
+from tpulint.ir.indexing import is_indexed, is_select, is_slice, row_axes
 from tpulint.ir.matmul import is_dot_on_vector_unit
 from tpulint.ir.pallas import kernel_of
-from tpulint.ir.primitives import kind_of
+from tpulint.ir.primitives import has_trait, kind_of, primitive_of
 from tpulint.ir.program import Block, Op, Tensor
 
 _REPEATABLE = (
@@ -25,7 +25,6 @@ _REPEATABLE = (
     "matmul",
     "collective",
 )
-_PLAIN_REDUCTIONS = ("reduce_", "arg")
 _MOST_FUSED_PIECES = 4
 
 
@@ -227,15 +226,14 @@ class _Lowering:
             out.bytes, out.is_image = lead.array.bytes * out.tensor.bits // lead.array.tensor.bits, True
 
     def _random(self, op: Op) -> None:
-        if op.primitive in ("random_wrap", "random_unwrap"):
-            # A key and its two words are the same memory.
+        if primitive_of(op).fuses_as == "view":
             self.views[op.outputs[0].id] = View(self.view(op.inputs[0]).array, self.free(op.outputs[0]))
             return
-        generated_apart = op.params.get("generator", "fry") != "fry" or op.primitive.startswith("rng_")
+        generated_apart = op.params.get("generator", "fry") != "fry" or primitive_of(op).fuses_as == "alone"
         self.add(op, "alone" if generated_apart else "map", self.inputs(op), ())
 
     def _reduction(self, op: Op) -> None:
-        is_plain = "axes" in op.params and op.primitive.startswith(_PLAIN_REDUCTIONS)
+        is_plain = primitive_of(op).fuses_as == "reduce"
         views = self._reduced(op)
         tiles = self._kept(views[0], op.outputs[0]) if "window_dimensions" in op.params else None
         self.add(op, "reduce" if is_plain else "window" if tiles else "alone", views, tiles)
@@ -260,7 +258,7 @@ class _Lowering:
         tiled = set((views[0].tiles or ((),))[0])
         strides = op.params.get("strides") or [1 + gap for _, _, gap in op.params.get("padding_config", ())]
         skips = any(stride > 1 and axis in tiled for axis, stride in enumerate(strides))
-        role = "copy" if skips or op.primitive == "rev" else "join" if op.primitive == "pad" else "slice"
+        role = "copy" if skips else primitive_of(op).fuses_as or "slice"
         self.add(op, role if views[0].tiles else "map", views, self._kept(views[0], op.outputs[0]), views[0].turned_by)
 
     def _concatenate(self, op: Op) -> None:
@@ -275,7 +273,7 @@ class _Lowering:
         self.add(op, "join" if len(views) <= _MOST_FUSED_PIECES else "copy", views, tiles)
 
     def _matmul(self, op: Op) -> None:
-        if op.primitive == "conv_general_dilated":
+        if has_trait(op, "convolution"):
             self._convolution(op)
             return
         _, batched = op.params["dimension_numbers"]
@@ -318,10 +316,10 @@ class _Lowering:
     def _scatter(self, op: Op) -> None:
         operand, views = op.inputs[0], self.inputs(op)
         maker = views[0].array.maker
-        if op.primitive != "dynamic_update_slice" and maker and maker.role == "fill" and is_select(op):
+        if is_indexed(op) and maker and maker.role == "fill" and is_select(op):
             self.add(op, "map", views, ())
             return
-        if op.primitive != "dynamic_update_slice" and not is_slice(op):
+        if is_indexed(op) and not is_slice(op):
             views[0] = self.with_lane(operand, row_axes(op), op)
             views[2] = self.with_lane(op.inputs[2], op.params["update_window_dims"] if row_axes(op) else (), op)
         tiles = views[0].tiles[:1] or tiling.free_tiles(operand, self.chip, row_axes(op))[:1]

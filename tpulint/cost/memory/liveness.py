@@ -12,7 +12,7 @@ from tpulint.cost.lowering.vmem import free_vmem, longest_life
 from tpulint.cost.lowering.work import Array
 from tpulint.cost.timing.schedule import Schedule, Slot
 from tpulint.hardware.chips import Chip
-from tpulint.ir.control_flow import loop_shape
+from tpulint.ir.control_flow import carried_inputs, is_loop
 from tpulint.ir.pallas import kernel_of
 from tpulint.ir.program import Op, Program, Tensor
 
@@ -44,7 +44,7 @@ class MemoryUse(NamedTuple):
     at_peak: tuple[LiveArray, ...]
     """Largest first. They add up to `peak_bytes`."""
     peak_op: Op | None
-    timeline: tuple[Moment, ...]
+    moments: tuple[Moment, ...]
 
     def by_role(self) -> dict[str, int]:
         sizes: Counter[str] = Counter()
@@ -138,7 +138,7 @@ def _buffers(schedule: Schedule) -> tuple[list[_Buffer], dict[Array, int]]:
         updated = _updated_in_place(slot)
         for array in slot.group.writes:
             last, old = last_use.get(array, index), updated.get(array)
-            if old and old not in homes and not old.maker and slot.op.primitive not in ("scan", "while"):
+            if old and old not in homes and not old.maker and not is_loop(slot.op):
                 homes[array] = _Buffer(old, -1, last, None)
                 continue
             if old not in dying:
@@ -160,10 +160,8 @@ def _buffers(schedule: Schedule) -> tuple[list[_Buffer], dict[Array, int]]:
 def _updated_in_place(slot: Slot) -> dict[Array, Array]:
     """For each result that takes over an input's memory, that input."""
     work = slot.group.lead
-    if work.op.primitive in ("scan", "while") and slot.bodies:
-        constants, carried = loop_shape(work.op, work.op.bodies[0])
-        start = constants if work.op.primitive == "scan" else len(work.inputs) - carried
-        return dict(zip(work.outputs[:carried], work.inputs[start:]))
+    if is_loop(work.op):
+        return dict(zip(work.outputs, (work.inputs[place] for place in carried_inputs(work.op))))
     if work.role == "pallas" and (kernel := kernel_of(work.op)):
         return {work.outputs[result]: work.inputs[source] for source, result in kernel.aliases}
     return {work.outputs[0]: work.inputs[0] for work in slot.group.works if work.role == "update"}

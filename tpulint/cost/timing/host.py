@@ -17,7 +17,7 @@ class Feed(NamedTuple):
 
 
 def host_feed(program: Program) -> Feed:
-    knows_weights = any(argument.is_weight for argument in program.arguments.values())
+    knows_weights = program.knows_weights
     likely = certain = 0
     for tensor in program.body.inputs:
         argument = program.arguments.get(tensor.id)

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from tpulint.hardware.chips import Chip, nearest_known, published_chip
 from tpulint.hardware.slices import devices_per_chip, topology_of, wraps
+from tpulint.ir.primitives import primitive_of
 from tpulint.ir.program import Op
 
 _HOP_SECONDS = 1e-6
@@ -44,11 +45,12 @@ def network_seconds(op: Op, chip: Chip) -> float:
     devices, route = group_size(op), _route(group_size(op), chip)
     rate = chip.ici_rate or published_chip(ici_stand_in(chip) or chip.name).ici_rate or math.inf
     whole = max(sum(tensor.data_bytes for tensor in side) for side in (op.inputs, op.outputs))
-    if op.primitive == "ppermute":
+    collective = primitive_of(op).collective
+    if collective == "collective-permute":
         return float(whole * op.params.get("sent_share", 1) / rate + _HOP_SECONDS)
     # A sum is a reduce-scatter and then an all-gather.
-    rounds = 2 if op.primitive.removeprefix("unreduced_").startswith(("psum", "pmax", "pmin")) else 1
+    rounds = 2 if collective == "all-reduce" else 1
     seconds = whole * (devices - 1) / devices / (rate * route.links)
-    if op.primitive.endswith("all_to_all"):
+    if collective == "all-to-all":
         seconds = max(seconds, whole * route.narrowest_cut / 4 / rate)
     return rounds * (seconds + route.hops * _HOP_SECONDS * (not op.params.get("combined")))

@@ -13,7 +13,7 @@ from tpulint.cost.lowering.vmem import staged_bytes
 from tpulint.cost.lowering.work import Array, Lowered, Work, lower
 from tpulint.cost.timing.kernels import Kernel, price
 from tpulint.hardware.chips import Chip
-from tpulint.ir.control_flow import LoopShape, loop_shape
+from tpulint.ir.control_flow import LoopShape, is_loop, loop_shape
 from tpulint.ir.primitives import kind_of
 from tpulint.ir.program import Block, Op, Program
 
@@ -102,7 +102,7 @@ def _with_broadcasts_sunk(block: Block) -> Block:
 
 def _body_schedule(op: Op, body: Block, chip: Chip) -> Schedule:
     shape = loop_shape(op, body)
-    own = body.inputs[shape.constants :][: shape.carried] if op.primitive in ("scan", "while") else body.inputs
+    own = body.inputs[shape.constants :][: shape.carried] if is_loop(op) else body.inputs
     return _scheduled(body, chip, frozenset(tensor.id for tensor in own), shape)
 
 

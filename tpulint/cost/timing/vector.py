@@ -5,19 +5,9 @@ import math
 from tpulint.cost.lowering.precision import vector_factor
 from tpulint.ir.indexing import is_select
 from tpulint.ir.matmul import matmul_of
-from tpulint.ir.primitives import kind_of
+from tpulint.ir.primitives import has_trait, kind_of, primitive_of
 from tpulint.ir.program import Op
 
-_COSTLIER = {
-    0.0: "bitcast_convert_type convert_element_type imag real",
-    3.0: "exp exp2 rsqrt tanh",
-    4.0: "div log log2 sqrt",
-    6.0: "expm1 log1p logistic pow rem",
-    17.0: "acos acosh asin asinh atan atan2 atanh bessel_i0e bessel_i1e cbrt cosh digamma erf erfc lgamma sinh",
-    50.0: "erf_inv",
-    150.0: "cos sin tan",
-}
-_SLOTS = {primitive: slots for slots, primitives in _COSTLIER.items() for primitive in primitives.split()}
 THREEFRY_SLOTS = 140
 """For each number that it draws."""
 _DEPTHWISE_SLOTS = 4
@@ -33,11 +23,11 @@ def vector_slots(op: Op) -> float:
         return 0
     if kind == "elementwise":
         dtypes = (op.outputs[0].dtype, op.inputs[0].dtype)
-        return op.outputs[0].size * _SLOTS.get(op.primitive, 1) * max(map(vector_factor, dtypes))
+        return op.outputs[0].size * primitive_of(op).slots * max(map(vector_factor, dtypes))
     if kind == "reduction":
         windows = op.outputs[0].size * math.prod(op.params.get("window_dimensions", ()))
         elements = max(op.inputs[0].size, windows if op.primitive != "select_and_scatter_add" else 0)
-        return elements * vector_factor(op.inputs[0].dtype)
+        return elements * primitive_of(op).slots * vector_factor(op.inputs[0].dtype)
     if kind == "matmul" and not (shape := matmul_of(op)).on_mxu:
         return shape.flops * (_DEPTHWISE_SLOTS if shape.convolution else vector_factor(op.inputs[0].dtype))
     if kind == "sort":
@@ -51,7 +41,7 @@ def vector_slots(op: Op) -> float:
 
 
 def is_threefry(op: Op) -> bool:
-    return op.primitive == "threefry2x32" or op.params.get("generator") == "fry"
+    return has_trait(op, "threefry") or op.params.get("generator") == "fry"
 
 
 def sorted_length(op: Op) -> int:

@@ -134,7 +134,7 @@ def memory_over_time(step: ChipProfile, profile: Profile, link: Link) -> Element
     most = 1.12 * max(use.peak_bytes, hbm * shows_hbm, 8)
     x = _linear_axis("Time into the step", seconds, 1, _LEFT, _RIGHT, time_text)
     y = _linear_axis("Estimated memory over the step", most, 1024 ** int(math.log(most, 1024)), _BOTTOM, _TOP, memory)
-    columns, marks, left = _fullest(use.timeline, seconds), [], _LEFT
+    columns, marks, left = _fullest(use.moments, seconds), [], _LEFT
     peak_at = float(_LEFT)
     for (size, line), run in groupby(columns, lambda moment: (moment.bytes, step.breakdown.line_of(moment.op))):
         width = len(list(run)) * (_RIGHT - _LEFT) // _COLUMNS

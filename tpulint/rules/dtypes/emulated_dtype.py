@@ -9,7 +9,7 @@ from tpulint.cost.what_if import Repricing, costliest_lines, reprice
 from tpulint.diagnostics.impact import Saves
 from tpulint.diagnostics.problem import Problem
 from tpulint.ir.frames import frame_of
-from tpulint.ir.primitives import kind_of
+from tpulint.ir.primitives import has_trait, kind_of
 from tpulint.ir.program import Op
 from tpulint.ir.traversal import every_op
 from tpulint.rules.base import Rule, Subject
@@ -27,7 +27,6 @@ _COMPLEX_ADVICE = (
 
 _NATIVE = ({"f64": "f32", "c128": "c64"}, {"c64": "f32"})
 """For each of the two causes, 64 bits and complex numbers, the dtypes that would take its place."""
-_REPACKS = ("complex", "convert_element_type", "imag", "real")
 
 
 class Emulation(NamedTuple):
@@ -58,7 +57,7 @@ def emulations(timeline: Timeline, skip: Callable[[Op], bool]) -> Iterator[Emula
 
 
 def _computes(op: Op) -> bool:
-    return kind_of(op) in ("matmul", "elementwise", "reduction", "scatter", "sort") and op.primitive not in _REPACKS
+    return kind_of(op) in ("matmul", "elementwise", "reduction", "scatter", "sort") and not has_trait(op, "repacks")
 
 
 def _dtype_among(op: Op, dtypes: dict[str, str]) -> str:

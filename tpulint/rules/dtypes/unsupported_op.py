@@ -5,6 +5,7 @@ from typing import Literal, NamedTuple
 from tpulint.diagnostics.impact import Refusal
 from tpulint.diagnostics.problem import Problem
 from tpulint.ir.frames import frame_of
+from tpulint.ir.primitives import primitive_of
 from tpulint.ir.program import Op, Program
 from tpulint.ir.traversal import every_op
 from tpulint.rules.base import Rule, Subject
@@ -21,19 +22,6 @@ _ADVICE = {
 _NATIVE = {"c128": "complex64", "i64": "int32", "u64": "uint32"}
 
 
-_COMPLEX = "c64 c128"
-_WIDE_INTEGERS = "i64 u64"
-_REFUSED_DTYPES = {
-    "clamp": _COMPLEX,
-    "conv_general_dilated": _WIDE_INTEGERS,
-    "dot_general": _WIDE_INTEGERS,
-    "erf": "f8e4m3fn",
-    "fft": "f64 c128",
-    "ragged_dot_general": f"f64 {_COMPLEX} {_WIDE_INTEGERS}",
-    "reduce_precision": "f64",
-    "rng_uniform": "f16 f64",
-    "select_and_scatter_add": "f16 f64 f8e4m3fn",
-}
 _REFUSED_ALGORITHMS = re.compile(r"ANY_F8_.*|F16_.*|TF32_.*|BF16_BF16_(BF16|F32_X9)|F32_F32_F32|F64_F64_F64")
 _FOREIGN_KERNEL = re.compile(r"(cu|hip)(_|da|dnn|blas|solver|sparse)|lapack_|triton_|__gpu\$")
 
@@ -55,8 +43,7 @@ def _refusal(op: Op) -> RefusedOp | None:
         return None
     if "refusal" in op.params:
         return RefusedOp(op, "lowering", op.params["refusal"])
-    refused = _REFUSED_DTYPES.get(op.primitive, "").split()
-    if op.inputs and op.inputs[0].dtype in refused:
+    if op.inputs and op.inputs[0].dtype in primitive_of(op).refuses:
         return RefusedOp(op, "dtype", op.inputs[0].dtype)
     if op.primitive == "dot_general" and (op.inputs[0].dtype, op.outputs[0].dtype) == ("c64", "f32"):
         return RefusedOp(op, "dtype", "c64 with a real result")

@@ -10,14 +10,13 @@ from tpulint.hardware.chips import Chip
 from tpulint.ir.control_flow import passed_in
 from tpulint.ir.frames import frame_of
 from tpulint.ir.matmul import matmul_of
-from tpulint.ir.primitives import is_backward, kind_of
+from tpulint.ir.primitives import has_trait, is_backward, kind_of
 from tpulint.ir.program import Op, Program, Tensor
 from tpulint.ir.traversal import every_op
 from tpulint.rules.base import Rule, Subject
 from tpulint.rules.dtypes.dtype_cost import described, figures, operands
 
 _WIDE = ("bf16", "f16", "f32")
-_KEEP_VALUES = ("convert_element_type", "reshape", "squeeze", "transpose", "slice", "dynamic_slice", "unstack", "copy")
 
 
 class WeightBound(NamedTuple):
@@ -33,7 +32,7 @@ def weight_bound(timeline: Timeline, skip: Callable[[Op], bool], least_share: fl
     """None for a training step, whose weights must stay wide, and where the saving cannot reach that share."""
     if any(is_backward(op) for op, _ in timeline.ops()):
         return None
-    knows_weights = any(argument.is_weight for argument in timeline.program.arguments.values())
+    knows_weights = timeline.program.knows_weights
     paths = _weight_paths(timeline.program, knows_weights)
     found: list[tuple[Op, tuple[Tensor, ...], int]] = []
     for kernel, times in timeline.kernels():
@@ -65,7 +64,7 @@ def _weight_paths(program: Program, knows_weights: bool) -> dict[int, tuple[Tens
             paths[tensor.id] = (tensor,)
     for op in every_op(program.body):
         steps = [pair for body in op.bodies for pair in passed_in(op, body)]
-        if op.primitive in _KEEP_VALUES:
+        if has_trait(op, "keeps values"):
             steps = [(op.inputs[0], output) for output in op.outputs if output.dtype in _WIDE]
         for before, after in steps:
             if before.id in paths:

@@ -4,24 +4,20 @@ from collections.abc import Iterator
 from tpulint.base.units import plural
 from tpulint.diagnostics.impact import Stalls
 from tpulint.diagnostics.problem import Problem
+from tpulint.ir.primitives import has_trait
 from tpulint.ir.program import Block, Frame, Op
 from tpulint.rules.base import Rule, SourceFile, Subject
 from tpulint.rules.source_faults import problem_of
 
 _REMOVE = "return the value with the results, and look at it on the host; or put this under lax.cond, to run it rarely"
 _REWRITE = "write it in jax, or do it on the host before or after the step"
-_CALLBACKS = {
-    "debug_print": ("a debug print", _REMOVE),
-    "debug_callback": ("a debug callback", _REMOVE),
-    "pure_callback": ("pure_callback", _REWRITE),
-    "io_callback": ("io_callback", _REWRITE),
-}
+_DEBUGGING = {"debug_print": ("a debug print", _REMOVE), "debug_callback": ("a debug callback", _REMOVE)}
 
 
 def _callbacks(block: Block, times: int) -> Iterator[tuple[Op, int]]:
     """Those under a condition are left out, since that is the way to run one rarely."""
     for op in block.ops:
-        if op.primitive in _CALLBACKS:
+        if has_trait(op, "callback"):
             yield op, times
         elif op.primitive != "cond" and op.trips != 0:
             for body in op.bodies:
@@ -35,7 +31,7 @@ def check(subject: Subject) -> Iterator[Problem]:
         if not silenced(op):
             counts[op.primitive, op.frames[:1]] += times
     for (primitive, frames), times in counts.items():
-        what, help = _CALLBACKS[primitive]
+        what, help = _DEBUGGING.get(primitive, (primitive, _REWRITE))
         yield Problem(
             frames[0] if frames else None,
             f"{what} makes compiled code call the host",

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from tpulint.cost.timeline import Timeline
-from tpulint.ir.control_flow import loop_shape
+from tpulint.ir.control_flow import carried_inputs, is_loop, loop_shape
 from tpulint.ir.primitives import is_backward, kind_of
 from tpulint.ir.program import Block, Op, Tensor
 from tpulint.ir.traversal import makers_in
@@ -61,9 +61,10 @@ def _earlier_versions(op: Op, tensor: Tensor, trains: bool) -> Iterator[tuple[Te
         yield op.inputs[0], True
     elif kind in ("elementwise", "marker") and not is_backward(op) and "jvp(" not in op.module:
         yield from ((each, False) for each in op.inputs)
-    elif op.primitive in ("scan", "while") and op.bodies:
-        (constants, carried), body, index = loop_shape(op, op.bodies[0]), op.bodies[0], op.outputs.index(tensor)
-        if index < carried:
-            start = constants if op.primitive == "scan" else len(op.inputs) - carried
-            one_result = body._replace(outputs=(body.outputs[index],))
-            yield op.inputs[start + index], body.inputs[constants + index].id in _replaced(one_result, trains)
+    elif is_loop(op) and (index := op.outputs.index(tensor)) < len(carried := carried_inputs(op)):
+        body = op.bodies[0]
+        inner, one_result = (
+            body.inputs[loop_shape(op, body).constants + index],
+            body._replace(outputs=(body.outputs[index],)),
+        )
+        yield op.inputs[carried[index]], inner.id in _replaced(one_result, trains)

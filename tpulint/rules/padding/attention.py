@@ -6,7 +6,7 @@ from typing import NamedTuple
 from tpulint.cost.timeline import Timeline
 from tpulint.ir.frames import Chain
 from tpulint.ir.matmul import free_axes, matmul_of
-from tpulint.ir.primitives import is_backward, kind_of
+from tpulint.ir.primitives import has_trait, is_backward, kind_of
 from tpulint.ir.program import Op
 from tpulint.ir.traversal import readers_in
 
@@ -59,7 +59,7 @@ def _matmuls_after_softmax(scores: Op, readers: dict[int, list[Op]]) -> list[Op]
             if op.primitive == "dot_general" and weighted:
                 found.append(op)
             elif kind_of(op) in _SCORE_KEEPING and op.outputs and op.outputs[0].size == size:
-                step = (op.outputs[0].id, weighted or op.primitive in ("exp", "exp2"))
+                step = (op.outputs[0].id, weighted or has_trait(op, "exponential"))
                 # The scores reach their matmul in a few dozen ops; the residual stream goes on for thousands.
                 if step not in seen and len(seen) < 64:
                     seen.add(step)

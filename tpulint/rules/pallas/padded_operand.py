@@ -12,6 +12,7 @@ from tpulint.hardware.chips import LANES
 from tpulint.ir.frames import frame_of, line_of
 from tpulint.ir.matmul import matmul_of
 from tpulint.ir.pallas import PallasKernel, Window
+from tpulint.ir.primitives import has_trait
 from tpulint.ir.program import Op, Tensor
 from tpulint.rules.base import Rule, Subject
 from tpulint.rules.pallas.kernel_places import related_lines
@@ -58,7 +59,7 @@ class PaddedKernel(NamedTuple):
 
     @property
     def has_softmax(self) -> bool:
-        return any(op.primitive in ("exp", "exp2") for op, _ in self.kernel.work)
+        return any(has_trait(op, "exponential") for op, _ in self.kernel.work)
 
     @property
     def wasted_bytes(self) -> int:

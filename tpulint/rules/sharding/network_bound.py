@@ -6,20 +6,19 @@ from tpulint.cost.timeline import Timeline
 from tpulint.cost.waste import Waste, by_line, total
 from tpulint.diagnostics.impact import TimeSpent
 from tpulint.diagnostics.problem import Problem, measure
+from tpulint.ir.primitives import primitive_of
 from tpulint.rules.base import Rule, Subject
 from tpulint.rules.starvation.step_share import other_lines
 
 
 def collectives_by_axis(timeline: Timeline) -> list[tuple[str, list[Waste]]]:
     """The costliest axes first. `how` is the collective's usual name."""
-    names = {"psum": "all-reduce", "pmax": "all-reduce", "pmin": "all-reduce", "ppermute": "collective-permute"}
     axes: dict[str, list[Waste]] = defaultdict(list)
     for kernel, times in timeline.kernels():
         if kernel.kind == "collective":
             op = kernel.root
-            primitive = op.primitive.removesuffix("_invariant").removesuffix("_reduced").removeprefix("unreduced_")
             size = max(tensor.data_bytes for tensor in op.inputs + op.outputs)
-            how = names.get(primitive, primitive.replace("_", "-"))
+            how = primitive_of(op).collective or ""
             over = " and ".join(repr(axis.name) for axis in op.params["mesh_axes"])
             axes[over].append(Waste(op, kernel.seconds * times, size * times, times, how))
     return sorted(axes.items(), key=lambda item: -sum(waste.seconds for waste in item[1]))

@@ -7,6 +7,7 @@ from tpulint.diagnostics.impact import Saves, TimeSpent
 from tpulint.diagnostics.problem import Problem
 from tpulint.hardware.chips import Chip
 from tpulint.ir.indexing import index_count, row_length
+from tpulint.ir.primitives import kind_of
 from tpulint.ir.program import Op
 from tpulint.rules.base import Rule, Subject
 from tpulint.rules.starvation.lookups import element_lookups
@@ -38,7 +39,7 @@ def check(subject: Subject) -> Iterator[Problem]:
 def _one_hot_seconds(op: Op, chip: Chip) -> float:
     """One pass over the arrays, with a comparison, a select and an addition for each index and choice."""
     operand = op.inputs[0]
-    chosen = op.params["start_index_map" if op.primitive == "gather" else "scatter_dims_to_operand_dims"]
+    chosen = op.params["start_index_map" if kind_of(op) == "gather" else "scatter_dims_to_operand_dims"]
     slots = 3 * index_count(op) * row_length(op) * math.prod(operand.shape[axis] for axis in chosen)
     moved = sum(tensor.data_bytes for tensor in op.inputs + op.outputs)
     return max(slots / chip.vector_rate, moved / chip.hbm_rate) + START_UP_SECONDS

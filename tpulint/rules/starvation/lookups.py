@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from tpulint.cost.timeline import Timeline
 from tpulint.cost.waste import Waste
 from tpulint.ir.indexing import index_count, is_indexed, is_select, is_serial, is_slice, row_length
+from tpulint.ir.primitives import kind_of
 
 _SHORTEST_ROW = 16
 """In elements: an eighth of a tile's lanes."""
@@ -15,8 +16,7 @@ def _indexed(timeline: Timeline) -> Iterator[Waste]:
     for kernel, times in timeline.kernels():
         for op in kernel.ops if kernel.kind != "copy" else ():
             if is_indexed(op) and not is_slice(op) and not is_select(op):
-                how = "gather" if op.primitive == "gather" else "scatter"
-                yield Waste(op, kernel.seconds * times, kernel.hbm_bytes * times, times, how, (kernel,))
+                yield Waste(op, kernel.seconds * times, kernel.hbm_bytes * times, times, kind_of(op), (kernel,))
 
 
 def element_lookups(timeline: Timeline) -> Iterator[Waste]:

@@ -54,7 +54,7 @@ def _is_weight(slot: Slot, size: int, is_on_the_right: bool, timeline: Timeline)
     """Where nothing says which arguments are weights, `x @ w` is the convention."""
     stored = [array.tensor for array in slot.group.reads if not array.maker and array.tensor.size >= size]
     arguments = timeline.program.arguments
-    if any(argument.is_weight for argument in arguments.values()):
+    if timeline.program.knows_weights:
         return any(arguments.get(tensor.id, Input("", is_weight=True)).is_weight for tensor in stored)
     return bool(stored) and is_on_the_right
 

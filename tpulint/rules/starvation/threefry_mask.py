@@ -7,6 +7,7 @@ from tpulint.cost.waste import Waste, by_line, total
 from tpulint.cost.what_if import reprice
 from tpulint.diagnostics.impact import Saves
 from tpulint.diagnostics.problem import Problem
+from tpulint.ir.primitives import has_trait
 from tpulint.ir.program import Op, Tensor
 from tpulint.ir.traversal import readers_in
 from tpulint.rules.base import Rule, Subject
@@ -40,7 +41,7 @@ def threefry_masks(timeline: Timeline) -> Iterator[Waste]:
 def _is_compared(bits: Tensor, readers: dict[int, list[Op]], steps: int = 12) -> bool:
     """Whether the bits become uniform numbers, and those a mask."""
     return steps > 0 and any(
-        op.primitive in ("lt", "le", "gt", "ge")
+        has_trait(op, "comparison")
         or (op.primitive in _MAKES_UNIFORM and _is_compared(op.outputs[0], readers, steps - 1))
         for op in readers.get(bits.id, ())
     )

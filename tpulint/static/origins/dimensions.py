@@ -3,11 +3,11 @@
 from collections import defaultdict
 from dataclasses import dataclass, field
 
+from tpulint.ir.control_flow import linked_pairs
 from tpulint.ir.matmul import ROLES, Role, matmul_of, role_axes
 from tpulint.ir.primitives import is_backward, kind_of
 from tpulint.ir.program import Op, Program, Tensor
 from tpulint.ir.traversal import every_op
-from tpulint.sharding.bodies import linked_pairs
 from tpulint.sharding.factors import factors_of
 
 _Axis = tuple[int, int]
@@ -95,7 +95,7 @@ class Dimensions:
         kind = kind_of(op)
         if kind == "matmul":
             self._note_matmul(op)
-        for axis in op.params["collapsed_slice_dims"] if op.primitive == "gather" else ():
+        for axis in op.params["collapsed_slice_dims"] if kind == "gather" else ():
             self._at(op.inputs[0], axis).is_indexed = True
         for axis in _axes(op.outputs[0], sizes) if op.outputs and op.frames else ():
             dimension = self._at(op.outputs[0], axis)

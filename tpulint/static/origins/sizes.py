@@ -157,9 +157,8 @@ class SizeOrigins:
         return "the task" if is_output or dimension.is_indexed or any(map(_OF_THE_TASK.search, names)) else ""
 
     def _is_data(self, tensor: Tensor) -> bool:
-        arguments = self._program.arguments
-        argument = arguments.get(tensor.id, Input("", is_weight=True))
-        is_first = tensor == self._program.body.inputs[0] and not any(each.is_weight for each in arguments.values())
+        argument = self._program.arguments.get(tensor.id, Input("", is_weight=True))
+        is_first = tensor == self._program.body.inputs[0] and not self._program.knows_weights
         return bool(BATCH_NAME.search(argument.name) or is_first) and not argument.is_weight
 
 
