@@ -14,7 +14,7 @@ from tpulint.commands.fix.edits import Edit, edited
 from tpulint.ir.program import Frame
 from tpulint.source.files import Sources
 from tpulint.source.text import decoded
-from tpulint.static.origins.project import Project
+from tpulint.static.origins.project import ProjectFiles
 
 LINES = [
     "a = 300",
@@ -99,5 +99,5 @@ def test_a_file_that_changed_meanwhile_stops_every_write(tmp_path):
 def test_donation_needs_the_old_value_to_be_dead(script, is_dead, tmp_path):
     path = tmp_path / "train.py"
     path.write_text(f"@jax.jit\ndef step(state, x):\n    return state\nstate = init()\n{textwrap.dedent(script)}\n")
-    edit = donation_edit(Frame(str(path), 2), ["state"], Project(str(path), tmp_path, Sources()))
+    edit = donation_edit(Frame(str(path), 2), ["state"], ProjectFiles(str(path), tmp_path, Sources()))
     assert (edit and edit.text) == ("donate_argnums=0" if is_dead else None)

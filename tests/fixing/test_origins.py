@@ -6,7 +6,7 @@ import pytest
 
 from tpulint.source.files import Sources
 from tpulint.static.origins.evaluation import Evaluator
-from tpulint.static.origins.project import Project
+from tpulint.static.origins.project import ProjectFiles
 from tpulint.static.origins.values import Context
 
 MODELS = """
@@ -166,7 +166,7 @@ def test_a_comment_at_the_origin_silences_every_line_and_an_idle_one_is_noted(pr
 def test_a_size_is_followed_through(text, tmp_path):
     path = tmp_path / "model.py"
     path.write_text(text)
-    sources = Project(str(path), tmp_path, Sources())
+    sources = ProjectFiles(str(path), tmp_path, Sources())
     numbers = Evaluator(sources, None).numbers(sources.main.tree.body[-1].value, Context(sources.main))
     assert [(number.value, number.place.line) for number in numbers] == [(300, 2)]
 
@@ -190,3 +190,11 @@ def test_a_size_is_found_beside_the_model_and_each_line_stands_under_its_file(fi
         assert "1 warning has no edit" in project.run("fix", "benchmarks/model.py").out
     else:
         assert places == ["model.py:7", f"{file}:2", "model.py:6"]
+
+
+@pytest.mark.parametrize("grown", ["(*sizes, 128)", "list(sizes)"])
+def test_a_container_that_is_built_from_itself_is_followed_once(grown, project):
+    path = project.write("sizes.py", f"sizes = (300,)\nsizes = {grown}\nfor size in sizes:\n    print(size)\n")
+    files = ProjectFiles(str(path), project.root, Sources())
+    name = files.main.tree.body[-1].body[0].value.args[0]
+    assert 300 in {number.value for number in Evaluator(files, None).numbers(name, Context(files.main))}

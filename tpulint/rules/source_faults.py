@@ -6,6 +6,7 @@ from typing import Any
 from tpulint.diagnostics.impact import Impact
 from tpulint.diagnostics.problem import Problem
 from tpulint.ir.program import Frame
+from tpulint.source.syntax import frame_of
 from tpulint.static.flow.faults import Fault, Place
 
 
@@ -14,7 +15,7 @@ def frame_at(place: Place) -> Frame:
     node = place.node
     if isinstance(node, ast.FunctionDef | ast.ClassDef | ast.For | ast.While):
         return Frame(place.path, node.lineno)
-    return Frame(place.path, node.lineno, node.col_offset, node.end_lineno, node.end_col_offset)
+    return frame_of(place.path, node)
 
 
 def problem_of(

@@ -13,22 +13,22 @@ from tpulint.rules.source_faults import frame_at
 from tpulint.session.judging import Judge
 from tpulint.session.settings import Settings
 from tpulint.source.files import Sources
+from tpulint.source.resolver import Resolver
 from tpulint.source.span import Span
-from tpulint.source.text import Unreadable
+from tpulint.source.text import Unreadable, read_source
 from tpulint.static.flow.entries import analyse
 from tpulint.static.flow.faults import Fault, Place
-from tpulint.static.flow.walk import Exhausted, Project
+from tpulint.static.flow.walk import Exhausted
 
 
 class SourceCheck:
     def __init__(self, sources: Sources) -> None:
         self._sources = sources
-        self._project = Project()
 
     def unreadable(self, path: Path, settings: Settings) -> list[Finding] | None:
-        """None for a file that can be read. `findings` uses the same tree, if it is asked for this file next."""
+        """None for a file that can be read."""
         try:
-            self._project.index.open(os.path.abspath(path)).tree  # noqa: B018
+            read_source(Path(os.path.abspath(path))).parse()
         except Unreadable as error:
             problem = unreadable_file.unreadable(str(path), error, self._sources)
             return Judge(settings, self._sources, "source").findings([(unreadable_file.RULE, problem)])
@@ -37,10 +37,11 @@ class SourceCheck:
     def findings(self, path: Path, settings: Settings) -> list[Finding]:
         """Some may lie in files that this one calls into. A file that cannot be parsed has none."""
         checks = {rule: rule.check_source for rule in all_rules() if rule.check_source and settings.enables(rule.code)}
-        if not checks or self.unreadable(path, settings) is not None:
+        if not checks:
             return []
-        module = self._project.index.open(os.path.abspath(path))
-        analysis = analyse(self._project, module)
+        resolver = Resolver(os.path.abspath(path), settings.root, self._sources.text)
+        module = resolver.main
+        analysis = analyse(resolver, module)
         file = SourceFile(module.path, module.tree, _causes(analysis.faults))
         found = [(rule, problem) for rule, check in checks.items() for problem in check(file)]
         for start, error in analysis.unfinished:

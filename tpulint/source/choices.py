@@ -1,13 +1,13 @@
 """Finds the lines that choose a dtype or a precision, which a trace shows only by their effects."""
 
 import ast
-import functools
 import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from tpulint.ir.program import Frame
-from tpulint.source.text import SourceText, Unreadable
+from tpulint.source.syntax import frame_of
+from tpulint.source.text import SourceText
 
 _OFF = ("none", "false", "f", "no", "n", "off", "0", "default", "bfloat16", "fastest")
 """As lower-case text, since an environment variable gives its value so."""
@@ -16,28 +16,20 @@ _OFF = ("none", "false", "f", "no", "n", "off", "0", "default", "bfloat16", "fas
 class Setting(NamedTuple):
     frame: Frame
     lines: range | None
-    """Those that a `with` or a decorator covers. None for a setting of the whole process."""
-
-
-@functools.lru_cache(maxsize=16)
-def _nodes(source: SourceText) -> tuple[ast.AST, ...]:
-    try:
-        return tuple(ast.walk(source.parse()))
-    except Unreadable:
-        return ()
+    """The lines that a `with` or a decorator covers. None for a setting of the whole process."""
 
 
 def settings_of(option: str, path: str, source: SourceText) -> Iterator[Setting]:
     """Where a file turns on a jax option, such as `enable_x64`."""
     if option not in source.text.lower():
         return
-    for node in _nodes(source):
+    for node in source.nodes:
         scopes = [item.context_expr for item in node.items] if isinstance(node, ast.With) else []
         for call in scopes or getattr(node, "decorator_list", []):
             if isinstance(call, ast.Call) and ast.unparse(call.func).endswith(option) and _is_on(call.args[-1:]):
-                yield Setting(_frame(path, call), range(call.lineno, getattr(node, "end_lineno", 0) + 1))
+                yield Setting(frame_of(path, call), range(call.lineno, getattr(node, "end_lineno", 0) + 1))
         if len(pair := _name_and_value(node)) == 2 and _is_name(pair[0], option) and _is_on(pair[1:]):
-            yield Setting(_frame(path, pair[0])._replace(column=None, end_column=None), None)
+            yield Setting(frame_of(path, pair[0])._replace(column=None, end_column=None), None)
 
 
 def _name_and_value(node: ast.AST) -> list[ast.expr]:
@@ -55,15 +47,11 @@ def _is_on(values: list[ast.expr]) -> bool:
     return not any(isinstance(value, ast.Constant) and str(value.value).lower() in _OFF for value in values)
 
 
-def _frame(path: str, node: ast.expr) -> Frame:
-    return Frame(path, node.lineno, node.col_offset, node.end_lineno, node.end_col_offset)
-
-
 def asks_for_f32(frame: Frame, source: SourceText) -> bool:
     """Whether the layer that this frame calls was built with `dtype=float32`, there or where it was assigned."""
-    nodes = _nodes(source)
+    nodes = source.nodes
     calls = (node for node in nodes if isinstance(node, ast.Call))
-    call = next((call for call in calls if _frame(frame.path, call)[:5] == frame[:5]), None)
+    call = next((call for call in calls if frame_of(frame.path, call)[:5] == frame[:5]), None)
     if call is None:
         return False
     name = ast.unparse(call.func)

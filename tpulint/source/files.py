@@ -1,16 +1,14 @@
 """The source files that a report points into, each read once."""
 
 import copy
-import linecache
 import os
 from collections.abc import Mapping
-from pathlib import Path
 
 from tpulint.base.paths import display_path
 from tpulint.ir.program import Frame
 from tpulint.source.span import Span
 from tpulint.source.suppressions import Directive, Suppressions, read_directives
-from tpulint.source.text import SourceText, Unreadable, read_source
+from tpulint.source.text import SourceText, read_or_empty
 
 
 class Sources:
@@ -23,11 +21,7 @@ class Sources:
 
     def text(self, path: str) -> SourceText:
         if path not in self._texts:
-            try:
-                self._texts[path] = read_source(Path(path), self._substitutes)
-            except Unreadable:
-                # A running notebook keeps its cells only there.
-                self._texts[path] = SourceText("" if os.path.exists(path) else "".join(linecache.getlines(path)))
+            self._texts[path] = read_or_empty(path, self._substitutes)
         return self._texts[path]
 
     def line(self, span: Span) -> str:

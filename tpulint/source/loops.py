@@ -4,19 +4,13 @@ import ast
 import functools
 
 from tpulint.ir.program import Frame
-from tpulint.source.text import SourceText, Unreadable
-
-_COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
-_FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
+from tpulint.source.syntax import COMPREHENSIONS, Function, frame_of
+from tpulint.source.text import SourceText
 
 
 @functools.lru_cache(16)
 def _all_loops(source: SourceText) -> list[ast.AST]:
-    """Each before those inside it."""
-    try:
-        return [node for node in ast.walk(source.parse()) if isinstance(node, (ast.For, ast.While, *_COMPREHENSIONS))]
-    except Unreadable:
-        return []
+    return [node for node in source.nodes if isinstance(node, (ast.For, ast.While, *COMPREHENSIONS))]
 
 
 def _holds(node: ast.AST, frame: Frame) -> bool:
@@ -27,16 +21,16 @@ def _holds(node: ast.AST, frame: Frame) -> bool:
 
 
 def loops_around(source: SourceText, frame: Frame) -> list[Frame]:
-    """The headers of those in the frame's own function that repeat it, outermost first."""
+    """The headers of the loops in the frame's own function that repeat it, outermost first."""
     loops: list[Frame] = []
     node = next((loop for loop in _all_loops(source) if _holds(loop, frame)), None)
     while node and (child := next((child for child in ast.iter_child_nodes(node) if _holds(child, frame)), None)):
-        if isinstance(node, _FUNCTIONS):
+        if isinstance(node, Function):
             loops.clear()
         elif isinstance(node, ast.For | ast.While) and child in node.body:
             header = node.iter if isinstance(node, ast.For) else node.test
             loops.append(Frame(frame.path, node.lineno, node.col_offset, header.end_lineno, header.end_col_offset))
-        elif isinstance(node, _COMPREHENSIONS) and not isinstance(child, ast.comprehension):
-            loops.append(Frame(frame.path, node.lineno, node.col_offset, node.end_lineno, node.end_col_offset))
+        elif isinstance(node, COMPREHENSIONS) and not isinstance(child, ast.comprehension):
+            loops.append(frame_of(frame.path, node))
         node = child
     return loops

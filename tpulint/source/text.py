@@ -5,6 +5,7 @@ import bisect
 import functools
 import io
 import json
+import linecache
 import os
 import re
 import sys
@@ -69,6 +70,14 @@ class SourceText:
         """The tree is shared, so it must not be changed."""
         return _shared_tree(self)
 
+    @functools.cached_property
+    def nodes(self) -> list[ast.AST]:
+        """All of the tree's, each before those inside it. Empty if the text cannot be parsed."""
+        try:
+            return list(ast.walk(self.parse()))
+        except Unreadable:
+            return []
+
     def own_tree(self) -> ast.Module:
         try:
             with warnings.catch_warnings(action="ignore"):
@@ -121,6 +130,14 @@ def read_source(path: Path, substitutes: Mapping[str, bytes] = SUBSTITUTES) -> S
         raise Unreadable(
             "the file is not UTF-8, and has no valid `# coding:` line that says what it is", line
         ) from None
+
+
+def read_or_empty(path: str, substitutes: Mapping[str, bytes] = SUBSTITUTES) -> SourceText:
+    try:
+        return read_source(Path(path), substitutes)
+    except Unreadable:
+        # A running notebook keeps its cells only there.
+        return SourceText("" if os.path.exists(path) else "".join(linecache.getlines(path)))
 
 
 def decoded(data: bytes) -> str:

@@ -13,9 +13,8 @@ from tpulint.protocol.messages import Event, Job, NoCompiler, Read, Remark, Star
 from tpulint.source.text import SUBSTITUTES
 from tpulint.worker.compiling import CompileQueue, libtpu
 from tpulint.worker.discovery import discover
-from tpulint.worker.loading.loader import Project
-from tpulint.worker.loading.references import scope_of
-from tpulint.worker.loading.scope import Unbound
+from tpulint.worker.loading.loader import ProjectLoader
+from tpulint.worker.loading.scope import Unbound, scope_of
 from tpulint.worker.runtime import surroundings
 from tpulint.worker.runtime.abstract import AbstractScope
 from tpulint.worker.runtime.failures import describe
@@ -56,7 +55,7 @@ def run_job(job: Job, scratch: Path, send: Callable[[Event | None], None], insta
 def _trace_file(tracer: Tracer) -> None:
     job = tracer.job
     limit_host_arrays(tracer.abstract)
-    project = Project(tracer.abstract, Path(job.root))
+    project = ProjectLoader(tracer.abstract, job.path, Path(job.root))
     try:
         module = project.load(Path(job.path))
     except CAUGHT as error:

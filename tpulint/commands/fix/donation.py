@@ -6,16 +6,19 @@ from collections.abc import Iterator
 
 from tpulint.commands.fix.edits import Edit
 from tpulint.ir.program import Frame
-from tpulint.static.origins.bindings import bindings_in, parameters, passed
+from tpulint.source.bindings import bindings_in, parameters
+from tpulint.source.module import File
+from tpulint.source.syntax import Function, last_name
+from tpulint.static.origins.arguments import passed
 from tpulint.static.origins.evaluation import Evaluator
-from tpulint.static.origins.project import File, Function, Project
-from tpulint.static.origins.values import Code, Context, last_name
+from tpulint.static.origins.project import ProjectFiles
+from tpulint.static.origins.values import Code, Context
 
 _KEEPS_NOTHING = ("print", "float", "int", "len", "init", "block_until_ready")
 """Calls whose result holds none of their argument's arrays."""
 
 
-def donation_edit(anchor: Frame, names: list[str], project: Project) -> Edit | None:
+def donation_edit(anchor: Frame, names: list[str], project: ProjectFiles) -> Edit | None:
     """`anchor` is the function's definition, or a call of it."""
     functions = _functions_at(anchor, project)
     jits = list(_jits(*functions[0])) if len(functions) == 1 else []
@@ -25,7 +28,7 @@ def donation_edit(anchor: Frame, names: list[str], project: Project) -> Edit | N
     ((jit, name),), order = jits, list(parameters(function))
     if any((keyword.arg or "donate").startswith("donate") for keyword in getattr(jit, "keywords", ())):
         return None
-    files = [each for ring in project.rings(name, file) for each in ring]
+    files = [each for ring in project.files_mentioning(name, file) for each in ring]
     uses = [
         (node, each) for each in files for node in each.parents if _is_read(node, name) and _may_be_ours(node, each)
     ]
@@ -34,7 +37,7 @@ def donation_edit(anchor: Frame, names: list[str], project: Project) -> Edit | N
     return Edit(file.frame(jit), "keyword", f"donate_argnums={text}") if dead else None
 
 
-def _functions_at(anchor: Frame, project: Project) -> list[tuple[ast.FunctionDef, File]]:
+def _functions_at(anchor: Frame, project: ProjectFiles) -> list[tuple[ast.FunctionDef, File]]:
     file, evaluator = project.file(anchor.path), Evaluator(project, None)
     defined = [(n, file) for n in file.parents if isinstance(n, ast.FunctionDef) and n.lineno == anchor.line]
     call = file.node_at(anchor)

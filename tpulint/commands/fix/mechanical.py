@@ -13,7 +13,7 @@ from tpulint.ir.program import Frame
 from tpulint.session.unused_suppressions import unused_suppressions
 from tpulint.source.span import Span
 from tpulint.static.origins.evaluation import Evaluator
-from tpulint.static.origins.project import Project
+from tpulint.static.origins.project import ProjectFiles
 
 
 class Repair(NamedTuple):
@@ -37,7 +37,7 @@ def repairs(outcome: TrialResult) -> Iterator[Repair]:
     for key, linted in outcome.targets.items():
         if not (subject := linted.call.subject):
             continue
-        project = Project(subject.trace.path, subject.root, outcome.sources)
+        project = ProjectFiles(subject.trace.path, subject.root, outcome.sources)
         for finding in linted.findings:
             if finding.code == "TPU502" and subject.program.jitted:
                 edit = donation_edit(subject.trace.anchor, finding.cost["arguments"], project)

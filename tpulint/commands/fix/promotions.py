@@ -6,10 +6,11 @@ from collections.abc import Iterator
 from tpulint.commands.fix.edits import Edit
 from tpulint.diagnostics.findings import Finding
 from tpulint.ir.program import Frame
-from tpulint.static.origins.bindings import bindings_in
+from tpulint.source.bindings import bindings_in
+from tpulint.source.module import File
+from tpulint.source.syntax import Function, last_name
 from tpulint.static.origins.evaluation import Evaluator
-from tpulint.static.origins.project import File, Function
-from tpulint.static.origins.values import Code, Context, last_name
+from tpulint.static.origins.values import Code, Context
 
 _DTYPES = {"bf16": "bfloat16", "f16": "float16"}
 

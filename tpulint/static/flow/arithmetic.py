@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from tpulint.static.flow.hazards import needs_concrete, runs_eagerly
 from tpulint.static.flow.loaders import preparation
-from tpulint.static.flow.loops import Cause, Pass, Step
+from tpulint.static.flow.loops import Cause, Pass, StepCall
 from tpulint.static.flow.sizes import CHANGING, MOST_BUCKETS, Size
 from tpulint.static.flow.values import Data, Kind, Traced, as_data, constant, derived, join_all, parts, sequence
 from tpulint.static.flow.walk import Walk, spelled
@@ -79,7 +79,7 @@ def elementwise(walk: Walk, node: ast.expr | ast.stmt, operands: Sequence[Data],
     )
 
 
-def latest_step(walk: Walk, operands: Sequence[Data]) -> Step | None:
+def latest_step(walk: Walk, operands: Sequence[Data]) -> StepCall | None:
     steps = [each.step for each in operands if each.step]
     return next((step for step in steps if step.during in walk.passes), steps[0] if steps else None)
 

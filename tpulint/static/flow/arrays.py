@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from tpulint.source.resolver import Library
 from tpulint.static.flow.arithmetic import changing, concatenated, elementwise, padded_by, shaped_by
 from tpulint.static.flow.hazards import needs_concrete, runs_eagerly, selects_by_content
 from tpulint.static.flow.loaders import preparation
@@ -11,7 +12,6 @@ from tpulint.static.flow.values import (
     UNKNOWN,
     Data,
     Kind,
-    Library,
     Role,
     Traced,
     Value,

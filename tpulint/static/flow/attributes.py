@@ -2,9 +2,10 @@
 
 import ast
 
-from tpulint.static.flow.modules import Module
-from tpulint.static.flow.names import bound, class_member, foreign_bases, library, module_member
-from tpulint.static.flow.values import UNKNOWN, Class, Data, Instance, Library, Traced, Value, Wrapped, derived
+from tpulint.source.module import File
+from tpulint.source.resolver import Library
+from tpulint.static.flow.names import bound, class_member, foreign_bases, value_of
+from tpulint.static.flow.values import UNKNOWN, Class, Data, Instance, Traced, Value, Wrapped, derived
 from tpulint.static.flow.walk import Call, Walk
 
 _METADATA = {"dtype", "ndim", "size", "nbytes", "itemsize", "sharding", "device", "aval", "weak_type"}
@@ -14,12 +15,10 @@ def attribute(walk: Walk, owner: Value, node: ast.Attribute) -> Value:
     name = node.attr
     found: Value | None = None
     match owner:
-        case Library():
-            return library(f"{owner.name}.{name}")
+        case Library() | File():
+            return value_of(walk, walk.resolver.members([owner], [name]))
         case Data():
             return _of_data(owner, name)
-        case Module():
-            found = module_member(walk, owner, name)
         case Instance():
             found = _of_instance(walk, owner, node)
         case Class():

@@ -8,7 +8,7 @@ from tpulint.static.flow.arrays import rounded
 from tpulint.static.flow.draws import describe, draw, iterator_of
 from tpulint.static.flow.hazards import needs_concrete
 from tpulint.static.flow.indexing import length_of
-from tpulint.static.flow.iteration import repeat
+from tpulint.static.flow.iteration import call_in_loop
 from tpulint.static.flow.loops import Cause, Loop
 from tpulint.static.flow.names import ancestry, call_member, lookup
 from tpulint.static.flow.sizes import MOST_BUCKETS, Size
@@ -24,7 +24,7 @@ from tpulint.static.flow.values import (
     derived,
     element_of,
 )
-from tpulint.static.flow.walk import Call, Exit, Walk
+from tpulint.static.flow.walk import Call, Walk
 
 
 def call_builtin(walk: Walk, name: str, call: Call) -> Value:
@@ -133,14 +133,7 @@ def each_of(walk: Walk, call: Call, function: Value, source: Value) -> Data:
     """`map(function, source)`."""
     source = iterator_of(walk, call.node, source)
     loop = describe(Loop(walk.place(call.node)), source)
-    result: Value = UNKNOWN
-
-    def body() -> Exit:
-        nonlocal result
-        result = walk.call(function, Call(call.node, (draw(walk, call.node, source, loop),)))
-        return ""
-
-    repeat(walk, loop, body)
+    result = call_in_loop(walk, loop, function, lambda: draw(walk, call.node, source, loop))
     return Data("list", element=result, loops=as_data(source).loops)
 
 

@@ -1,8 +1,10 @@
-"""Calls: follows those into the project, and hands the rest to what knows the library."""
+"""Calls: walks into the project's own functions and classes, and leaves library functions to `libraries`."""
 
 import ast
 import re
 
+from tpulint.source.bindings import parameters, positional_names
+from tpulint.source.resolver import Library
 from tpulint.static.flow.jitted import call_jitted
 from tpulint.static.flow.libraries import call_library
 from tpulint.static.flow.loaders import YIELDS
@@ -14,7 +16,6 @@ from tpulint.static.flow.values import (
     Data,
     Function,
     Instance,
-    Library,
     Scope,
     Value,
     Wrapped,
@@ -109,19 +110,16 @@ def _call_function(walk: Walk, function: Function, call: Call) -> Value:
 
 
 def _bound_arguments(walk: Walk, function: Function, call: Call) -> dict[str, Value]:
-    signature = function.node.args
-    positional = [*signature.posonlyargs, *signature.args]
-    names: dict[str, Value] = {parameter.arg: value for parameter, value in zip(positional, call.args)}
-    keywords = dict(call.keywords)
-    defaults = [None] * (len(positional) - len(signature.defaults)) + signature.defaults + signature.kw_defaults
-    for parameter, default in zip([*positional, *signature.kwonlyargs], defaults):
-        if parameter.arg in keywords:
-            names[parameter.arg] = keywords.pop(parameter.arg)
-        elif parameter.arg not in names:
-            names[parameter.arg] = UNKNOWN
+    signature, positional = function.node.args, positional_names(function.node)
+    names, keywords = dict(zip(positional, call.args)), dict(call.keywords)
+    for name, default in parameters(function.node).items():
+        if name in keywords:
+            names[name] = keywords.pop(name)
+        elif name not in names:
+            names[name] = UNKNOWN
             if isinstance(default, ast.Constant | ast.Name | ast.Attribute) and not call.unpacked:
                 with walk.inside(function.scope):
-                    names[parameter.arg] = walk.evaluate(default)
+                    names[name] = walk.evaluate(default)
     if signature.vararg:
         names[signature.vararg.arg] = Data("list") if call.unpacked else sequence(call.args[len(positional) :])
     if signature.kwarg:

@@ -1,10 +1,10 @@
 """The loaders of PyTorch, tf.data and Grain, and batches that NumPy splits."""
 
-from tpulint.static.flow.iteration import repeat
+from tpulint.static.flow.iteration import call_in_loop
 from tpulint.static.flow.loaders import loader_fault
 from tpulint.static.flow.loops import Cause, Loop
 from tpulint.static.flow.values import UNKNOWN, Data, Value, as_data, element_of, mapped
-from tpulint.static.flow.walk import Call, Exit, Walk
+from tpulint.static.flow.walk import Call, Walk
 
 _KEEP_BATCHES = ("prefetch", "shuffle", "cache", "as_numpy_iterator", "to_iter_dataset", "repeat")
 
@@ -23,14 +23,7 @@ def _batches(walk: Walk, call: Call, batch: Value, sizes: tuple[int, int] | None
 def in_worker(walk: Walk, call: Call, function: Value, argument: Data) -> Value:
     """Calls a function as a loader library does: over and over, in a process that should not touch the device."""
     loop = Loop(walk.place(call.node), is_worker=True)
-    result: Value = UNKNOWN
-
-    def body() -> Exit:
-        nonlocal result
-        result = walk.call(function, Call(call.node, (argument._replace(loops=frozenset([loop])),)))
-        return ""
-
-    repeat(walk, loop, body)
+    result = call_in_loop(walk, loop, function, lambda: argument._replace(loops=frozenset([loop])))
     if fault := loader_fault([result], in_worker=True):
         walk.results.faults.append(fault)
     return mapped(result, lambda data: data._replace(prepared=None))

@@ -1,4 +1,4 @@
-"""What a loop draws from a range, a list, a zip or an object."""
+"""The item that a loop gets from a range, a list, a zip or an object."""
 
 import ast
 

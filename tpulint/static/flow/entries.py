@@ -7,16 +7,17 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
 
+from tpulint.source.module import File
+from tpulint.source.resolver import Resolver
 from tpulint.static.flow.calls import construct
 from tpulint.static.flow.datasets import in_worker
 from tpulint.static.flow.faults import Fault
 from tpulint.static.flow.interpreter import Interpreter
 from tpulint.static.flow.jitted import trace_alone
 from tpulint.static.flow.loaders import PER_EXAMPLE_METHODS
-from tpulint.static.flow.modules import Module
 from tpulint.static.flow.names import bound, foreign_bases, lookup, members
 from tpulint.static.flow.values import Class, Data, Function, Instance, Scope, Value, Wrapped, constant, innermost
-from tpulint.static.flow.walk import Call, Exhausted, Project, Results, Walk
+from tpulint.static.flow.walk import Call, Exhausted, Results, Walk
 
 _SCRIPT_ALLOWANCE, _FUNCTION_ALLOWANCE = 12_000, 1_500
 _COMPILES = re.compile(r"jit\b|pmap\b|scan\b|_loop\(|lax\.map\b|DataLoader\(")
@@ -34,15 +35,16 @@ class Analysis:
     """The walks that stopped short, each with the function that it began at."""
 
 
-def analyse(project: Project, module: Module) -> Analysis:
-    if not module.mentions(_COMPILES) and not module.mentions(_LOOPS) and not module.mentions(_DATASETS):
+def analyse(resolver: Resolver, module: File) -> Analysis:
+    if not any(words.search(module.source.text) for words in (_COMPILES, _LOOPS, _DATASETS)):
         return Analysis()
-    return _Entries(project, module).run()
+    return _Entries(resolver, module).run()
 
 
 class _Entries:
-    def __init__(self, project: Project, module: Module) -> None:
-        self._project, self._module = project, module
+    def __init__(self, resolver: Resolver, module: File) -> None:
+        self._resolver, self._module = resolver, module
+        self._imported: dict[File, Scope] = {}
         self._scope = Scope(module, names={"__name__": constant("__main__")})
         self._results = Results()
         self._analysis = Analysis(self._results.faults)
@@ -65,9 +67,8 @@ class _Entries:
         return self._analysis
 
     def _start(self, node: ast.stmt | ast.expr | None, work: Callable[[Walk], object], script: bool = False) -> None:
-        walk = Interpreter(
-            self._project, self._results, self._scope, _SCRIPT_ALLOWANCE if script else _FUNCTION_ALLOWANCE
-        )
+        allowance = _SCRIPT_ALLOWANCE if script else _FUNCTION_ALLOWANCE
+        walk = Interpreter(self._resolver, self._imported, self._results, self._scope, allowance)
         walk.from_script = script
         try:
             work(walk)

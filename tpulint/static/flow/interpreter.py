@@ -1,4 +1,4 @@
-"""Ties the parts of the walk together."""
+"""The abstract interpreter: dispatches each statement and expression to its handler."""
 
 import ast
 from collections.abc import Sequence
@@ -33,4 +33,4 @@ class Interpreter(Walk):
         return calls.call_value(self, callee, call)
 
     def aside(self, scope: Scope) -> Walk:
-        return Interpreter(self.project, Results(), scope, _ASIDE_ALLOWANCE)
+        return Interpreter(self.resolver, self.modules, Results(), scope, _ASIDE_ALLOWANCE)

@@ -1,4 +1,4 @@
-"""Walks a Python loop until it settles, and keeps the faults of its last, typical pass."""
+"""Walks a Python loop's body to a fixed point, and keeps the faults of its last, typical pass."""
 
 import ast
 import os
@@ -11,7 +11,7 @@ from tpulint.static.flow.faults import Fault
 from tpulint.static.flow.loops import Cause, Loop, Pass
 from tpulint.static.flow.sizes import Size
 from tpulint.static.flow.values import UNKNOWN, Data, Scope, Value, as_data, join
-from tpulint.static.flow.walk import Exit, Walk
+from tpulint.static.flow.walk import Call, Exit, Walk
 
 _MOST_WALKS = 4
 _MOST_TIMED_PASSES = 20
@@ -106,6 +106,19 @@ def repeat(walk: Walk, loop: Loop, body: Callable[[], Exit]) -> None:
             if value.known and old is not None:
                 value = as_data(join(value, as_data(old)))
             names[name] = _after(value, loop)
+
+
+def call_in_loop(walk: Walk, loop: Loop, function: Value, argument: Callable[[], Value]) -> Value:
+    """What a function returns on a typical pass of a loop that a library runs, as `map` or a data loader does."""
+    result: Value = UNKNOWN
+
+    def body() -> Exit:
+        nonlocal result
+        result = walk.call(function, Call(loop.place.node, (argument(),)))
+        return ""
+
+    repeat(walk, loop, body)
+    return result
 
 
 def _settle(walk: Walk, loop: Loop, body: Callable[[], Exit]) -> None:

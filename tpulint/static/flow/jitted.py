@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from tpulint.static.flow.faults import Fault, Kind
 from tpulint.static.flow.loaders import loader_fault
-from tpulint.static.flow.loops import Cause, Step
+from tpulint.static.flow.loops import Cause, StepCall
 from tpulint.static.flow.values import (
     UNKNOWN,
     Birth,
@@ -19,6 +19,7 @@ from tpulint.static.flow.values import (
     innermost,
     mapped,
     parts,
+    with_parts,
     within,
 )
 from tpulint.static.flow.walk import Call, Trace, Walk, spelled
@@ -51,7 +52,7 @@ def call_jitted(walk: Walk, jit: Wrapped, call: Call) -> Value:
         during.feeds_step |= any(during.loop in data.loops for data in within(call.values))
         walk.on_device()
         walk.note_inner_step()
-        step = Step(walk.place(call.node), during, name)
+        step = StepCall(walk.place(call.node), during, name)
     return _returned(walk, result, step)
 
 
@@ -102,12 +103,7 @@ def as_tracer(value: Value, sure: bool = True, filtered: bool = False, *, field:
         return value
     if value.kind == "list" or value.fields is not None:
         field |= value.role == "record"
-        inner = [as_tracer(part, sure, filtered, field=field) for part in parts(value)]
-        if value.items is not None:
-            fields = value.fields and dict(zip(value.fields, inner))
-            return value._replace(items=tuple(inner), fields=fields)
-        fields = None if value.fields is None else dict(zip(value.fields, inner))
-        return value._replace(fields=fields, element=None if value.element is None else inner[-1])
+        return with_parts(value, [as_tracer(part, sure, filtered, field=field) for part in parts(value)])
     is_array = value.kind in ("device", "numpy")
     if not is_array and (filtered or field or not sure) and value.kind in ("number", "shape"):
         return value
@@ -121,7 +117,7 @@ def as_tracer(value: Value, sure: bool = True, filtered: bool = False, *, field:
     )
 
 
-def _returned(walk: Walk, result: Value, step: Step | None) -> Value:
+def _returned(walk: Walk, result: Value, step: StepCall | None) -> Value:
     loops = walk.loops
 
     def on_device(data: Data) -> Data:

@@ -1,5 +1,6 @@
-"""Sends a call of something outside the project to what is known of it."""
+"""Models calls of library functions, by their qualified names."""
 
+from tpulint.source.resolver import Library
 from tpulint.static.flow.arrays import RANDOM_DRAWS, call_array_function, dimensions, made, random_numbers
 from tpulint.static.flow.builtin_calls import call_builtin, call_math
 from tpulint.static.flow.control import CALLBACKS, CONTROLS, callback, control_flow
@@ -11,13 +12,13 @@ from tpulint.static.flow.values import (
     UNKNOWN,
     Data,
     Function,
-    Library,
     Value,
     as_data,
     constant,
     derived,
     mapped,
     parts,
+    with_parts,
 )
 from tpulint.static.flow.walk import Call, Walk
 from tpulint.static.flow.wrappers import JITS, PARTIALS, TRANSFORMS, wrap
@@ -106,11 +107,7 @@ def _tree_map(walk: Walk, call: Call, function: Value, trees: tuple[Value, ...],
         others = (each if len(held := parts(as_data(each))) != len(parts(first)) else held[at] for each in trees[1:])
         return _tree_map(walk, call, function, (part, *others), depth - 1)
 
-    done = [leaf(part, at) for at, part in enumerate(parts(first))]
-    fields = None if first.fields is None else dict(zip(first.fields, done))
-    if first.items is not None:
-        return first._replace(items=tuple(done), fields=fields)
-    return first._replace(fields=fields, element=None if first.element is None else done[-1])
+    return with_parts(first, [leaf(part, at) for at, part in enumerate(parts(first))])
 
 
 def _other(walk: Walk, name: str, module: str, last: str, call: Call) -> Value:

@@ -1,4 +1,4 @@
-"""Python loops on the host, and what is learnt about each pass of one."""
+"""Python loops on the host, and what is learnt about each pass (iteration) of one."""
 
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
@@ -79,8 +79,8 @@ class Cause(NamedTuple):
     bucketed: bool = False
 
 
-class Step(NamedTuple):
-    """The jitted call that a device value came from."""
+class StepCall(NamedTuple):
+    """The call of a jitted function, such as a train step, that a device value came from."""
 
     place: Place
     during: Pass

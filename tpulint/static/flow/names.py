@@ -1,102 +1,58 @@
-"""Resolves names and attributes: through scopes, imports, re-exports and classes."""
+"""The values of variables and class members. The resolver says where a global or an import is defined."""
 
 import ast
 import builtins
 
-from tpulint.static.flow.modules import Module
-from tpulint.static.flow.values import (
-    UNKNOWN,
-    Class,
-    Function,
-    Import,
-    Instance,
-    Library,
-    Scope,
-    Value,
-    Wrapped,
-    derived,
-)
+from tpulint.source.bindings import Import
+from tpulint.source.resolver import Library, Referent, Symbol
+from tpulint.static.flow.values import UNKNOWN, Class, Function, Instance, Scope, Value, Wrapped, derived
 from tpulint.static.flow.walk import Call, Walk
 
 _BUILTINS = {name: Library(name) for name in dir(builtins) if not name.startswith("_")}
-_SYNONYMS = {
-    "jax.experimental.pjit.pjit": "jax.jit",
-    "jax.experimental.shard_map.shard_map": "jax.shard_map",
-    "jax.tree_util.tree_map": "jax.tree.map",
-    "jax.tree_map": "jax.tree.map",
-    "jax.tree_util.tree_leaves": "jax.tree.leaves",
-    "flax.experimental.nnx": "flax.nnx",
-    "tqdm.auto": "tqdm",
-    "tqdm.notebook": "tqdm",
-    "tqdm.autonotebook": "tqdm",
-    "absl.logging": "logging",
-}
 _MOST_BASES = 6
 
 
-def lookup(walk: Walk, name: str) -> Value:
-    scope = walk.scope
+def _scope_with(scope: Scope, name: str) -> Scope:
+    """The innermost scope that has the name, or else the file's."""
     while name not in scope.names and scope.parent:
         scope = scope.parent
-    value = scope.names.get(name)
-    if value is None:
-        value = _global(walk, scope, name)
-    if isinstance(value, Import):
-        value = scope.names[name] = _follow(walk, value)
-    return _BUILTINS.get(name, UNKNOWN) if value is None else value
+    return scope
+
+
+def lookup(walk: Walk, name: str) -> Value:
+    scope = _scope_with(walk.scope, name)
+    if name not in scope.names and name not in scope.module.top_level:
+        # Only a star import can have set it.
+        return _BUILTINS.get(name) or value_of(walk, walk.resolver.resolve(scope.module, name))
+    return _variable(walk, scope, name)
 
 
 def bind(walk: Walk, name: str, value: Value) -> None:
     scope = walk.scope
-    if name in scope.outer_names:
-        while scope.parent and (scope is walk.scope or name not in scope.names):
-            scope = scope.parent
+    if name in scope.outer_names and scope.parent:
+        scope = _scope_with(scope.parent, name)
     scope.names[name] = value
 
 
-def library(name: str) -> Library:
-    return Library(_SYNONYMS.get(name, name))
+def value_of(walk: Walk, candidates: list[Referent]) -> Value:
+    """Of the likeliest of the resolver's answers."""
+    found = candidates[0] if candidates else UNKNOWN
+    if not isinstance(found, Symbol):
+        return found
+    return _variable(walk, walk.modules.setdefault(found.file, Scope(found.file)), found.name)
 
 
-def module_member(walk: Walk, module: Module, name: str) -> Value | None:
-    scope = walk.project.scopes.get(module) or walk.project.scopes.setdefault(module, Scope(module))
-    value = scope.names[name] if name in scope.names else _global(walk, scope, name)
-    if isinstance(value, Import):
-        # Holding a stand-in meanwhile ends a cycle of imports.
-        scope.names[name] = walk.project.index.submodule(module, name) or UNKNOWN
-        value = scope.names[name] = _follow(walk, value)
-    return walk.project.index.submodule(module, name) if value is None else value
-
-
-def _global(walk: Walk, scope: Scope, name: str) -> Value | None:
-    """Runs only the statements that bind `name`."""
-    definitions = scope.module.definitions
-    if name in definitions:
+def _variable(walk: Walk, scope: Scope, name: str) -> Value:
+    """For a global that no walk has set, it runs only the statements that bind it. A loop may be the script's job."""
+    if name not in scope.names:
         scope.names[name] = UNKNOWN
-        walk.aside(scope).execute(definitions[name])
-        return scope.names[name]
-    if "*" not in definitions or name in _BUILTINS:
-        return None
-    scope.names[name] = UNKNOWN
-    for star in definitions["*"]:
-        assert isinstance(star, ast.ImportFrom)
-        source = walk.project.index.find(scope.module, star.module or "", star.level)
-        if source and (value := module_member(walk, source, name)) not in (None, UNKNOWN):
-            scope.names[name] = value
-            return value
-    del scope.names[name]
-    return None
-
-
-def _follow(walk: Walk, reference: Import) -> Value:
-    module = walk.project.index.find(reference.importer, reference.module, reference.level)
-    if not reference.member:
-        return module or library(reference.module)
-    if module:
-        value = module_member(walk, module, reference.member)
-        return UNKNOWN if value is None else value
-    dotted = f"{library(reference.module).name}.{reference.member}"
-    return walk.project.index.find(reference.importer, dotted, reference.level) or library(dotted)
+        statements = scope.module.top_level[name]
+        walk.aside(scope).execute([each for each in statements if not isinstance(each, ast.For | ast.While)])
+    if isinstance(value := scope.names[name], Import):
+        # Holding a stand-in meanwhile ends a cycle of imports.
+        scope.names[name] = UNKNOWN
+        scope.names[name] = value_of(walk, walk.resolver.follow(value))
+    return scope.names[name]
 
 
 def members(walk: Walk, cls: Class) -> dict[str, Value]:
@@ -144,10 +100,7 @@ def call_member(walk: Walk, instance: Instance, name: str, call: Call) -> Value:
 def holder_of(walk: Walk, target: ast.expr) -> tuple[dict[str, Value], str] | None:
     """Where a variable or an attribute is kept, for changing it in place."""
     if isinstance(target, ast.Name):
-        scope = walk.scope
-        while target.id not in scope.names and scope.parent:
-            scope = scope.parent
-        return scope.names, target.id
+        return _scope_with(walk.scope, target.id).names, target.id
     if isinstance(target, ast.Attribute) and isinstance(owner := walk.evaluate(target.value), Instance):
         return owner.attributes, target.attr
     return None

@@ -5,24 +5,14 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from tpulint.source.bindings import imports_in
 from tpulint.static.flow.arithmetic import binary, size_of, truth
 from tpulint.static.flow.indexing import store
 from tpulint.static.flow.iteration import for_loop, while_loop
 from tpulint.static.flow.loops import Update
 from tpulint.static.flow.names import bind, holder_of, replace_in_place
 from tpulint.static.flow.sizes import Size
-from tpulint.static.flow.values import (
-    UNKNOWN,
-    Class,
-    Data,
-    Function,
-    Import,
-    Instance,
-    Value,
-    as_data,
-    element_of,
-    join,
-)
+from tpulint.static.flow.values import UNKNOWN, Class, Data, Function, Instance, Value, as_data, element_of, join
 from tpulint.static.flow.walk import Exit, Walk, spelled
 from tpulint.static.flow.wrappers import decorate
 
@@ -214,15 +204,9 @@ def _continue(walk: Walk, node: ast.Continue) -> Exit:
     return "continue"
 
 
-def _import(walk: Walk, node: ast.Import) -> None:
-    for alias in node.names:
-        name = alias.name if alias.asname else alias.name.partition(".")[0]
-        bind(walk, alias.asname or name, Import(walk.scope.module, name))
-
-
-def _import_from(walk: Walk, node: ast.ImportFrom) -> None:
-    for alias in node.names:
-        bind(walk, alias.asname or alias.name, Import(walk.scope.module, node.module or "", node.level, alias.name))
+def _import(walk: Walk, node: ast.Import | ast.ImportFrom) -> None:
+    for each in imports_in([node], walk.scope.module.path):
+        bind(walk, each.name, each)
 
 
 def _outer_names(walk: Walk, node: ast.Global | ast.Nonlocal) -> None:
@@ -256,7 +240,7 @@ HANDLERS: Mapping[type, Callable[[Walk, Any], Exit | None]] = {
     ast.Break: lambda walk, node: "break",
     ast.Raise: lambda walk, node: "raise",
     ast.Import: _import,
-    ast.ImportFrom: _import_from,
+    ast.ImportFrom: _import,
     ast.Global: _outer_names,
     ast.Nonlocal: _outer_names,
 }

@@ -1,15 +1,17 @@
-"""What the analysis knows of a value. Whatever it does not know is left at its default."""
+"""The abstract values: what the analysis knows of a value. Whatever it does not know is left at its default."""
 
 import ast
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
 from functools import reduce
 from typing import Literal, NamedTuple, TypeAlias
 
+from tpulint.source.bindings import Import
+from tpulint.source.module import File
+from tpulint.source.resolver import Library
 from tpulint.static.flow.faults import Place
-from tpulint.static.flow.loops import Cause, Loop, Pass, Step
-from tpulint.static.flow.modules import Module
+from tpulint.static.flow.loops import Cause, Loop, Pass, StepCall
 from tpulint.static.flow.sizes import Size
 
 _DEEPEST = 3
@@ -39,7 +41,7 @@ class Traced(IntEnum):
 
 
 class Birth(NamedTuple):
-    """An object that is made anew on each pass of a loop."""
+    """Where an object is created afresh on each pass of a loop, so that it misses jit's cache."""
 
     what: str
     place: Place
@@ -47,7 +49,7 @@ class Birth(NamedTuple):
 
 
 class Preparation(NamedTuple):
-    """The eager jax ops of a loader that went into a value."""
+    """The eager jax ops that a data loader ran to make a value."""
 
     ops: tuple[Place, ...]
     from_host: bool
@@ -78,8 +80,8 @@ class Data(NamedTuple):
     varies: Cause | None = None
     """Its shape keeps changing."""
     joins: frozenset[tuple[Place, Pass]] = frozenset()
-    """The concatenations that it came out of, uncut."""
-    step: Step | None = None
+    """The concatenations that made it, if it has not been sliced since."""
+    step: StepCall | None = None
     traced: Traced = Traced.NO
     role: Role = ""
     series: Series | None = None
@@ -97,28 +99,11 @@ class Data(NamedTuple):
 
 @dataclass(eq=False, slots=True)
 class Scope:
-    module: Module
+    module: File
     parent: "Scope | None" = None
     names: dict[str, "Value"] = field(default_factory=dict)
     outer_names: frozenset[str] = frozenset()
     """Those declared `global` or `nonlocal`."""
-
-
-@dataclass(frozen=True, slots=True)
-class Library:
-    """Something outside the project, by its full dotted name."""
-
-    name: str
-
-
-@dataclass(frozen=True, slots=True)
-class Import:
-    """An import, which is followed only when it is used."""
-
-    importer: Module
-    module: str
-    level: int = 0
-    member: str = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -168,7 +153,8 @@ class Wrapped:
     place: Place | None = None
 
 
-Value: TypeAlias = Data | Library | Import | Module | Function | Class | Instance | Wrapped
+Value: TypeAlias = Data | Library | Import | File | Function | Class | Instance | Wrapped
+"""An `Import` is followed only when its name is used."""
 UNKNOWN = Data()
 
 
@@ -193,6 +179,14 @@ def parts(data: Data) -> tuple[Value, ...]:
     if data.items is not None:
         return data.items
     return (*(data.fields or {}).values(), *([data.element] if data.element is not None else []))
+
+
+def with_parts(data: Data, new: Sequence[Value]) -> Data:
+    """The same container, with `new` in place of its `parts`."""
+    fields = None if data.fields is None else dict(zip(data.fields, new))
+    if data.items is not None:
+        return data._replace(items=tuple(new), fields=fields)
+    return data._replace(fields=fields, element=None if data.element is None else new[-1])
 
 
 def within(values: Iterable[Value], depth: int = _DEEPEST) -> Iterator[Data]:

@@ -7,24 +7,18 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
+from tpulint.source.module import File
+from tpulint.source.resolver import Resolver
+from tpulint.source.syntax import dotted_name
 from tpulint.static.flow.faults import Fault, Place
-from tpulint.static.flow.loops import Cause, Loop, Pass, Step
-from tpulint.static.flow.modules import Index, Module
+from tpulint.static.flow.loops import Cause, Loop, Pass, StepCall
 from tpulint.static.flow.values import Birth, Data, Function, Scope, Value, Wrapped, as_data, within
 
 Exit = Literal["", "continue", "break", "return", "raise"]
 
 
 class Exhausted(Exception):
-    """The walk has overrun its allowance of work so far that it must stop."""
-
-
-@dataclass
-class Project:
-    """What is kept from file to file."""
-
-    index: Index = field(default_factory=Index)
-    scopes: dict[Module, Scope] = field(default_factory=dict)
+    """The walk has gone through too many statements, and must stop."""
 
 
 @dataclass
@@ -70,6 +64,8 @@ class Call(NamedTuple):
 
 @dataclass
 class Activation:
+    """A frame of the walk's call stack."""
+
     function: Function | None
     limit: int
     """Once the walk has spent this much, calls from here are no longer followed."""
@@ -91,8 +87,12 @@ class Trace(NamedTuple):
 
 
 class Walk(ABC):
-    def __init__(self, project: Project, results: Results, scope: Scope, allowance: int) -> None:
-        self.project, self.results, self.scope = project, results, scope
+    def __init__(
+        self, resolver: Resolver, modules: dict[File, Scope], results: Results, scope: Scope, allowance: int
+    ) -> None:
+        self.resolver, self.results, self.scope = resolver, results, scope
+        self.modules = modules
+        """The globals of each imported file, as far as they have been needed."""
         self.home = scope.module
         self.spent = 0
         """Statements walked so far."""
@@ -152,7 +152,7 @@ class Walk(ABC):
         return Birth(what, self.place(node), self.passes[-1])
 
     def read(self, node: ast.expr | ast.stmt, form: str, values: Iterable[Value]) -> None:
-        """Notes that the host needs the content of `values`."""
+        """Notes a device-to-host sync: the host needs the content of `values`."""
         if self.trace or not self.passes:
             return
         for data in within(values):
@@ -160,7 +160,7 @@ class Walk(ABC):
                 during.reads.append(Fault("read", self.place(node), form, data.step.name, data.step.place))
                 return
 
-    def _waiting_pass(self, step: Step) -> Pass | None:
+    def _waiting_pass(self, step: StepCall) -> Pass | None:
         """A read of the last pass's result does not starve the device if the next step is already queued."""
         for during in self.passes:
             if during is step.during or (during.loop is step.during.loop and not during.has_step):
@@ -174,7 +174,7 @@ class Walk(ABC):
                 during.on_host = True
 
     def note_inner_step(self) -> None:
-        """The loops around the one that runs a step go round only once in many steps."""
+        """Marks the loops around the one that runs a step, such as an epoch loop, as passing once in many steps."""
         if self.passes and not self.passes[-1].loop.sweep:
             for during in self.passes[:-1]:
                 during.has_inner_steps = True
@@ -211,11 +211,4 @@ class Walk(ABC):
 
 def spelled(node: ast.AST) -> str:
     """A short name for an expression, the same wherever it is written alike."""
-    match node:
-        case ast.Name():
-            return node.id
-        case ast.Attribute():
-            return f"{spelled(node.value)}.{node.attr}"
-        case ast.Constant(value=str() | bool() | None):
-            return repr(node.value)
-    return ast.unparse(node)
+    return dotted_name(node, ast.unparse)

@@ -4,12 +4,13 @@ import ast
 import re
 from dataclasses import replace
 
+from tpulint.source.bindings import positional_names
+from tpulint.source.resolver import Library
 from tpulint.static.flow.values import (
     Birth,
     Data,
     Function,
     Instance,
-    Library,
     Statics,
     Value,
     Wrapped,
@@ -128,7 +129,7 @@ def call_transformed(walk: Walk, wrapped: Wrapped, call: Call) -> Value:
 def parameters(value: Value) -> list[str]:
     """The names of a callable's positional parameters, as far as they are known."""
     if isinstance(value, Function):
-        return [each.arg for each in (*value.node.args.posonlyargs, *value.node.args.args)]
+        return positional_names(value.node)
     if not isinstance(value, Wrapped) or value.by.startswith(("haiku.", "flax.linen.")):
         return []
     return parameters(value.inner)[len(value.args) :]

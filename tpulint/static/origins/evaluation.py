@@ -1,34 +1,30 @@
 """Every value that an expression may have. Where the trace shows the callers, only their arguments count."""
 
 import ast
+import functools
 import itertools
 from collections.abc import Iterable, Iterator
 
-from tpulint.static.origins.bindings import (
-    Binding,
-    bindings_in,
-    calls_of,
-    default_in,
-    fields,
-    own_nodes,
-    parameters,
-    passed,
-    settings_named,
-)
-from tpulint.static.origins.project import File, Function, Project
-from tpulint.static.origins.values import ARITHMETIC, Code, Context, Instance, Number, Value, computed, last_name
+from tpulint.source.bindings import bindings_in, imports_in, parameters, positional_names
+from tpulint.source.module import File
+from tpulint.source.resolver import FRAMEWORKS, Library, Referent, Symbol
+from tpulint.source.syntax import IMPORTS, Function, last_name, own_nodes
+from tpulint.static.origins.arguments import calls_of, default_in, fields, passed, settings_named
+from tpulint.static.origins.project import ProjectFiles
+from tpulint.static.origins.values import ARITHMETIC, Code, Context, Instance, Number, Value, computed
 
 _MOST_VALUES, _DEEPEST = 32, 40
+_HOLD_NO_SETTINGS = FRAMEWORKS | {"math"}
 _SEQUENCES = ("zip", "enumerate", "pairwise", "reversed", "list", "tuple")
 
 
 class Evaluator:
     """`values` finds the method for a node by its class's name, such as `_BinOp`."""
 
-    def __init__(self, project: Project, target: File | None) -> None:
+    def __init__(self, project: ProjectFiles, target: File | None) -> None:
         """`target` is the one-line call that was traced, whose arguments win over those of any script."""
         self.project, self._target = project, target
-        self._bindings: dict[ast.AST, dict[str, list[Binding]]] = {}
+        self._bindings = functools.cache(bindings_in)
         self._known: dict[Code, list[Value]] = {}
         self._depth = 0
 
@@ -88,51 +84,58 @@ class Evaluator:
                     return _named([*(found or ()), *self._argument(scope, node.id, context)], node.id)
                 if found is not None:
                     return found
-        home = file.globals_from
-        return (home and self._bound(home.tree, node.id, Context(home))) or []
+        home = self.project.main if file is self._target else None
+        # What no statement names may come from a star import.
+        return (home and self._bound(home.tree, node.id, Context(home))) or self._resolved(
+            self.project.resolve(home or file, node.id)
+        )
 
     def _bound(self, scope: ast.AST, name: str, context: Context) -> list[Value] | None:
-        if scope not in self._bindings:
-            self._bindings[scope] = bindings_in(scope)
-        if name not in self._bindings[scope]:
+        bindings = self._bindings(scope).get(name)
+        if bindings is None:
             return None
         context = Context(context.file) if isinstance(scope, ast.Module) else context
         found: list[Value] = []
-        for node, path in self._bindings[scope][name]:
-            if isinstance(node, ast.Import | ast.ImportFrom):
-                found += self._imported(node, node.names[path[0] or 0].name, context.file)
+        for node, indices in bindings:
+            if isinstance(node, IMPORTS):
+                imported = list(imports_in([node], context.file.path))[indices[0] or 0]
+                found += self._resolved(self.project.follow(imported))
                 continue
             values = self.values(node, context)
-            for index in path:
+            for index in indices:
                 values = [item for value in values for item in self.items(value, index)]
             found += values
         return _named(found, name.rpartition(".")[2])
 
-    def _imported(self, node: ast.Import | ast.ImportFrom, name: str, importer: File) -> list[Value]:
-        module, level = getattr(node, "module", None) or "", getattr(node, "level", 0)
-        if file := self.project.imported(f"{module}.{name}", level, importer):
-            return [Code(file.tree, Context(file))]
-        file = self.project.imported(module, level, importer) if isinstance(node, ast.ImportFrom) else None
-        if file is None or file is importer:
-            return []
-        return self._bound(file.tree, name, Context(file)) or []
+    def _resolved(self, candidates: list[Referent]) -> list[Value]:
+        found: list[Value] = []
+        for each in candidates:
+            if isinstance(each, Symbol):
+                found += self._bound(ast.Module([each.statement], []), each.name, Context(each.file)) or []
+            else:
+                found.append(Code(each.tree, Context(each)) if isinstance(each, File) else each)
+        return found
 
-    def items(self, value: Value, index: object = None) -> list[Value]:
-        """With no index, any of them."""
-        if not isinstance(value, Code):
+    def items(self, value: Value, index: object = None, within: tuple[Value, ...] = ()) -> list[Value]:
+        """A container's item at this index. With no index, all of its items."""
+        # After `sizes = (*sizes, n)`, one container may seem to hold itself.
+        if not isinstance(value, Code) or value in within:
             return []
-        node, context = value
+        (node, context), within = value, (*within, value)
         if isinstance(node, ast.Tuple | ast.List):
             is_placed = type(index) is int and -len(node.elts) <= index < len(node.elts)
             spread = [self._each([item.value], context) for item in node.elts if isinstance(item, ast.Starred)]
             own = self._each([node.elts[index]] if is_placed and not spread else node.elts, context)  # type: ignore[call-overload]
-            return own + [item for values in spread for each in values for item in self.items(each)]
+            return own + [item for values in spread for each in values for item in self.items(each, None, within)]
         if isinstance(node, ast.Dict):
             pairs = zip(node.keys, node.values)
             return self._each((item for key, item in pairs if index in (None, getattr(key, "value", 0))), context)
         if isinstance(node, ast.Call) and last_name(node.func) in _SEQUENCES:
             # A loop over a zip unpacks twice, so the call stands for its tuples too.
-            return [value, *(item for each in self._each(node.args, context) for item in self.items(each))]
+            return [
+                value,
+                *(item for each in self._each(node.args, context) for item in self.items(each, None, within)),
+            ]
         return self.values(node.elt, context) if isinstance(node, ast.ListComp) else []
 
     def _Subscript(self, node: ast.Subscript, context: Context) -> list[Value]:
@@ -146,21 +149,30 @@ class Evaluator:
     def _Attribute(self, node: ast.Attribute, context: Context) -> list[Value]:
         owners = self.values(node.value, context)
         found: list[Value] = []
-        is_known = node.attr in ("shape", "size", "ndim") or context.file.is_from_library(node)
+        is_known = node.attr in ("shape", "size", "ndim")
         for owner in owners:
             if isinstance(owner, Instance):
                 found, is_known = found + self._member(owner, node.attr), True
-            elif isinstance(owner, Code) and isinstance(owner.node, ast.Module | ast.ClassDef):
+            elif isinstance(owner, Library):
+                members = self._resolved(self.project.members([owner], [node.attr]))
+                # The attributes of some libraries' objects, such as absl's flags, are set by the project.
+                is_known |= owner.name.partition(".")[0] in _HOLD_NO_SETTINGS or not isinstance(members[0], Library)
+                found += members
+            elif isinstance(owner, Code) and isinstance(owner.node, ast.Module):
+                found, is_known = found + self._resolved(self.project.members([owner.context.file], [node.attr])), True
+            elif isinstance(owner, Code) and isinstance(owner.node, ast.ClassDef):
                 found, is_known = found + (self._bound(owner.node, node.attr, owner.context) or []), True
             elif isinstance(owner, Number) and node.attr == "value":
                 return owners
         is_called = getattr(context.file.parents.get(node), "func", None) is node
-        return _named(found if is_known or is_called else self._setting(node.attr, context.file), node.attr)
+        settings = [] if is_known or is_called else self._setting(node.attr, context.file)
+        return _named(settings or found, node.attr)
 
     def _setting(self, name: str, near: File) -> list[Value]:
-        """Of an object that cannot be followed, such as flags or a config, by the attribute's name."""
-        for files in self.project.rings(name, near):
-            if found := [value for file in files for value in self._each(settings_named(name, file), Context(file))]:
+        """An attribute of an object that cannot be followed, such as flags or a config, found by its name alone."""
+        for files in self.project.files_mentioning(name, near):
+            values = (value for file in files for value in self._each(settings_named(name, file), Context(file)))
+            if found := list(filter(lambda value: not isinstance(value, Library), values)):
                 return found
         return []
 
@@ -179,8 +191,12 @@ class Evaluator:
                 yield Instance(callee, call)
             elif len(context.entered) < _DEEPEST // 8:
                 inside = callee.context._replace(entered=((callee.node, call), *callee.context.entered))
-                yield from self._each((n.value for n in own_nodes(callee.node) if isinstance(n, ast.Return)), inside)
+                yield from self._returned(callee.node, inside)
         yield from [] if known else [call]
+
+    def _returned(self, function: ast.AST, context: Context) -> list[Value]:
+        nodes = own_nodes(ast.iter_child_nodes(function))
+        return self._each((node.value for node in nodes if isinstance(node, ast.Return)), context)
 
     def _lineage(self, kind: Code) -> list[Code]:
         """The class, then its bases in the project. Each comes once, since a redefined name can make a cycle."""
@@ -211,7 +227,7 @@ class Evaluator:
                     "property" in ast.unparse(each) for each in getattr(member.node, "decorator_list", ())
                 )
                 if isinstance(member, Code) and is_property:
-                    found += self._each((n.value for n in own_nodes(member.node) if isinstance(n, ast.Return)), inside)
+                    found += self._returned(member.node, inside)
                 else:
                     found.append(member)
             for method in getattr(kind, "body", ()):
@@ -224,7 +240,7 @@ class Evaluator:
 
     def _argument(self, function: Function, name: str, context: Context) -> list[Value]:
         owner, defaults = context.file.parents[function], parameters(function)
-        names = [each.arg for each in (*function.args.posonlyargs, *function.args.args)]
+        names = positional_names(function)
         if isinstance(owner, ast.ClassDef) and names[:1] == ["self"]:
             if name == "self":
                 kind = Code(owner, Context(context.file))
@@ -243,7 +259,7 @@ class Evaluator:
         return found if calls else self._each([defaults[name]], Context(context.file))
 
     def _calls(self, callee: ast.AST, context: Context) -> list[Code]:
-        """Those that make this class's instance, or run this function."""
+        """The calls that construct this class, or run this function."""
         if entered := [call for node, call in context.entered if node is callee]:
             return entered[:1]
         name = getattr(callee, "name", "")
@@ -256,9 +272,11 @@ class Evaluator:
                 owners = self._each((node.func, getattr(node.func, "value", None)), outer)
                 if made := [o.call for o in owners if isinstance(o, Instance) and o.kind.node is callee and o.call]:
                     return made
-        rings = itertools.chain([[self._target]] if self._target else [], self.project.rings(name, context.file))
+        batches = itertools.chain(
+            [[self._target]] if self._target else [], self.project.files_mentioning(name, context.file)
+        )
         # Nobody writes out a module's `__call__`, and every model nearby has the word.
-        for files in rings if name not in ("", "__call__") else ():
+        for files in batches if name not in ("", "__call__") else ():
             if found := [Code(call, Context(file)) for file in files for call in calls_of(name, file)]:
                 return found
         return []

@@ -5,19 +5,20 @@ import re
 from collections.abc import Iterator
 
 from tpulint.ir.program import Frame
+from tpulint.source.module import File
+from tpulint.source.syntax import last_name
 from tpulint.static.origins.evaluation import Evaluator
-from tpulint.static.origins.project import File
-from tpulint.static.origins.values import Code, Context, Number, last_name
+from tpulint.static.origins.values import Code, Context, Number
 
 _NO_SIZE = re.compile(r"ax[ei]s|kernel_size|stride|pad|dilation|group|window|rate|seed|length|layers|depth")
 
 
-class Sites:
+class SizeFinder:
     def __init__(self, evaluator: Evaluator) -> None:
         self._evaluator = evaluator
 
     def at(self, frames: tuple[Frame, ...], size: int, *, is_output: bool) -> Number | None:
-        """Of the layer that is built or called there. With two numbers of this size, the input comes first."""
+        """The argument with this size, of the layer built or called there. Of two, the input comes first."""
         for call, context in self._constructors(frames):
             arguments = [*call.args, *(k.value for k in call.keywords if not _NO_SIZE.search(k.arg or ""))]
             direct = [self._sized(self._evaluator.numbers(each, context), size) for each in arguments]
@@ -30,13 +31,13 @@ class Sites:
         return None
 
     def in_shape(self, frames: tuple[Frame, ...], shape: tuple[int, ...], axis: int) -> Number | None:
-        """Of a shape that is written out there."""
+        """The number for this axis, in a shape that is written out there."""
         file = self._evaluator.project.file(frames[0].path)
         node = file.node_at(frames[0])
         return self._in_shapes(list(ast.walk(node)) if node else [], Context(file, frames[1:]), shape, axis)
 
     def anywhere(self, file: File, shape: tuple[int, ...], axis: int) -> Number | None:
-        """Of an array whose making was not seen, if all the places that write out its whole shape agree."""
+        """The number for this axis, if all the places in the file that write out the whole shape agree."""
         return self._in_shapes(list(file.parents), Context(file), shape, axis)
 
     def _in_shapes(self, nodes: list[ast.AST], context: Context, shape: tuple[int, ...], axis: int) -> Number | None:

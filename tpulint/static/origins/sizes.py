@@ -14,11 +14,12 @@ from tpulint.ir.program import Frame, Input, Op, Tensor
 from tpulint.protocol.messages import Trace
 from tpulint.sharding.data_parallel import BATCH_NAME
 from tpulint.source.files import Sources
+from tpulint.source.module import File
 from tpulint.source.text import SourceText
 from tpulint.static.origins.dimensions import Dimension, Dimensions
 from tpulint.static.origins.evaluation import Evaluator
-from tpulint.static.origins.project import TARGET, File, Project
-from tpulint.static.origins.sites import Sites
+from tpulint.static.origins.project import TARGET, ProjectFiles
+from tpulint.static.origins.sites import SizeFinder
 from tpulint.static.origins.values import Number
 
 _LEAST_SIDE = 14
@@ -53,10 +54,10 @@ class SizeOrigins:
         self._layers = [u for u in timeline.matmuls if not is_backward(u.op) and u.op.primitive != KERNEL_MATMUL]
         sizes = {use.shape.size(role) for use in timeline.matmuls for role in ROLES}
         self.dimensions = Dimensions(self._program, {n for n in sizes if n > 1 and n % timeline.chip.mxu_width})
-        project = Project(trace.path, root, sources)
+        project = ProjectFiles(trace.path, root, sources)
         is_declared = trace.origin == "declared" and trace.call
-        self._target = File(TARGET, SourceText(trace.call or ""), project.main) if is_declared else None
-        self._main, self._sites = project.main, Sites(Evaluator(project, self._target))
+        self._target = File(TARGET, SourceText(trace.call or "")) if is_declared else None
+        self._main, self._sites = project.main, SizeFinder(Evaluator(project, self._target))
         uses = ((use.op, role) for use in timeline.matmuls if use.op.primitive != KERNEL_MATMUL for role in ROLES)
         found = dict.fromkeys(filter(None, (self.dimensions.of(*use) for use in uses)))
         self._known = self._merged({dimension: numbers for dimension in found if (numbers := self._numbers(dimension))})

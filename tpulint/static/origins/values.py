@@ -7,7 +7,8 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from tpulint.ir.program import Frame
-from tpulint.static.origins.project import File
+from tpulint.source.module import File
+from tpulint.source.resolver import Library
 
 
 class Number(NamedTuple):
@@ -39,7 +40,7 @@ class Instance(NamedTuple):
     call: Code | None
 
 
-Value = Number | Code | Instance
+Value = Number | Code | Instance | Library
 
 ARITHMETIC: dict[str, Callable[..., Any]] = {
     "Add": operator.add,
@@ -67,7 +68,3 @@ def computed(how: str, operands: Sequence[Number], place: Frame) -> list[Value]:
     if how in ("int", "max", "min") and (same := [each for each in operands if each.value == value and not each.how]):
         return [same[0]]
     return [Number(value, place, "", how, tuple(operands))]
-
-
-def last_name(node: ast.AST) -> str:
-    return getattr(node, "attr", None) or getattr(node, "id", "")

@@ -3,11 +3,12 @@
 import ast
 import itertools
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
-from tpulint.ir.program import Block, Frame, Op
+from tpulint.ir.program import Frame
+from tpulint.ir.traversal import every_op
 from tpulint.protocol.messages import Remark, Trace
 from tpulint.worker.discovery import models
 from tpulint.worker.discovery.constructors import settings_of
@@ -17,13 +18,13 @@ from tpulint.worker.discovery.probing import Prober, in_place_of
 from tpulint.worker.discovery.script import Script
 from tpulint.worker.discovery.sketch import Bindings, Sketch
 from tpulint.worker.discovery.sketcher import Sketcher
-from tpulint.worker.loading.loader import Project
+from tpulint.worker.loading.loader import ProjectLoader
 from tpulint.worker.loading.scope import Scope
 from tpulint.worker.runtime.failures import describe
 from tpulint.worker.tracing.tracer import CAUGHT, Tracer
 
 
-def discover(scope: Scope, project: Project, tracer: Tracer) -> None:
+def discover(scope: Scope, project: ProjectLoader, tracer: Tracer) -> None:
     """The script's own calls come first. Modules and functions that those did not reach are then probed."""
     evidence = Evidence(scope, project, Path(tracer.job.root))
     search = _Search(scope, tracer, evidence)
@@ -48,13 +49,6 @@ def discover(scope: Scope, project: Project, tracer: Tracer) -> None:
             search.function(function, sketcher)
     search.report_broken_classes()
     search.report_script_failures()
-
-
-def _ops(block: Block) -> Iterator[Op]:
-    for op in block.ops:
-        yield op
-        for body in op.bodies:
-            yield from _ops(body)
 
 
 def _is_settled(trace: Trace) -> bool:
@@ -84,7 +78,7 @@ class _Search:
     def _send(self, trace: Trace) -> None:
         self._names.add(trace.name)
         self._shown += [trace.call] if trace.call and trace.program else []
-        chains = {op.frames for op in _ops(trace.program.body)} if trace.program else set()
+        chains = {op.frames for op in every_op(trace.program.body)} if trace.program else set()
         chains |= {trace.failure.frames} if trace.failure and trace.failure.dynamic else set()
         self._reached |= {frame.line for chain in chains for frame in chain if frame.path == self._scope.path}
         self._tracer.send(trace)
@@ -108,7 +102,7 @@ class _Search:
                     trace = replace(trace, failure=describe(sketch.missing), guessed=(), call=f"<{sketch.name}>")
                 self._script_failures.setdefault(sketch.name, trace)
             return False
-        ops = list(_ops(trace.program.body)) if trace.program else []
+        ops = list(every_op(trace.program.body)) if trace.program else []
         has_data = trace.program and any(tensor.size > 2 for tensor in trace.program.body.inputs)
         has_matmul = any(op.params.get("dimension_numbers") for op in ops)
         if trace.program and not (sketch.compiled and has_data) and not has_matmul:
@@ -137,12 +131,12 @@ class _Search:
         except CAUGHT as error:
             result = result or Trace(name, self._scope.path, "discovered", anchor, failure=describe(error))
         assert result
-        self._send(self._with_lack(result))
+        self._send(self._with_missing_package(result))
         return not result.failure
 
-    def _with_lack(self, trace: Trace) -> Trace:
+    def _with_missing_package(self, trace: Trace) -> Trace:
         """A missing package may be why its arguments had to be guessed."""
-        for package, place in self._evidence.lacking.items() if trace.guessed else ():
+        for package, place in self._evidence.missing_packages.items() if trace.guessed else ():
             if trace.failure:
                 return replace(trace, failure=replace(trace.failure, lacks=(package, place)))
             return replace(trace, assumed=(f"nothing from {place}, which needs {package}", *trace.assumed))

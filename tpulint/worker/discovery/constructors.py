@@ -11,13 +11,12 @@ from types import FunctionType
 from typing import Any
 
 from tpulint.worker.discovery.evidence import CONFIG_NAME
-from tpulint.worker.discovery.parameters import plain_option, source_of
+from tpulint.worker.discovery.parameters import plain_option, signature_of, source_of
 from tpulint.worker.discovery.sites import Unknown, defined_value, sites_in
 from tpulint.worker.discovery.sizes import BATCH, CHANNELS, CLASSES, LENGTH, SIDE, VOCABULARY, WIDTH, fixed
-from tpulint.worker.discovery.sketch import Bindings, Option, Slot, place
-from tpulint.worker.discovery.spelling import reachable_name, spell, spell_source
-from tpulint.worker.loading.references import scope_of
-from tpulint.worker.loading.scope import Scope
+from tpulint.worker.discovery.sketch import Bindings, Option, Slot
+from tpulint.worker.discovery.spelling import name_of, spell, spell_source
+from tpulint.worker.loading.scope import Scope, scope_of
 from tpulint.worker.runtime.frames import definition_of
 from tpulint.worker.tracing.frameworks import framework_of
 from tpulint.worker.tracing.tracer import CAUGHT
@@ -52,19 +51,13 @@ _BY_NAME = {
 
 
 def _signature(kind: Any) -> list[inspect.Parameter]:
-    try:
-        has_self = inspect.isclass(kind)
-        parameters = list(inspect.signature(kind.__init__ if has_self else kind).parameters.values())[has_self:]
-    except (TypeError, ValueError):
-        return []
+    has_self = inspect.isclass(kind)
+    parameters = signature_of(kind.__init__ if has_self else kind, has_self=has_self)
     return [p for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
 
 
-def parameter_names(kind: Any) -> list[str]:
-    return [parameter.name for parameter in _signature(kind)]
-
-
 def defaults_of(kind: Any) -> dict[str, Any]:
+    """The parameters of a constructor or a function, in order, each with its default."""
     return {parameter.name: parameter.default for parameter in _signature(kind)}
 
 
@@ -85,7 +78,7 @@ def _user_class(annotation: Any, owner: Any) -> Any:
     if isinstance(annotation, str | ast.expr) and scope:
         with contextlib.suppress(SyntaxError):
             tree = ast.parse(annotation, mode="eval") if isinstance(annotation, str) else annotation
-            values = (defined_value(scope, node, len(scope.steps)) for node in ast.walk(tree))
+            values = (defined_value(scope, node, scope.end) for node in ast.walk(tree))
             annotation = next((value for value in values if inspect.isclass(value) and definition_of(value)), None)
     options = (annotation, *getattr(annotation, "__args__", ()))
     return next((option for option in options if inspect.isclass(option) and definition_of(option)), None)
@@ -116,6 +109,8 @@ def settings_of(value: Any) -> dict[str, Any]:
 
 
 class Builder:
+    """Writes constructor calls, with options for each argument."""
+
     def __init__(self, home: Scope, bindings: Bindings, config: tuple[Any, str] | None = None) -> None:
         self._home, self._bindings = home, bindings
         self._config: Any = config[0] if config else None
@@ -129,7 +124,7 @@ class Builder:
         return name in self._configured
 
     def name(self, value: Any) -> str:
-        return reachable_name(value, self._home) or self._bindings.bind(value, getattr(value, "__name__", None))
+        return name_of(value, self._home) or self._bindings.bind(value, getattr(value, "__name__", None))
 
     def slots(self, kind: Any, given: Mapping[str, Option], depth: int = 0) -> list[Slot]:
         """What is `given`, what the project's config sets, and whatever else is required."""
@@ -146,7 +141,7 @@ class Builder:
                 slots.append(Slot(name, self._options(parameter, kind, depth)))
             elif type(configured) is type(parameter.default) is int and configured != parameter.default:
                 slots.append(Slot(name, [self.found(configured, self._config_file)]))
-        return slots + [Slot(name, [option]) for name, option in given.items() if name not in parameter_names(kind)]
+        return slots + [Slot(name, [option]) for name, option in given.items() if name not in defaults_of(kind)]
 
     def _options(self, parameter: inspect.Parameter, owner: Any, depth: int) -> list[Option]:
         name, annotation = parameter.name, _annotation_text(parameter.annotation)
@@ -195,7 +190,7 @@ class Builder:
     def instances(self, kind: type, depth: int) -> list[Option]:
         presets = [Option(f"{self.name(kind)}.{preset}()", PRESET) for preset in presets_of(kind)]
         for name, setters in list(self._home.setters.items()):
-            node = self._home.steps[setters[0]].node
+            node = self._home.statements[setters[0]].node
             value = getattr(node, "value", None)
             if isinstance(value, ast.Call) and not framework_of(kind) and ast.unparse(value.func) == kind.__name__:
                 presets.append(Option(name, PRESET))
@@ -211,7 +206,7 @@ def object_options(
     if weights:
         makers = [v for k, v in home.namespace.items() if re.search("init|random_param", k) and inspect.isfunction(v)]
         calls = (site for site in sites_in(home) if any(site.defined(site.call.func) is maker for maker in makers))
-        made = ((site.value(site.call), place(home.path, site.call.lineno, home), site) for site in calls)
+        made = ((site.value(site.call), site.location(home), site) for site in calls)
         found = [
             Option(bindings.bind(value, spell_source(site.call, home, site.position, home)), source)
             for value, source, site in made
@@ -230,9 +225,7 @@ def state_options(kind: Any, name: str, home: Scope, bindings: Bindings) -> list
     functions = {key: value for key, value in home.namespace.items() if pattern.fullmatch(key)}
     options = []
     for code, maker in ((methods if framework_of(kind) in ("nnx", "equinox") else {}) | functions).items():
-        own = {
-            key: Option(f"⟨{key}⟩") for key in parameter_names(maker) if key in parameter_names(kind) and key != "rngs"
-        }
+        own = {key: Option(f"⟨{key}⟩") for key in defaults_of(maker) if key in defaults_of(kind) and key != "rngs"}
         slots = [slot for slot in Builder(home, bindings).slots(maker, own) if slot.name != "self"]
         options.append(Option(f"{code}({', '.join(slot.written(slot.options[0]) for slot in slots)})"))
     return options

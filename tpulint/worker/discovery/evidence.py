@@ -10,11 +10,11 @@ from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from tpulint.worker.discovery.sites import Site, sites_in
-from tpulint.worker.loading.loader import Project
-from tpulint.worker.loading.references import Source, scope_of
-from tpulint.worker.loading.scope import Scope, browsing
-from tpulint.worker.loading.steps import dotted
+from tpulint.source.syntax import calls_in, dotted_name
+from tpulint.worker.discovery.sites import CallSite, sites_in
+from tpulint.worker.loading.loader import ProjectLoader
+from tpulint.worker.loading.references import ScopedNode
+from tpulint.worker.loading.scope import Scope, browsing, scope_of
 from tpulint.worker.runtime.frames import definition_of
 from tpulint.worker.runtime.surroundings import settings_kept
 from tpulint.worker.tracing.tracer import CAUGHT
@@ -29,15 +29,15 @@ def is_test(path: str | Path) -> bool:
 
 
 class Evidence:
-    def __init__(self, home: Scope, project: Project, root: Path) -> None:
+    def __init__(self, home: Scope, project: ProjectLoader, root: Path) -> None:
         self._home, self._project, self._root = home, project, root
         self._folder = Path(home.path).parent
-        self.lacking: dict[str, str] = {}
-        """Packages for want of which a model's arguments could not be read, each with the place that needs it."""
+        self.missing_packages: dict[str, str] = {}
+        """Missing packages that kept a model's arguments from being read, each with the place that needs it."""
 
-    def note_lack(self, error: BaseException, place: str) -> None:
+    def note_missing_package(self, error: BaseException, place: str) -> None:
         if isinstance(error, ModuleNotFoundError) and error.name:
-            self.lacking.setdefault(error.name, place)
+            self.missing_packages.setdefault(error.name, place)
 
     def _load(self, path: Path) -> Scope | None:
         try:
@@ -64,7 +64,7 @@ class Evidence:
         order = sorted(texts, key=lambda path: (is_test(path), not re.search("train|main|run", path.stem)))
         return {path: texts[path] for path in order}
 
-    def sites(self, names: Collection[str]) -> Iterator[Site]:
+    def sites(self, names: Collection[str]) -> Iterator[CallSite]:
         """Every call in this file, then in each neighbour that mentions one of the names."""
         yield from self._sites_of(self._home)
         mention = re.compile(rf"\b({'|'.join(map(re.escape, names))})\b|model\.init\(")
@@ -73,9 +73,9 @@ class Evidence:
             yield from self._sites_of(scope)
 
     @functools.cache  # noqa: B019
-    def _sites_of(self, module: Scope) -> list[Site]:
+    def _sites_of(self, module: Scope) -> list[CallSite]:
         """A function is entered through a call to it where there is one, which gives its parameters their values."""
-        sites: list[Site] = []
+        sites: list[CallSite] = []
         entered: set[ast.AST] = set()
 
         def visit(scope: Scope, depth: int) -> None:
@@ -83,21 +83,23 @@ class Evidence:
                 self._assume_config(scope)
             for site in sites_in(scope):
                 sites.append(site)
-                function = scope.reader.callee_of(site.call, site.position)
+                function = scope.callee_of(site.call, site.position)
                 if function and function.scope.path == module.path and function.node not in entered and depth < 5:
                     entered.add(function.node)
-                    visit(scope.reader.enter(function, site.call, site.position), depth + 1)
+                    visit(scope.enter(function, site.call, site.position), depth + 1)
             functions = [
-                Source(scope, node, position)
-                for position, step in enumerate(scope.steps)
-                for node in (_test_methods(step.node) if isinstance(step.node, ast.ClassDef) else [step.node])
+                ScopedNode(scope, node, position)
+                for position, statement in enumerate(scope.statements)
+                for node in (
+                    _test_methods(statement.node) if isinstance(statement.node, ast.ClassDef) else [statement.node]
+                )
                 if isinstance(node, ast.FunctionDef)
             ]
-            called = {dotted(n.func) for f in functions for n in ast.walk(f.node) if isinstance(n, ast.Call)}
+            called = {dotted_name(n.func) for f in functions for n in calls_in(f.node)}
             for function in sorted(functions, key=lambda function: getattr(function.node, "name", "") in called):
                 if function.node not in entered:
                     entered.add(function.node)
-                    visit(scope.reader.enter(function, None, 0), depth + 1)
+                    visit(scope.enter(function), depth + 1)
 
         visit(module, 0)
         return sites
@@ -128,9 +130,9 @@ class Evidence:
                         value = scope.lookup(name)
                         if inspect.ismodule(value) or (callable(value) and not definition_of(value)):
                             continue
-                        made = scope.workshop.build(value) if callable(value) else value
+                        made = scope.abstract_scope.build(value) if callable(value) else value
                 except CAUGHT as error:
-                    self.note_lack(error, shown)
+                    self.note_missing_package(error, shown)
                 else:
                     yield made, shown
 

@@ -3,20 +3,21 @@
 import ast
 import inspect
 
+from tpulint.source.syntax import dotted_name, last_name, words_in
 from tpulint.worker.discovery.evidence import is_test
-from tpulint.worker.discovery.sites import Site
+from tpulint.worker.discovery.sites import CallSite
 from tpulint.worker.discovery.sizes import BATCH, LENGTH, doubtful
-from tpulint.worker.discovery.sketch import Option, place
+from tpulint.worker.discovery.sketch import Option
 from tpulint.worker.discovery.spelling import array_literal, dtype_of
-from tpulint.worker.loading.references import words_in
 from tpulint.worker.loading.scope import Scope
-from tpulint.worker.loading.steps import dotted
 from tpulint.worker.tracing.frameworks import is_array
 
 
-def fed_arrays(site: Site, parameters: list[inspect.Parameter], per_example: bool, home: Scope) -> dict[str, Option]:
+def fed_arrays(
+    site: CallSite, parameters: list[inspect.Parameter], per_example: bool, home: Scope
+) -> dict[str, Option]:
     """The arrays that a call gives the model. Those of `init` are dummies, whose batch is not the real one."""
-    how = dotted(site.call.func).rpartition(".")[2]
+    how = last_name(site.call.func)
     args, kwargs = site.arguments()
     wrapped = _wrapped_method(site.call.func)
     how = wrapped or how
@@ -34,23 +35,21 @@ def fed_arrays(site: Site, parameters: list[inspect.Parameter], per_example: boo
                 sizes = [BATCH, *(doubtful(size) if toy else str(size) for size in value.shape[1:])]
                 if len(sizes) > 1 and value.shape[1] <= 4 and dtype_of(value)[0] in "ib":
                     sizes[1] = LENGTH
-            options[name] = Option(
-                array_literal(dtype_of(value), sizes), place(site.scope.path, site.call.lineno, home)
-            )
+            options[name] = Option(array_literal(dtype_of(value), sizes), site.location(home))
     return options
 
 
 def _wrapped_method(func: ast.expr) -> str | None:
     """`init` for `jax.jit(model.init)`."""
-    return dotted(func.args[0]).rpartition(".")[2] if isinstance(func, ast.Call) and func.args else None
+    return last_name(func.args[0]) if isinstance(func, ast.Call) and func.args else None
 
 
-def is_feed(site: Site, names: set[str]) -> bool:
+def is_feed(site: CallSite, names: set[str]) -> bool:
     """Whether it calls, initialises or applies something that was built from one of these names."""
     func = site.call.func
     func = (
         func.args[0]
-        if isinstance(func, ast.Call) and func.args and dotted(func.func).endswith(("jit", "vmap"))
+        if isinstance(func, ast.Call) and func.args and dotted_name(func.func).endswith(("jit", "vmap"))
         else func
     )
     if isinstance(func, ast.Attribute):
@@ -58,8 +57,8 @@ def is_feed(site: Site, names: set[str]) -> bool:
             return False
         method, func = func.attr, func.value
         # A helper such as `initial_params(key, model)` may get its model from another file.
-        if method == "init" and dotted(func) == "model" and "model" in site.scope.arguments:
+        if method == "init" and dotted_name(func) == "model" and "model" in site.scope.arguments:
             return True
-    elif site.defined(func) is not None or dotted(func) in names:
+    elif site.defined(func) is not None or dotted_name(func) in names:
         return False
-    return any(words_in(code) & names for _, code, _ in site.scope.reader.reach(func, site.position))
+    return any(words_in(code) & names for _, code, _ in site.scope.reach(func, site.position))

@@ -1,4 +1,4 @@
-"""Offers values for a call's arguments: from annotations, docstrings and names, and last from habit."""
+"""Offers values for a call's arguments: from annotations, docstrings and names, and last from the usual shapes."""
 
 import ast
 import functools
@@ -31,7 +31,7 @@ _IMAGES = re.compile(r"im(a)?g|pixel|frame|video")
 _WEIGHTS = re.compile(r"params?|parameters|weights|variables|theta")
 _OBJECT = re.compile(rf"{_WEIGHTS.pattern}|model|net|graph_?def|optimi[sz]er|(opt|train)_state|cfg|config")
 # Arguments beside the main input, by name. `{main}` is the main input's batch and length.
-_COMPANIONS = {
+_SIDE_INPUTS = {
     r"\w*mask\w*": ["bool[{main}]", "bool[{main}, {length}]", "bool[{batch}, 1, {length}, {length}]", "None"],
     r"\w*(position|segment)\w*|pos": ["i32[{main}]"],
     r"\w*(lengths?|lens)": ["i32[{batch}]"],
@@ -65,7 +65,7 @@ def _documented(text: str, name: str, hints: Mapping[str, Any], only: bool) -> l
     return [size_named(axis.strip(" '"), hints) for axis in found[1].split(",")] if found else None
 
 
-def _habitual(name: str, body: str, hints: Mapping[str, Any], per_example: bool) -> list[str]:
+def _usual_inputs(name: str, body: str, hints: Mapping[str, Any], per_example: bool) -> list[str]:
     """The usual inputs, with first the kind that the argument's name or the model's layers suggest."""
     length, width = hinted("length", hints) or LENGTH, hinted("width", hints) or WIDTH
     channels = hinted("channels", hints) or CHANNELS
@@ -118,13 +118,13 @@ def input_slot(
     hints = {**home.constants(), **hints}
     arrays = [p.name for p in parameters_of(callee, method) if p.default is p.empty and not _WEIGHTS.fullmatch(p.name)]
     body = source_of(kind) if framework_of(kind) else ""
-    habitual = _habitual(name, f"{body} {hints.get('<layers>', '')} {source_of(function)}", hints, per_example)
+    usual = _usual_inputs(name, f"{body} {hints.get('<layers>', '')} {source_of(function)}", hints, per_example)
     options = []
     if typed := _annotated(annotation, hints):
         options.append(Option(array_literal(typed[0], [BATCH] * per_example + typed[1]), "its annotation"))
     if sizes := _documented(source_of(function) + body, name, hints, only=len(arrays) == 1):
         sizes = [BATCH] * (per_example and sizes[0] != BATCH) + sizes
-        dtypes = ("i32", "f32") if len(sizes) <= 2 and habitual[0].startswith("i32") else ("f32",)
+        dtypes = ("i32", "f32") if len(sizes) <= 2 and usual[0].startswith("i32") else ("f32",)
         dtypes = ("bool",) if "mask" in name else ("i32",) if "position" in name else dtypes
         options += [Option(array_literal(dtype, sizes), "its docstring") for dtype in dtypes]
     options += object_options(function, name, annotation, home, bindings, weights=bool(_WEIGHTS.fullmatch(name)))
@@ -138,7 +138,7 @@ def input_slot(
     length = hinted("length", hints) or LENGTH
     first_input = next((array for array in arrays if not re.fullmatch(r"w\d*", array)), None)
     is_main = name == first_input and name not in ("t", "time")
-    for pattern, forms in _COMPANIONS.items():
+    for pattern, forms in _SIDE_INPUTS.items():
         if re.fullmatch(pattern, name) and not is_main and not (name == "y" and "x" not in arrays and not field):
             options += [Option(form.format(main=f"{BATCH}, {length}", batch=BATCH, length=length)) for form in forms]
     if not field:
@@ -154,4 +154,4 @@ def input_slot(
     if is_static(function, name):
         return Slot(name, [*options, Option(scalar), Option(fixed(None))])
     scalars = [] if is_main or field or options or name in ("x", "inputs") else [scalar]
-    return Slot(name, [*options, *map(Option, [habitual[0], *scalars, *habitual[1:]])])
+    return Slot(name, [*options, *map(Option, [usual[0], *scalars, *usual[1:]])])

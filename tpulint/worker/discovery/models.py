@@ -8,13 +8,13 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from tpulint.source.survey import WRAPPERS
+from tpulint.source.syntax import calls_in, dotted_name, last_name, names_in, words_in
 from tpulint.worker.discovery.constructors import required_parameters
 from tpulint.worker.discovery.sites import defined_value
 from tpulint.worker.discovery.sketch import Option
-from tpulint.worker.loading.references import words_in
 from tpulint.worker.loading.scope import Scope
-from tpulint.worker.loading.script_jobs import COMPILERS, GRADIENTS
-from tpulint.worker.loading.steps import dotted, names_in
+from tpulint.worker.loading.script_jobs import GRADIENTS
 from tpulint.worker.runtime.frames import definition_of
 from tpulint.worker.tracing.frameworks import framework_of
 from tpulint.worker.tracing.tracer import CAUGHT
@@ -22,7 +22,6 @@ from tpulint.worker.tracing.tracer import CAUGHT
 MOST_PRESETS = 3
 _GRAPH_DEF = re.compile(r"(?i)graph_?def")
 _ENTRY_POINTS = ("__call__", "forward", "predict", "encode")
-_WRAPPERS = COMPILERS | {"transform", "transform_with_state"}
 
 
 class Definition(NamedTuple):
@@ -58,9 +57,17 @@ def representative(family: Sequence[Model], settings: Mapping[str, Any]) -> list
 
 
 def definitions(scope: Scope) -> list[Definition]:
-    nodes = ((step.node, index) for index, step in enumerate(scope.steps) if not step.in_main)
+    nodes = ((statement.node, index) for index, statement in enumerate(scope.statements) if not statement.in_main)
     latest = {n.name: Definition(n.name, n, i) for n, i in nodes if isinstance(n, ast.ClassDef | ast.FunctionDef)}
     return list(latest.values())
+
+
+def _assigned_calls(scope: Scope) -> Iterator[tuple[Definition, ast.Call]]:
+    """Each `name = call(...)` outside a loop or a `try`."""
+    for position, statement in enumerate(scope.statements):
+        match statement.node:
+            case ast.Assign(targets=[ast.Name(id=name)], value=ast.Call() as call) if not statement.in_block:
+                yield Definition(name, statement.node, position), call
 
 
 def entry_point(kind: type) -> str | None:
@@ -73,7 +80,9 @@ def _returned_call(node: ast.stmt) -> ast.expr | None:
     if not isinstance(node, ast.FunctionDef) or not isinstance(last := node.body[-1], ast.Return):
         return None
     values = [
-        s.value for s in node.body if isinstance(s, ast.Assign) and dotted(s.targets[0]) == dotted(last.value or last)
+        s.value
+        for s in node.body
+        if isinstance(s, ast.Assign) and dotted_name(s.targets[0]) == dotted_name(last.value or last)
     ]
     value = values[0] if values and isinstance(last.value, ast.Name) else last.value
     return value.func if isinstance(value, ast.Call) else None
@@ -84,17 +93,15 @@ def _modules(scope: Scope) -> Iterator[tuple[Definition, Model]]:
     own = {d.name for d in definitions(scope)}
     for definition in definitions(scope):
         value, returned = scope.namespace.get(definition.name), _returned_call(definition.node)
-        kind = defined_value(scope, returned, len(scope.steps)) if returned and dotted(returned) not in own else value
+        kind = defined_value(scope, returned, scope.end) if returned and dotted_name(returned) not in own else value
         # A function that only configures one of the framework's own layers makes no model.
-        is_layer = returned and not definition_of(kind) and not re.search("Sequential|MLP|Net", dotted(returned))
+        is_layer = returned and not definition_of(kind) and not re.search("Sequential|MLP|Net", dotted_name(returned))
         if framework_of(kind) and inspect.isclass(kind) and entry_point(kind) and not is_layer:
             yield definition, Model(definition.name, value, kind, line=definition.node.lineno)
-    for position, step in enumerate(scope.steps):
-        match step.node:
-            case ast.Assign(targets=[ast.Name(id=name)], value=ast.Call(func=func)) if dotted(func) not in own:
-                kind = defined_value(scope, func, position)
-                if framework_of(kind) not in (None, "haiku") and entry_point(kind) and not step.in_block:
-                    yield Definition(name, step.node, position), Model(name, None, kind, line=step.node.lineno)
+    for definition, call in _assigned_calls(scope):
+        kind = None if dotted_name(call.func) in own else defined_value(scope, call.func, definition.position)
+        if kind is not None and framework_of(kind) not in (None, "haiku") and entry_point(kind):
+            yield definition, Model(definition.name, None, kind, line=definition.node.lineno)
 
 
 def top_level_models(scope: Scope) -> list[tuple[Definition, Model]]:
@@ -102,17 +109,17 @@ def top_level_models(scope: Scope) -> list[tuple[Definition, Model]]:
     models = {definition.name: (definition, model) for definition, model in _modules(scope)}
     used: set[str] = set()
     for name, (definition, _) in models.items():
-        reached = (code for _, code, _ in scope.reader.reach(definition.node, len(scope.steps)))
+        reached = (code for _, code, _ in scope.reach(definition.node, scope.end))
         parts = [code for code in reached if code is definition.node or not _is_script_value(code)]
         used |= {other for code in parts for other in names_in(code) if other != name}
     makers = set(models)
-    for step in scope.steps:
-        for call in (node for node in ast.walk(step.node) if isinstance(node, ast.Call)):
-            maker, *arguments = [call.func][dotted(call.func).endswith("partial") :] + call.args or [call.func]
-            if dotted(maker) in makers:
-                makers |= step.binds if maker is not call.func else set()
+    for statement in scope.statements:
+        for call in calls_in(statement.node):
+            maker, *arguments = [call.func][dotted_name(call.func).endswith("partial") :] + call.args or [call.func]
+            if dotted_name(maker) in makers:
+                makers |= statement.binds if maker is not call.func else set()
                 given = {name for part in (*arguments, *call.keywords) for name in names_in(part)}
-                used |= given - {dotted(maker)}
+                used |= given - {dotted_name(maker)}
     return [model for name, model in models.items() if name not in used] or list(models.values())[-1:]
 
 
@@ -124,17 +131,17 @@ def _is_script_value(code: ast.AST) -> bool:
 def presets(model: Model, scope: Scope) -> list[Model]:
     """The `partial` aliases of a model, and the functions that return one without being told its sizes."""
     found, known = [], {model.name}
-    for step in scope.steps:
-        match step.node:
-            case ast.Assign(targets=[ast.Name(id=name)], value=ast.Call(func=func, args=[made, *_])) if dotted(
+    for statement in scope.statements:
+        match statement.node:
+            case ast.Assign(targets=[ast.Name(id=name)], value=ast.Call(func=func, args=[made, *_])) if dotted_name(
                 func
             ).endswith("partial"):
-                maker_name = dotted(made)
-            case ast.FunctionDef(name=name) if returned := _returned_call(step.node):
-                maker_name = dotted(returned)
+                maker_name = dotted_name(made)
+            case ast.FunctionDef(name=name) if returned := _returned_call(statement.node):
+                maker_name = dotted_name(returned)
             case _:
                 continue
-        if maker_name in known and not step.in_main:
+        if maker_name in known and not statement.in_main:
             known.add(name)
             with contextlib.suppress(*CAUGHT):
                 maker = scope.lookup(name)
@@ -160,7 +167,7 @@ def _is_entry(function: ast.FunctionDef, wrapped: set[str]) -> bool:
     parameters = ast.unparse(function.args)
     return (
         function.name in wrapped
-        or any(words_in(decorator) & _WRAPPERS for decorator in function.decorator_list)
+        or any(words_in(decorator) & WRAPPERS for decorator in function.decorator_list)
         or bool(re.search(r"(Float|Int)\w*\[[\w.]+, ['\"]", parameters))
         or bool(
             re.search("forward|apply|predict|model|mlp|net", function.name) and re.match("param|weights", parameters)
@@ -170,27 +177,25 @@ def _is_entry(function: ast.FunctionDef, wrapped: set[str]) -> bool:
 
 def entry_functions(scope: Scope) -> list[Definition]:
     """The functions that are jitted or transformed, or whose shapes are annotated, and that no other one calls."""
-    calls = (node for step in scope.steps for node in ast.walk(step.node) if isinstance(node, ast.Call) and node.args)
-    wrapped = {dotted(call.args[0]) for call in calls if dotted(call.func).rpartition(".")[2] in _WRAPPERS}
+    calls = (call for statement in scope.statements for call in calls_in(statement.node) if call.args)
+    wrapped = {dotted_name(call.args[0]) for call in calls if last_name(call.func) in WRAPPERS}
     entries = [d for d in definitions(scope) if isinstance(d.node, ast.FunctionDef) and _is_entry(d.node, wrapped)]
     called: set[str] = set()
     for caller in definitions(scope):
         if caller in entries or isinstance(caller.node, ast.ClassDef):
-            reached = scope.reader.reach(caller.node, len(scope.steps), through_values=False)
+            reached = scope.reach(caller.node, scope.end, through_values=False)
             called |= {name for _, code, _ in reached for name in names_in(code) if name != caller.name}
-    for position, step in enumerate(scope.steps):
-        match step.node:
-            case ast.Assign(targets=[ast.Name(id=name)], value=ast.Call() as call) if not step.in_block:
-                wrappers = (c for c in ast.walk(call) if isinstance(c, ast.Call) and words_in(c.func) & _WRAPPERS)
-                if any(isinstance(argument, ast.Lambda) for wrapper in wrappers for argument in wrapper.args[:1]):
-                    entries.append(Definition(name, step.node, position))
+    for definition, call in _assigned_calls(scope):
+        wrappers = (each for each in calls_in(call) if words_in(each.func) & WRAPPERS)
+        if any(isinstance(argument, ast.Lambda) for wrapper in wrappers for argument in wrapper.args[:1]):
+            entries.append(definition)
     private = {d.name for d in entries if d.name.startswith("_")} - wrapped
     return [d for d in entries if d.name not in called | private and not re.search("init|create", d.name)]
 
 
 def only_calls_a_module(function: Definition) -> bool:
     """As `forward(model, x)` and NNX's `forward(graphdef, state, x)` do. The module is traced in its own right."""
-    calls = {dotted(node.func).rpartition(".")[2] for node in ast.walk(function.node) if isinstance(node, ast.Call)}
+    calls = {last_name(node.func) for node in calls_in(function.node)}
     merges = "merge" in calls and bool(_GRAPH_DEF.search(ast.unparse(function.node)))
-    passes_on = calls - _WRAPPERS - {"partial"} == {"model"} and f"{function.name}(model" in ast.unparse(function.node)
+    passes_on = calls - WRAPPERS - {"partial"} == {"model"} and f"{function.name}(model" in ast.unparse(function.node)
     return passes_on or (merges and not calls & GRADIENTS)

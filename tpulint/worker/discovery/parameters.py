@@ -26,13 +26,16 @@ def called_function(callee: Any, method: str = "") -> Any:
     return callee
 
 
-def parameters_of(callee: Any, method: str = "") -> list[inspect.Parameter]:
-    function = called_function(callee, method)
-    has_self = function is not callee and not is_transformed(callee)
+def signature_of(function: Any, *, has_self: bool) -> list[inspect.Parameter]:
     try:
-        parameters = list(inspect.signature(function).parameters.values())[has_self:]
+        return list(inspect.signature(function).parameters.values())[has_self:]
     except (TypeError, ValueError):
         return []
+
+
+def parameters_of(callee: Any, method: str = "") -> list[inspect.Parameter]:
+    function = called_function(callee, method)
+    parameters = signature_of(function, has_self=function is not callee and not is_transformed(callee))
     named = [p for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
     # A wrapper such as `Sequential` takes `*args` and passes them on.
     if parameters and parameters[0].kind == inspect.Parameter.VAR_POSITIONAL:

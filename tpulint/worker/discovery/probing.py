@@ -1,4 +1,4 @@
-"""Fills in a sketch by trying it, and lets each shape error suggest the next try."""
+"""Searches a sketch's options by tracing them. Each shape error suggests the next sizes to try."""
 
 import contextlib
 import heapq
@@ -164,7 +164,7 @@ class Prober:
         return replace(trace, guessed=tuple(guessed), found=sources)
 
     def _rival(self, blank: Trace, code: str, program: Program | None) -> Program | None:
-        """With as many of the guesses changed as the model allows."""
+        """A second trace, with as many guessed sizes changed as the model allows, to show what depends on them."""
         guesses = list(dict.fromkeys(guess[0] for guess in GUESS.finditer(code) if guess[1] != guess[2]))
         tries = [guesses, *([other for other in guesses if other != kept] for kept in guesses), [BATCH]]
         for varied in dict.fromkeys(tuple(varied) for varied in tries if set(varied) & set(guesses)):

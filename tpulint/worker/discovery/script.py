@@ -9,15 +9,17 @@ from typing import Any
 
 import jax
 
+from tpulint.source.bindings import positional_names
+from tpulint.source.survey import COMPILERS
+from tpulint.source.syntax import calls_in, dotted_name, last_name, own_nodes, root_name, words_in
 from tpulint.worker.discovery.inputs import input_slot
 from tpulint.worker.discovery.parameters import parameters_of
-from tpulint.worker.discovery.sites import Site, Unknown, is_jitted, sites_in
-from tpulint.worker.discovery.sketch import Bindings, Option, Sketch, Slot, place
+from tpulint.worker.discovery.sites import CallSite, Unknown, is_jitted, sites_in
+from tpulint.worker.discovery.sketch import Bindings, Option, Sketch, Slot
 from tpulint.worker.discovery.spelling import is_brief, is_key, spell, spell_source
-from tpulint.worker.loading.references import Source, scope_of, words_in
-from tpulint.worker.loading.scope import Scope, browsing
-from tpulint.worker.loading.script_jobs import COMPILERS, has_chores
-from tpulint.worker.loading.steps import dotted, own_nodes, root_name
+from tpulint.worker.loading.references import ScopedNode
+from tpulint.worker.loading.scope import Scope, browsing, scope_of
+from tpulint.worker.loading.script_jobs import called_words, function_of, has_chores, loops_over_a_job
 from tpulint.worker.runtime.frames import definition_of
 from tpulint.worker.tracing.frameworks import framework_of, is_array, is_transformed
 from tpulint.worker.tracing.tracer import CAUGHT
@@ -26,7 +28,7 @@ _DEEPEST = 4
 _SETS_UP = re.compile(r"^(?!.*step$)(.*_)?(init|initiali[sz]e|create|build|make|load|restore|save|setup)(_|$)")
 _RUNNERS = re.compile(r"(^|\.)(run|Fire|cli|launch)$")
 Try = Callable[[Sketch, bool], bool]
-"""Traces a sketch and says whether that settled it. The flag asks it to keep quiet about a failure."""
+"""Traces a sketch, and says whether it traced or failed for a known reason. The flag keeps a failure quiet."""
 
 
 class Script:
@@ -42,13 +44,13 @@ class Script:
                 return True
         return False
 
-    def _visit(self, site: Site, depth: int) -> bool:
-        call, reader = site.call, site.scope.reader
-        function = reader.function_of(call, site.position)
+    def _visit(self, site: CallSite, depth: int) -> bool:
+        call = site.call
+        function = function_of(site.scope, call, site.position)
         if function and not self._is_modules_method(site, function):
             return self._visit_function(site, function, depth)
-        if _RUNNERS.search(dotted(call.func)) and call.args:
-            main = reader.function_of(ast.Call(call.args[0], [], []), site.position)
+        if _RUNNERS.search(dotted_name(call.func)) and call.args:
+            main = function_of(site.scope, ast.Call(call.args[0], [], []), site.position)
             return bool(main) and self._descend(site, main, None, depth)
         if not self._may_be_users(site):
             return False
@@ -62,21 +64,21 @@ class Script:
             and self._try(site, compiled=False, quiet=False)
         )
 
-    def _is_modules_method(self, site: Site, function: Source) -> bool:
-        holder = function.scope.steps[function.position]
+    def _is_modules_method(self, site: CallSite, function: ScopedNode[Scope]) -> bool:
+        holder = function.scope.statements[function.position]
         return holder.node is not function.node and bool(framework_of(function.scope.namespace.get(min(holder.binds))))
 
-    def _visit_function(self, site: Site, function: Source, depth: int) -> bool:
+    def _visit_function(self, site: CallSite, function: ScopedNode[Scope], depth: int) -> bool:
         node = function.node
         assert isinstance(node, ast.FunctionDef)
-        parameters = {parameter.arg for parameter in node.args.args}
-        calls_argument = any(isinstance(n, ast.Call) and root_name(n.func) in parameters for n in ast.walk(node))
+        parameters = positional_names(node)
+        calls_argument = any(root_name(call.func) in parameters for call in calls_in(node))
         computes = site.leads_to_model(site.call.func, or_matmul=True)
         if not computes and not (calls_argument and any(map(partial(_names_model, site), site.call.args))):
             # It may still hand a model on to another function.
             return site.leads_to_model(site.call) and self._descend(site, function, site.call, depth)
-        returns = any(isinstance(n, ast.Return) and n.value for statement in node.body for n in own_nodes(statement))
-        drives = not returns or _SETS_UP.search(node.name) or function.scope.reader.loops_over_a_job(node)
+        returns = any(isinstance(n, ast.Return) and n.value for n in own_nodes(node.body))
+        drives = not returns or _SETS_UP.search(node.name) or loops_over_a_job(function)
         if drives or not (site.call.args or site.call.keywords):
             return self._descend(site, function, site.call, depth)
         if (has_chores(node) or _jits(function)) and self._descend(site, function, site.call, depth):
@@ -87,42 +89,42 @@ class Script:
             or self._try(site, compiled=False, quiet=False)
         )
 
-    def _descend(self, site: Site, function: Source | None, call: ast.Call | None, depth: int) -> bool:
+    def _descend(self, site: CallSite, function: ScopedNode[Scope] | None, call: ast.Call | None, depth: int) -> bool:
         if not function or depth >= _DEEPEST or (call or function.node) in self._entered:
             return False
         self._entered.add(call or function.node)
         with site.scope.at(site.position):
-            scope = site.scope.reader.enter(function, call, site.position)
-            for index in range(len(scope.steps)):
+            scope = site.scope.enter(function, call, site.position)
+            for index in range(scope.end):
                 scope.apply_settings(index)
             return self.follow(scope, depth + 1)
 
-    def _may_be_users(self, site: Site) -> bool:
+    def _may_be_users(self, site: CallSite) -> bool:
         func = site.call.func
         is_product = isinstance(func, ast.Call) and any(isinstance(argument, ast.Call) for argument in func.args[:1])
-        if (_SETS_UP.search(_last_name(func)) and not is_product) or inspect.isclass(site.defined(func)):
+        if (_SETS_UP.search(_callee_name(func)) and not is_product) or inspect.isclass(site.defined(func)):
             return False
-        root = site.defined(ast.Name(root_name(func) or ""))
+        root = site.defined(ast.Name(root_name(func)))
         return (
             bool(scope_of(root))
             if inspect.ismodule(root)
             else root is None or definition_of(root) is not None or is_transformed(root)
         )
 
-    def _is_model_call(self, site: Site) -> bool:
+    def _is_model_call(self, site: CallSite) -> bool:
         func = site.call.func
-        members = site.scope.reader.members(func, site.position)
+        members = site.scope.members(func, site.position)
         if any(words_in(member.node) & COMPILERS for member in members):
             return True
         if not site.leads_to_model(func):
             return False
-        in_module = inspect.ismodule(site.defined(ast.Name(root_name(func) or "")))
+        in_module = inspect.ismodule(site.defined(ast.Name(root_name(func))))
         if isinstance(func, ast.Attribute) and func.attr not in ("apply", "apply_fn") and not in_module:
             owner = site.value(func.value)
             return bool(framework_of(type(owner)) and definition_of(getattr(owner, func.attr, None)))
         return True
 
-    def _try(self, site: Site, *, compiled: bool, quiet: bool) -> bool:
+    def _try(self, site: CallSite, *, compiled: bool, quiet: bool) -> bool:
         sketch = sketch_of_site(site, self._home, self._bindings, compiled=compiled)
         if not sketch:
             return False
@@ -130,31 +132,27 @@ class Script:
             return self._attempt(sketch, quiet)
 
 
-def _names_model(site: Site, node: ast.expr) -> bool:
+def _names_model(site: CallSite, node: ast.expr) -> bool:
     return site.leads_to_model(node) and callable(value := site.value(node)) and not is_array(value)
 
 
-def _jits(function: Source) -> bool:
+def _jits(function: ScopedNode[Scope]) -> bool:
     """Whether its body calls jitted code, and so is run step by step from Python."""
-    inner = function.scope.reader.enter(function, None, 0)
-    return any(inner.reader.calls_jitted_code(site.call, site.position) for site in sites_in(inner))
+    inner = function.scope.enter(function)
+    return any(called_words(inner, site.call, site.position) & COMPILERS for site in sites_in(inner))
 
 
-def _last_name(node: ast.expr) -> str:
+def _callee_name(node: ast.expr) -> str:
     """`forward` for `forward`, `net.forward` and `jax.jit(forward)`."""
-    if isinstance(node, ast.Call):
-        return (
-            _last_name(node.args[0])
-            if node.args and dotted(node.func).split(".")[-1].islower()
-            else _last_name(node.func)
-        )
-    return dotted(node).rpartition(".")[2]
+    if not isinstance(node, ast.Call):
+        return last_name(node)
+    return _callee_name(node.args[0] if node.args and last_name(node.func).islower() else node.func)
 
 
-def _is_taken(site: Site) -> bool:
-    step, reader = site.scope.steps[site.position], site.scope.reader
-    tests = (node for test, _ in step.conditions for node in ast.walk(test))
-    if step.in_block or any(reader.function_of(node, site.position) for node in tests):
+def _is_taken(site: CallSite) -> bool:
+    statement = site.scope.statements[site.position]
+    tests = (node for test, _ in statement.conditions for node in ast.walk(test))
+    if statement.in_block or any(function_of(site.scope, node, site.position) for node in tests):
         return True
     try:
         with browsing():
@@ -170,22 +168,22 @@ def _holds_data(value: Any) -> bool:
         return False
 
 
-def _title(site: Site, callee: Any) -> str:
-    if inspect.ismethod(getattr(callee, "__wrapped__", None)) and _last_name(site.call.func) == "apply":
+def _title(site: CallSite, callee: Any) -> str:
+    if inspect.ismethod(getattr(callee, "__wrapped__", None)) and _callee_name(site.call.func) == "apply":
         callee = callee.__wrapped__
     owner = getattr(callee, "__self__", callee)
     if framework_of(type(owner)) and not is_jitted(owner):
-        method = _last_name(site.call.func)
+        method = _callee_name(site.call.func)
         return type(owner).__name__ + (f".{method}" if owner is not callee and method != "apply" else "")
-    name = _last_name(site.call.func)
+    name = _callee_name(site.call.func)
     return (
-        dotted(site.call.func)
-        if name in ("apply", "apply_fn") and "." in dotted(site.call.func)[1:]
+        dotted_name(site.call.func)
+        if name in ("apply", "apply_fn") and "." in dotted_name(site.call.func)[1:]
         else name or "lambda"
     )
 
 
-def sketch_of_site(site: Site, home: Scope, bindings: Bindings, *, compiled: bool) -> Sketch | None:
+def sketch_of_site(site: CallSite, home: Scope, bindings: Bindings, *, compiled: bool) -> Sketch | None:
     """None for a call that is given no arrays, and so is no model call."""
     callee = site.value(site.call.func)
     if isinstance(callee, Unknown) or inspect.isclass(callee) or not callable(callee):
@@ -194,8 +192,8 @@ def sketch_of_site(site: Site, home: Scope, bindings: Bindings, *, compiled: boo
     values = [value for value, _ in (*args, *kwargs.values())]
     if not any(_holds_data(value) or (compiled and (isinstance(value, Unknown) or is_key(value))) for value in values):
         return None
-    source = place(site.scope.path, site.call.lineno, home)
-    source += " (the first pass of its loop)" * site.scope.steps[site.position].in_loop
+    source = site.location(home)
+    source += " (the first pass of its loop)" * site.scope.statements[site.position].in_loop
 
     def found(value: Any, node: ast.expr | None) -> str:
         written = spell_source(node, site.scope, site.position, home) if node else None

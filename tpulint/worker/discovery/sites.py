@@ -3,32 +3,23 @@
 import ast
 import contextlib
 import inspect
+import os
 from collections.abc import Iterator
 from types import ModuleType
 from typing import Any, NamedTuple
 
 from tpulint.ir.program import Frame
-from tpulint.worker.loading.references import words_in
+from tpulint.source.survey import MATMULS, WRAPPERS
+from tpulint.source.syntax import IMPORTS, dotted_name, frame_of, own_nodes, words_in
 from tpulint.worker.loading.scope import Scope, browsing
-from tpulint.worker.loading.script_jobs import COMPILERS, GRADIENTS
-from tpulint.worker.loading.steps import IMPORTS, dotted, own_nodes
+from tpulint.worker.loading.script_jobs import GRADIENTS
 from tpulint.worker.runtime.frames import definition_of
 from tpulint.worker.runtime.standins import StandIn
 from tpulint.worker.tracing.frameworks import framework_of
 from tpulint.worker.tracing.tracer import CAUGHT
 
-_TRANSFORMS = COMPILERS | GRADIENTS | {"vmap", "filter_vmap", "shard_map", "transform", "transform_with_state"}
-_MATMULS = {
-    "dot",
-    "matmul",
-    "einsum",
-    "dot_general",
-    "tensordot",
-    "ragged_dot",
-    "serial",
-    "conv_general_dilated",
-    "apply",
-}
+_TRANSFORMS = WRAPPERS | GRADIENTS | {"vmap", "filter_vmap", "shard_map"}
+_MATMULS = MATMULS | {"serial"}
 
 
 class Unknown(NamedTuple):
@@ -37,15 +28,19 @@ class Unknown(NamedTuple):
     error: BaseException
 
 
-class Site(NamedTuple):
+class CallSite(NamedTuple):
     scope: Scope
     call: ast.Call
     position: int
 
     @property
     def frame(self) -> Frame:
-        call = self.call
-        return Frame(self.scope.path, call.lineno, call.col_offset, call.end_lineno, call.end_col_offset)
+        return frame_of(self.scope.path, self.call)
+
+    def location(self, home: Scope) -> str:
+        """Its file and line, relative to the file that is being linted."""
+        cell, line = self.scope.resolver.file(self.scope.path).source.in_cell(self.call.lineno)
+        return f"{os.path.relpath(self.scope.path, os.path.dirname(home.path))}:{f'cell {cell}:' if cell else ''}{line}"
 
     def value(self, node: ast.expr) -> Any:
         try:
@@ -79,7 +74,7 @@ class Site(NamedTuple):
 
     def leads_to_model(self, node: ast.AST, *, or_matmul: bool = False) -> bool:
         """Whether the source behind an expression builds a module or transforms a function. Runs no code."""
-        for scope, code, position in self.scope.reader.reach(node, self.position):
+        for scope, code, position in self.scope.reach(node, self.position):
             if isinstance(code, IMPORTS):
                 continue
             words = words_in(code)
@@ -106,10 +101,10 @@ def is_jitted(value: Any) -> bool:
 
 def defined_value(scope: Scope, node: ast.AST, position: int) -> Any:
     """The value of a dotted name that an import, a `def` or a `class` has set; else None."""
-    name, *attributes = dotted(node).split(".")
-    origin = next(iter(scope.reader.origins(name, position)), None)
+    name, *attributes = dotted_name(node).split(".")
+    origin = next(iter(scope.origins(name, position)), None)
     value = None
-    if origin and isinstance(origin.node, ast.stmt) and origin.scope.steps[origin.position].is_definition:
+    if origin and isinstance(origin.node, ast.stmt) and origin.scope.statements[origin.position].is_definition:
         with contextlib.suppress(*CAUGHT):
             value = scope.lookup(name, position)
     elif not origin:
@@ -119,8 +114,10 @@ def defined_value(scope: Scope, node: ast.AST, position: int) -> Any:
     return value
 
 
-def sites_in(scope: Scope) -> Iterator[Site]:
+def sites_in(scope: Scope) -> Iterator[CallSite]:
     """The calls that the scope's own statements make, in the order of the source."""
-    for position, step in enumerate(scope.steps):
-        if not step.is_definition and not step.is_block:
-            yield from (Site(scope, node, position) for node in own_nodes(step.node) if isinstance(node, ast.Call))
+    for position, statement in enumerate(scope.statements):
+        if not statement.is_definition and not statement.is_block:
+            yield from (
+                CallSite(scope, node, position) for node in own_nodes([statement.node]) if isinstance(node, ast.Call)
+            )

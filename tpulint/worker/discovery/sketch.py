@@ -1,16 +1,12 @@
-"""A call with blanks in it: a one-line target in which each argument has several options, likeliest first."""
+"""A template for a one-line target, in which each argument (a `Slot`) has several `Option`s, likeliest first."""
 
-import os
 import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from tpulint.ir.program import Frame
-from tpulint.source.text import read_source
 from tpulint.worker.discovery.sizes import settle
-from tpulint.worker.loading.scope import Scope
 
 NOWHERE = "nowhere"
 """The source of a placeholder, for an object that nothing in the project shows how to make."""
@@ -32,12 +28,6 @@ class Slot(NamedTuple):
 
 
 Choice = tuple[Option, ...]
-
-
-def place(path: str, line: int, scope: Scope) -> str:
-    """A line of the project, as seen from the file that is being linted."""
-    cell, line = read_source(Path(path)).in_cell(line) if path.endswith(".ipynb") else (None, line)
-    return f"{os.path.relpath(path, os.path.dirname(scope.path))}:{f'cell {cell}:' if cell else ''}{line}"
 
 
 @dataclass

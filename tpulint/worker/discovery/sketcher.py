@@ -1,4 +1,4 @@
-"""Sketches the calls that a model or a function might be given, likeliest first."""
+"""Makes the call templates (sketches) to try for a model or a function, likeliest first."""
 
 import ast
 import inspect
@@ -8,27 +8,19 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from tpulint.ir.program import Frame
-from tpulint.worker.discovery.constructors import (
-    PRESET,
-    Builder,
-    defaults_of,
-    parameter_names,
-    required_parameters,
-    settings_of,
-)
+from tpulint.source.survey import COMPILERS
+from tpulint.source.syntax import last_name, names_in, words_in
+from tpulint.worker.discovery.constructors import PRESET, Builder, defaults_of, required_parameters, settings_of
 from tpulint.worker.discovery.evidence import Evidence, is_test
 from tpulint.worker.discovery.feeds import fed_arrays, is_feed
 from tpulint.worker.discovery.inputs import input_slot
 from tpulint.worker.discovery.models import Definition, Model, definitions, entry_point
 from tpulint.worker.discovery.parameters import is_supplied, parameters_of, source_of
 from tpulint.worker.discovery.script import sketch_of_site
-from tpulint.worker.discovery.sites import Site, Unknown
+from tpulint.worker.discovery.sites import CallSite, Unknown
 from tpulint.worker.discovery.sizes import doubtful
-from tpulint.worker.discovery.sketch import Bindings, Option, Sketch, Slot, place
-from tpulint.worker.loading.references import words_in
+from tpulint.worker.discovery.sketch import Bindings, Option, Sketch, Slot
 from tpulint.worker.loading.scope import Scope
-from tpulint.worker.loading.script_jobs import COMPILERS
-from tpulint.worker.loading.steps import dotted, names_in
 from tpulint.worker.tracing.frameworks import framework_of
 
 _MOST_CALLS = 3
@@ -95,18 +87,18 @@ class Sketcher:
         configs = itertools.chain(filter(None, [default]), self._evidence.other_configs(needed))
         return next((config for config in configs if needed <= set(settings_of(config[0]))), default)
 
-    def _given(self, site: Site, maker: Any, builder: Builder) -> dict[str, Option]:
+    def _given(self, site: CallSite, maker: Any, builder: Builder) -> dict[str, Option]:
         args, kwargs = site.arguments()
-        source = place(site.scope.path, site.call.lineno, self._home)
+        source = site.location(self._home)
         given, defaults = {}, defaults_of(maker)
-        for name, (value, node) in [*zip(parameter_names(maker), args), *kwargs.items()]:
+        for name, (value, node) in [*zip(defaults, args), *kwargs.items()]:
             if name in ("rngs", "key", "name", "pretrained"):
                 continue
             if not isinstance(value, Unknown):
                 given[name] = builder.found(value, source)
                 continue
             if not is_test(site.scope.path):
-                self._evidence.note_lack(value.error, source)
+                self._evidence.note_missing_package(value.error, source)
             if isinstance(node, ast.Call) and inspect.isclass(part := site.defined(node.func)):
                 # A part that is built in place may still have most of its own arguments in plain sight.
                 parts = self._given(site._replace(call=node), part, builder)
@@ -116,7 +108,7 @@ class Sketcher:
                 given[name] = Option(doubtful(default))
         return given
 
-    def _inputs(self, callee: Any, method: str, sites: list[Site]) -> Callable[[dict[str, Any]], list[Slot]]:
+    def _inputs(self, callee: Any, method: str, sites: list[CallSite]) -> Callable[[dict[str, Any]], list[Slot]]:
         parameters = parameters_of(callee, method)
 
         def inputs(hints: dict[str, Any]) -> list[Slot]:
@@ -147,6 +139,6 @@ class Sketcher:
         return " ".join(ast.unparse(node) for name, node in classes.items() if re.search(rf"\b{name}\b", own))
 
 
-def _builds(site: Site, model: Model) -> bool:
-    named = dotted(site.call.func).rpartition(".")[2] == model.name
+def _builds(site: CallSite, model: Model) -> bool:
+    named = last_name(site.call.func) == model.name
     return site.defined(site.call.func) is model.maker or (named and site.defined(site.call.func) is None)

@@ -14,8 +14,9 @@ from typing import Any
 import jax
 import numpy as np
 
+from tpulint.source.bindings import assigned_value
+from tpulint.source.syntax import DEFINITIONS, IMPORTS, root_name
 from tpulint.worker.loading.scope import Scope, browsing
-from tpulint.worker.loading.steps import DEFINITIONS, IMPORTS, root_name
 from tpulint.worker.tracing.flatten import short_dtype
 from tpulint.worker.tracing.frameworks import is_array, library
 
@@ -56,11 +57,16 @@ def _spell(value: Any, home: Scope) -> str:
     def each(values: Any) -> list[str]:
         return [_spell(item, home) for item in values]
 
+    def named(thing: Any) -> str:
+        if name := name_of(thing, home):
+            return name
+        raise _Unspellable
+
     def call(function: Any, args: Any, kwargs: dict[str, Any]) -> str:
         return f"{function}({', '.join(each(args) + [f'{k}={v}' for k, v in zip(kwargs, each(kwargs.values()))])})"
 
     if isinstance(value, enum.Enum):
-        return f"{name_of(type(value), home)}.{value.name}"
+        return f"{named(type(value))}.{value.name}"
     if isinstance(value, np.generic):
         value = value.item()
     if value is None or type(value) in (bool, int, str) or (type(value) is float and math.isfinite(value)):
@@ -80,21 +86,22 @@ def _spell(value: Any, home: Scope) -> str:
     if type(value) is functools.partial:
         return call("jax.tree_util.Partial", (value.func, *value.args), value.keywords)
     if isinstance(value, tuple) and hasattr(value, "_fields"):
-        return call(name_of(type(value), home), value, {})
+        return call(named(type(value)), value, {})
     if dataclasses.is_dataclass(value) and not inspect.isclass(value):
         fields = [field for field in dataclasses.fields(value) if field.init and field.name not in ("parent", "name")]
         if not {field.name for field in fields} <= set(inspect.signature(type(value)).parameters):
             raise _Unspellable
         given = {f.name: getattr(value, f.name) for f in fields if not _same(getattr(value, f.name), f.default)}
-        return call(name_of(type(value), home), (), given)
-    return name_of(value, home)
+        return call(named(type(value)), (), given)
+    return named(value)
 
 
 def _same(value: Any, default: Any) -> bool:
     return value is default or (type(value) in (bool, int, float, str, tuple) and repr(value) == repr(default))
 
 
-def name_of(value: Any, home: Scope) -> str:
+def name_of(value: Any, home: Scope) -> str | None:
+    """The name by which the file can reach the value, such as `nn.relu`."""
     names = dict(home.namespace)
     for name, known in names.items():
         if known is value and not name.startswith("__"):
@@ -104,14 +111,7 @@ def name_of(value: Any, home: Scope) -> str:
     for name, module in modules.items():
         if isinstance(own_name, str) and vars(module).get(own_name) is value:
             return f"{name}.{own_name}"
-    raise _Unspellable
-
-
-def reachable_name(value: Any, home: Scope) -> str | None:
-    try:
-        return name_of(value, home)
-    except _Unspellable:
-        return None
+    return None
 
 
 def spell_source(node: ast.expr, scope: Scope, position: int, home: Scope) -> str | None:
@@ -124,7 +124,7 @@ def spell_source(node: ast.expr, scope: Scope, position: int, home: Scope) -> st
         class Inline(ast.NodeTransformer):
             def visit(self, node: ast.AST) -> Any:
                 # A variable's value reads better than the steps that led to it.
-                origins = scope.reader.origins(root_name(node) or "", position)
+                origins = scope.origins(root_name(node), position)
                 if origins and not isinstance(origins[0].node, (*DEFINITIONS, *IMPORTS)) and isinstance(node, ast.expr):
                     with contextlib.suppress(Exception), browsing():
                         value = scope.evaluate(node, position)
@@ -133,19 +133,14 @@ def spell_source(node: ast.expr, scope: Scope, position: int, home: Scope) -> st
                 return node if isinstance(node, ast.Lambda) else super().visit(node)
 
             def visit_Name(self, name: ast.Name) -> ast.expr:
-                origins = scope.reader.origins(name.id, position)
+                origins = scope.origins(name.id, position)
                 # A training loop sets its state again, to a value of the same shape.
-                origin = next((o for o in origins if o is origins[-1] or not o.scope.steps[o.position].in_block), None)
+                origin = next(
+                    (o for o in origins if o is origins[-1] or not o.scope.statements[o.position].in_block), None
+                )
                 if origin is None or (origin.scope is home and isinstance(origin.node, ast.stmt)):
                     return name
-                value = origin.node
-                if isinstance(value, ast.Assign) and isinstance(value.targets[0], ast.Name):
-                    value = value.value
-                elif isinstance(value, ast.Assign) and isinstance(value.targets[0], ast.Tuple):
-                    unpacked = [getattr(item, "id", None) for item in value.targets[0].elts]
-                    if None not in unpacked:
-                        value = ast.Subscript(value.value, ast.Constant(unpacked.index(name.id)), ast.Load())
-                if not isinstance(value, ast.expr):
+                if not (value := assigned_value(origin.node, name.id)):
                     raise _Unspellable
                 return written_out(value, origin.scope, origin.position, depth + 1)
 

@@ -25,7 +25,7 @@ def structured_options(
     name: str, source: str, annotation: ast.expr | None, home: Scope, values: Callable[[str], Sequence[Option]]
 ) -> list[Option]:
     """`values` gives the options for one field, by its name."""
-    fields = getattr(defined_value(home, annotation, len(home.steps)), "_fields", None) if annotation else None
+    fields = getattr(defined_value(home, annotation, home.end), "_fields", None) if annotation else None
     if annotation and fields:
         opening, entry, closing = f"{ast.unparse(annotation)}(", "{}={}", ")"
     elif unpacked := re.search(rf"(?m)^\s*(\w+(?:, *\w+)+) *= *{re.escape(name)}$", source):

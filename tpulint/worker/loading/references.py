@@ -1,190 +1,199 @@
-"""Follows names through the project's source to the code that defines them, without running it."""
+"""Follows the names in a file or a function to the code that defines them. It runs nothing but imports."""
 
 import ast
 import functools
 import sys
+from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Iterator
-from types import ModuleType
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, Generic, NamedTuple, Self, TypeVar
 
-from tpulint.worker.loading.steps import IMPORTS, dotted, names_in
+from tpulint.source.bindings import assigned_value, imports_in, parameters, positional_names
+from tpulint.source.module import File
+from tpulint.source.resolver import Referent, Resolver, Symbol
+from tpulint.source.syntax import calls_in, dotted_name, flag_names, names_in, own_nodes
+from tpulint.source.text import read_or_empty
+from tpulint.worker.loading.statements import split_statements
 
-if TYPE_CHECKING:
-    from tpulint.worker.loading.scope import Scope
-
-SCOPE_ATTRIBUTE = "__tpulint_scope__"
 _DEEPEST = 6
+S = TypeVar("S", bound="StaticScope")
 
 
-class Source(NamedTuple):
-    """A piece of code, and the place from which its names are looked up."""
+class ScopedNode(NamedTuple, Generic[S]):
+    """A piece of code, with the scope and the statement at which its names are looked up."""
 
-    scope: "Scope"
+    scope: S
     node: ast.AST
     position: int
 
 
-def words_in(node: ast.AST) -> set[str]:
-    """The names and attributes that the code spells out, with imports under their original names."""
-    return {
-        getattr(child, "attr", None) or getattr(child, "id", None) or getattr(child, "name", "")
-        for child in ast.walk(node)
-        if isinstance(child, ast.Name | ast.Attribute | ast.alias)
-    }
+class LoadedModules(Resolver):
+    """The resolver of a process that has run the imports, so Python itself says which file each one means."""
+
+    def __init__(self, path: str, root: Path) -> None:
+        super().__init__(path, root, read_or_empty)
+        self.scopes: dict[str, Any] = {}
+        """By path."""
+
+    def is_installed(self, module: str) -> bool:
+        return module in sys.modules
+
+    def find(self, importer: str, module: str, level: int = 0) -> File | None:
+        if level:
+            return super().find(importer, module, level)
+        path = getattr(sys.modules.get(module), "__dict__", {}).get("__file__")
+        return self.file(path) if path in self.scopes else None
 
 
-def scope_of(value: Any) -> "Scope | None":
-    """The scope of a project's module, or of the module that defines a function or class."""
-    if not isinstance(value, ModuleType):
-        home = getattr(value, "__module__", None)
-        value = sys.modules.get(home) if isinstance(home, str) else None
-    scope: Scope | None = vars(value).get(SCOPE_ATTRIBUTE) if value else None
-    return scope
+@dataclass(eq=False, repr=False)
+class StaticScope(ABC):
+    """The body of a file or a function. A `position` is the index of one of its statements."""
 
+    body: Sequence[ast.stmt]
+    path: str
+    resolver: LoadedModules
+    parent: Self | None = None
+    arguments: Mapping[str, ScopedNode[Self] | None] = field(default_factory=dict)
+    """A function's parameters, each as an expression at a position of its caller; None if nothing is passed."""
 
-class References:
-    def __init__(self, scope: "Scope") -> None:
-        self._scope = scope
-        self._entered: dict[ast.Call, Scope] = {}
+    def __post_init__(self) -> None:
+        self.statements = split_statements(self.body)
+        self.setters: dict[str, list[int]] = defaultdict(list)
+        for index, statement in enumerate(self.statements):
+            for name in statement.binds | statement.changes | statement.lends:
+                self.setters[name].append(index)
+        self.hidden: set[str] = {*self.setters, *self.arguments, *(self.parent.hidden if self.parent else ())}
+        self._entered: dict[ast.Call, Self] = {}
 
-    def origins(self, name: str, position: int) -> list[Source]:
+    @property
+    def end(self) -> int:
+        """The position after the last statement."""
+        return len(self.statements)
+
+    @abstractmethod
+    def run(self, index: int) -> dict[str, Any]:
+        """Runs a statement, once, and gives the names that it set."""
+
+    def origins(self, name: str, position: int) -> list[ScopedNode[Self]]:
         """The statements or the argument that may have set a name, latest first."""
-        scope = self._scope
-        setters = [index for index in scope.setters.get(name, ()) if name in scope.steps[index].binds]
-        if found := [index for index in setters if index < position and not scope.steps[index].is_block]:
-            return [Source(scope, scope.steps[index].node, index) for index in reversed(found)]
-        if name in scope.arguments:
-            argument = scope.arguments[name]
-            return [Source(*argument)] if argument else []
-        return scope.parent.reader.origins(name, len(scope.parent.steps)) if scope.parent else []
+        setters = [index for index in self.setters.get(name, ()) if name in self.statements[index].binds]
+        if found := [index for index in setters if index < position and not self.statements[index].is_block]:
+            return [ScopedNode(self, self.statements[index].node, index) for index in reversed(found)]
+        if name in self.arguments:
+            return list(filter(None, [self.arguments[name]]))
+        return self.parent.origins(name, self.parent.end) if self.parent else []
 
-    def reach(self, node: ast.AST, position: int, *, through_values: bool = True) -> Iterator[Source]:
+    def definitions(self, dotted: str, position: int) -> Iterator[ScopedNode[Self] | None]:
+        """For each origin of `name` or `module.name`, the statement that sets it, in whichever file of the project."""
+        name, *attributes = dotted.split(".")
+        if name not in self.hidden:
+            # Only a star import can have set it.
+            yield self._first_loaded(self.resolver.resolve(self.resolver.file(self.path), dotted))
+        for origin in self.origins(name, position):
+            yield origin.scope._imported(origin, name, attributes) or (None if attributes else origin)
+
+    def _imported(self, origin: ScopedNode[Self], name: str, attributes: list[str]) -> ScopedNode[Self] | None:
+        if not isinstance(origin.node, ast.stmt) or not self.statements[origin.position].is_definition:
+            return None
+        imported = next((each for each in imports_in(own_nodes([origin.node]), self.path) if each.name == name), None)
+        if not imported:
+            return None
+        try:
+            home = getattr(self.run(origin.position)[name], "__module__", "")
+        except (Exception, SystemExit):
+            return None
+        found = self.resolver.follow(imported)
+        if isinstance(home, str) and (file := self.resolver.find(self.path, home)):
+            # The value's own module shows which branch ran, or what a package's `__getattr__` handed out.
+            taken: list[Referent] = [each for each in found if isinstance(each, Symbol) and each.file is file]
+            found = taken or found or self.resolver.resolve(file, imported.member)
+        return self._first_loaded(self.resolver.members(found, attributes))
+
+    def _first_loaded(self, candidates: list[Referent]) -> ScopedNode[Self] | None:
+        """Where an `if` chooses among imports, the files of the branches not taken were not loaded."""
+        homes = ((self.resolver.scopes.get(c.file.path), c.name) for c in candidates if isinstance(c, Symbol))
+        return next((origin for scope, name in homes if scope for origin in scope.origins(name, scope.end)), None)
+
+    def reach(self, node: ast.AST, position: int, *, through_values: bool = True) -> Iterator[ScopedNode[Self]]:
         """The code, then the definitions of the names that it uses, and of those that they use."""
-        pending, seen = [(Source(self._scope, node, position), 0)], {node}
-        while pending:
-            source, depth = pending.pop(0)
-            yield source
-            at = len(source.scope.steps) if isinstance(source.node, ast.FunctionDef) else source.position
-            names = names_in(source.node) if through_values else _called_names(source.node)
-            for name in sorted(names) if depth < _DEEPEST else ():
-                for origin in source.scope.reader.origins(name, at):
-                    origin = _imported_definition(origin, name) or origin
-                    if origin.node not in seen:
-                        seen.add(origin.node)
-                        if not isinstance(origin.node, ast.ClassDef):
-                            pending.append((origin, depth + 1))
-            for call in (child for child in ast.walk(source.node) if isinstance(child, ast.Call) and depth < _DEEPEST):
-                for member in source.scope.reader.members(call.func, at):
-                    if member.node not in seen:
-                        seen.add(member.node)
-                        pending.append((member, depth + 1))
+        pending, seen = [(ScopedNode(self, node, position), 0)], {node}
+        for code, depth in pending:
+            yield code
+            if depth == _DEEPEST:
+                continue
+            scope, callees = code.scope, [call.func for call in calls_in(code.node)]
+            at = scope.end if isinstance(code.node, ast.FunctionDef) else code.position
+            names = names_in(code.node) if through_values else {f.id for f in callees if isinstance(f, ast.Name)}
+            used = [each for name in sorted(names) for each in scope.definitions(name, at)]
+            for each in used + [member for callee in callees for member in scope.members(callee, at)]:
+                if each and each.node not in seen and not isinstance(each.node, ast.ClassDef):
+                    seen.add(each.node)
+                    pending.append((each, depth + 1))
 
     @functools.cached_property
-    def _class_members(self) -> dict[str, list[tuple[str, Source]]]:
+    def _class_members(self) -> dict[str, list[tuple[str, ScopedNode[Self]]]]:
         """By name: each class's methods and its `self.name = ...` statements, after the class's name."""
         members = defaultdict(list)
-        for position, step in enumerate(self._scope.steps):
-            for node in ast.walk(step.node) if isinstance(step.node, ast.ClassDef) else ():
-                name = dotted(node.targets[0]).partition("self.")[2] if isinstance(node, ast.Assign) else ""
-                if name or (isinstance(node, ast.FunctionDef) and node in getattr(step.node, "body", ())):
-                    members[name or getattr(node, "name", "")].append(
-                        (min(step.binds), Source(self._scope, node, position))
-                    )
+        for position, kind in enumerate(statement.node for statement in self.statements):
+            if isinstance(kind, ast.ClassDef):
+                for node in ast.walk(kind):
+                    if isinstance(node, ast.Assign) and (name := dotted_name(node.targets[0]).partition("self.")[2]):
+                        members[name].append((kind.name, ScopedNode(self, node, position)))
+                    elif isinstance(node, ast.FunctionDef) and node in kind.body:
+                        members[node.name].append((kind.name, ScopedNode(self, node, position)))
         return members
 
-    def members(self, attribute: ast.expr, position: int) -> list[Source]:
+    def members(self, attribute: ast.expr, position: int) -> list[ScopedNode[Self]]:
         """What `trainer.fit` is, where the source shows which class `trainer` was made from."""
         if not isinstance(attribute, ast.Attribute):
             return []
-        module = self._scope
-        while module.parent:
-            module = module.parent
-        if dotted(attribute.value) == "self":
-            return [member for _, member in module.reader._class_members.get(attribute.attr, ())]
-        scope, owner = self._scope, attribute.value
-        made: ast.AST = owner
-        while isinstance(made, ast.Name) and (origins := scope.reader.origins(made.id, position)):
+        scope = self
+        made: ast.AST | None = attribute.value
+        if dotted_name(attribute.value) == "self":
+            while scope.parent:
+                scope = scope.parent
+            return [member for _, member in scope._class_members.get(attribute.attr, ())]
+        while isinstance(made, ast.Name) and (origins := scope.origins(made.id, position)):
             scope, node, position = origins[-1]
-            made = _assigned(node, made.id)
-        kind = scope.reader.definition(made.func, position) if isinstance(made, ast.Call) else None
+            made = assigned_value(node, made.id)
+        kind = scope.definition(made.func, position) if isinstance(made, ast.Call) else None
         if not kind or not isinstance(kind.node, ast.ClassDef):
             return []
-        return [
-            member
-            for name, member in kind.scope.reader._class_members.get(attribute.attr, ())
-            if name == kind.node.name
-        ]
+        return [member for name, member in kind.scope._class_members.get(attribute.attr, ()) if name == kind.node.name]
 
-    def definition(self, node: ast.AST, position: int) -> Source | None:
-        """The statement that sets `name` or `module.name`, in whichever file of the project."""
-        name, _, attribute = dotted(node).partition(".")
-        for origin in self.origins(name, position)[:1]:
-            return _imported_definition(origin, name, attribute) or (None if attribute else origin)
-        return None
+    def definition(self, node: ast.AST, position: int) -> ScopedNode[Self] | None:
+        return next(self.definitions(dotted_name(node), position), None)
 
-    def callee_of(self, call: ast.AST, position: int) -> Source | None:
+    def callee_of(self, call: ast.AST | None, position: int) -> ScopedNode[Self] | None:
         """The function or method of the project that this calls."""
         if not isinstance(call, ast.Call):
             return None
         found = [self.definition(call.func, position), *self.members(call.func, position)]
-        return next((source for source in found if source and isinstance(source.node, ast.FunctionDef)), None)
+        return next((each for each in found if each and isinstance(each.node, ast.FunctionDef)), None)
 
-    def enter(self, function: Source, call: ast.Call | None, position: int) -> "Scope":
+    def enter(self, function: ScopedNode[Self], call: ast.Call | None = None, position: int = 0) -> Self:
         """The function's body as a scope of its own, with the call's arguments still unevaluated."""
         if call in self._entered:
             return self._entered[call]
         node, home = function.node, function.scope
         assert isinstance(node, ast.FunctionDef)
-        positional = [parameter.arg for parameter in (*node.args.posonlyargs, *node.args.args)]
-        keyword = [parameter.arg for parameter in node.args.kwonlyargs]
-        defaults = [*zip(reversed(positional), reversed(node.args.defaults)), *zip(keyword, node.args.kw_defaults)]
-        arguments: dict[str, tuple[Scope, ast.expr, int] | None] = dict.fromkeys(positional + keyword)
-        arguments.update((name, (home, value, function.position)) for name, value in defaults if value)
-        for option in (d for d in node.decorator_list if isinstance(d, ast.Call) and dotted(d.func).endswith("option")):
+        defaults, positional = parameters(node), positional_names(node)
+        for option in node.decorator_list:
             # click gives a command's defaults in its decorators.
-            flags = [str(a.value).lstrip("-").replace("-", "_") for a in option.args if isinstance(a, ast.Constant)]
-            default = next((item.value for item in option.keywords if item.arg == "default"), None)
-            arguments.update(
-                (flag, (home, default, function.position)) for flag in flags if default and flag in arguments
-            )
+            if isinstance(option, ast.Call) and dotted_name(option.func).endswith("option"):
+                default = next((item.value for item in option.keywords if item.arg == "default"), None)
+                defaults |= {flag: default for flag in flag_names(option.args) if default and flag in defaults}
+        arguments: dict[str, Any] = {name: value and function._replace(node=value) for name, value in defaults.items()}
         if call:
             owner = [call.func.value] if isinstance(call.func, ast.Attribute) and positional[:1] == ["self"] else []
             for name, value in zip(positional, owner + call.args):
                 if isinstance(value, ast.Starred):
                     break
-                arguments[name] = self._scope, value, position
-            arguments.update((item.arg, (self._scope, item.value, position)) for item in call.keywords if item.arg)
-        scope = type(home)(node.body, home.path, home.workshop, home.namespace, home, arguments)
+                arguments[name] = ScopedNode(self, value, position)
+            arguments |= {item.arg: ScopedNode(self, item.value, position) for item in call.keywords if item.arg}
+        scope = replace(home, body=node.body, parent=home, arguments=arguments)
         if call:
             self._entered[call] = scope
         return scope
-
-
-def _assigned(node: ast.AST, name: str) -> ast.AST:
-    """The part of an assignment's right side that the name gets."""
-    match node:
-        case ast.Assign(targets=[ast.Tuple(elts=targets)], value=ast.Tuple(elts=values)):
-            return next((value for target, value in zip(targets, values) if dotted(target) == name), node)
-        case ast.Assign(value=value) | ast.AnnAssign(value=ast.expr() as value):
-            return value
-    return node
-
-
-def _called_names(node: ast.AST) -> set[str]:
-    calls = (child for child in ast.walk(node) if isinstance(child, ast.Call))
-    return {call.func.id for call in calls if isinstance(call.func, ast.Name)}
-
-
-def _imported_definition(origin: Source, name: str, attribute: str = "") -> Source | None:
-    """Follows an import to the statement that sets the name in another file of the project."""
-    if not isinstance(origin.node, IMPORTS):
-        return None
-    try:
-        value = origin.scope.run(origin.position)[name]
-    except (Exception, SystemExit):
-        return None
-    scope = scope_of(value)
-    original = attribute or next((a.name for a in origin.node.names if (a.asname or a.name) == name), name)
-    found = scope.reader.origins(original, len(scope.steps)) if scope else []
-    return found[0] if found else None

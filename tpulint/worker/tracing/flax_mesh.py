@@ -13,8 +13,8 @@ from typing import Any
 import jax
 from jax.sharding import AxisType, Mesh
 
+from tpulint.source.syntax import words_in
 from tpulint.worker.compat.patches import wrapped, wrapped_set_mesh
-from tpulint.worker.loading.references import words_in
 from tpulint.worker.loading.scope import Scope
 from tpulint.worker.runtime.frames import is_user_file, module_files
 from tpulint.worker.tracing.frameworks import library
@@ -45,7 +45,9 @@ def put_mesh_in_force(module: ModuleType, scope: Scope) -> tuple[str, ...]:
     """Sets the file's mesh and rules for the rest of the process, and returns what that assumes."""
     if jax.device_count() == 1:
         return ()
-    steps = [(step, words_in(step.node)) for step in scope.steps if isinstance(step.node, ast.Assign | ast.AnnAssign)]
+    steps = [
+        (step, words_in(step.node)) for step in scope.statements if isinstance(step.node, ast.Assign | ast.AnnAssign)
+    ]
     candidates = (name for step, words in steps for name in step.binds if words & _MAKES_MESH or "mesh" in name.lower())
     mesh = _first(scope, candidates, lambda value: isinstance(value, Mesh))
     for name in ("nn", "nnx", "linen", "flax"):
