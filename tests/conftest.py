@@ -130,7 +130,7 @@ def warm_server():
             return attempt
 
     def lend(candidates, preload, expects_one_job=False):
-        # The first changes with each test, and only the engine reads the second.
+        # The first changes with each test, and only the session reads the second.
         environment = {k: v for k, v in os.environ.items() if k not in ("PYTEST_CURRENT_TEST", "TPULINT_CACHE_DIR")}
         key = tuple(candidates), frozenset(preload), frozenset(environment.items())
         idle[key] = idle.pop(key, [])

@@ -1,5 +1,6 @@
 import json
 import re
+import runpy
 import shlex
 import shutil
 import subprocess
@@ -8,8 +9,10 @@ import tomllib
 from pathlib import Path
 from xml.etree import ElementTree
 
+import jax
 import pytest
 
+import tpulint
 from tpulint.session.settings import Settings
 
 CHECKOUT = Path(__file__).parents[1]
@@ -81,6 +84,19 @@ def test_the_ci_recipes_fit_their_schemas(schema, mark, tmp_path):
     command = [sys.executable, "-m", "check_jsonschema", "--builtin-schema", schema, tmp_path / "recipe.yml"]
     result = subprocess.run(command, capture_output=True, text=True)
     assert result.returncode == 0, result.stdout
+
+
+def test_the_generated_tables_are_current():
+    for page, text in runpy.run_path(str(CHECKOUT / "docs/generate.py"))["pages"]():
+        assert page.read_text() == text, "run: python docs/generate.py"
+
+
+def test_the_example_rule_works_as_it_is_written(monkeypatch, bf16):
+    (code,) = blocks(CHECKOUT / "docs/architecture.md", "python")
+    exec(code, names := {})
+    monkeypatch.setattr("tpulint.session.analysis.all_rules", lambda: [names["RULE"]])
+    report = tpulint.lint(lambda x, w: jax.lax.erf(x @ w), bf16(8192, 128), bf16(128, 8192), tpu="v4")
+    assert [(finding.code, finding.severity) for finding in report.findings] == [("TPU399", "warning")]
 
 
 def test_the_settings_are_valid():

@@ -236,3 +236,18 @@ def test_an_uneven_constraint_in_the_jit_that_made_the_weights_is_no_error(proje
     )
     result = project.check("model.py", "--tpu", "v5e-8", "--select", "TPU701")
     assert (result.targets["made"]["matmul_flops"], result.alarms) == (2 * 128 * 256, [])
+
+
+def test_a_batch_that_was_only_discovered_draws_notes(project):
+    project.model("""
+        @jax.jit
+        def step(w, x):
+            return jax.grad(lambda w: jnp.tanh(x @ w).sum())(w)
+        if __name__ == "__main__":
+            step(jnp.ones((4096, 4096)), jnp.ones((16, 4096)))
+    """)
+    found = [
+        {finding["code"]: finding["severity"] for finding in lint("--tpu", "v5e-8", "model.py").findings("TPU7")}
+        for lint in (project.check, project.observe)
+    ]
+    assert found == [dict.fromkeys(("TPU703", "TPU705"), severity) for severity in ("note", "warning")]

@@ -230,3 +230,35 @@ def test_fires(case, marked):
 @pytest.mark.parametrize("case", QUIET)
 def test_stays_quiet(case, marked):
     assert not marked(QUIET[case])
+
+
+def test_a_short_script_and_a_stream_are_notes(marked):
+    marked("""
+        for i in range(50):
+            w, loss = step(w, x)
+            print(loss)  # note: TPU601
+        for epoch in range(10):
+            for i in range(50):
+                w, loss = step(w, x)
+                print(loss)  # warning: TPU601
+        def stream(w, x):
+            while True:
+                w, loss = step(w, x)
+                yield float(loss)  # note: TPU601
+    """)
+
+
+def test_the_reads_of_one_step_are_one_finding_until_each_is_silenced(project):
+    code = """
+        step = jax.jit(lambda w: (w @ w, w.sum(), w.max()))
+        w = jnp.ones((8, 8))
+        for _ in range(1000):
+            w, loss, largest = step(w)
+            print(float(loss)){}
+            print(float(largest))
+    """
+    project.model(code.format(""))
+    (finding,) = project.check("--no-trace").findings("TPU601")
+    assert (finding["line"], finding["related"][-1]["line"]) == (7, 8)
+    project.model(code.format("  # tpulint: ignore[TPU601]"))
+    assert project.check("--no-trace").alarms == [("TPU601", 8)]

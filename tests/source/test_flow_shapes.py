@@ -114,7 +114,7 @@ FIRES = {
     "rank from the data": """
         for _ in range(20):
             u, s = step(w, x)
-            rank = int((s > 1e-3).sum())  # warning: TPU601
+            rank = int((s > 1e-3).sum())  # note: TPU601
             step(w, u[:, :rank])  # warning: TPU202
     """,
     "grown eagerly": """

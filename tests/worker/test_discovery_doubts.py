@@ -153,3 +153,18 @@ def test_a_preset_needs_no_decorator(project):
     """)
     (target,) = project.check("model.py").report["targets"]
     assert target["call"].startswith("Model(config=Config.small())(")
+
+
+def test_a_script_whose_mesh_needs_more_devices_gets_them(project):
+    project.model("""
+        from jax.experimental import mesh_utils
+        def train(x):
+            print(jax.jit(lambda x: x @ x)(x))
+        def main():
+            mesh = jax.sharding.Mesh(mesh_utils.create_device_mesh((1, 4)), ("data", "model"))
+            with mesh:
+                train(jnp.ones((256, 256)))
+        if __name__ == "__main__":
+            main()
+    """)
+    assert [target["matmul_flops"] for target in project.check("model.py").targets.values()] == [2 * 256**3]

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import replace
 
-from tpulint.diagnostics.findings import SEVERITIES, Finding
+from tpulint.diagnostics.findings import SEVERITIES, Finding, Related
 from tpulint.source.span import Span
 
 
@@ -30,7 +30,10 @@ def across_targets(findings: Iterable[Finding]) -> tuple[Finding, ...]:
         first, *others = ranked(group)
         names = [name for name in dict.fromkeys(other.target for other in others) if name != first.target]
         cost = {**first.cost, "other_targets": names} if names else first.cost
-        kept.append(replace(first, cost=cost, merged=(*first.merged, *others)))
+        also = (
+            Related(other.span, "here too") for other in others if other.basis == "source" and other.span != first.span
+        )
+        kept.append(replace(first, cost=cost, related=(*first.related, *also), merged=(*first.merged, *others)))
     return ranked(kept)
 
 

@@ -1,4 +1,4 @@
-"""What the engine asks of the compiler, and what comes back across the process boundary."""
+"""What the session asks of the compiler, and what comes back across the process boundary."""
 
 from typing import NamedTuple
 

@@ -1,4 +1,4 @@
-"""What the engine asks of a worker, and what the worker answers."""
+"""What the session asks of a worker, and what the worker answers."""
 
 import os
 from dataclasses import dataclass, replace

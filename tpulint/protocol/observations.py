@@ -7,7 +7,7 @@ from tpulint.ir.program import Frame
 
 WAIT = "block_until_ready"
 SNAPSHOT_REQUEST = "send-tally"
-"""A file that the engine makes in the scratch folder, and the worker removes once it has sent a Tally."""
+"""A file that the session makes in the scratch folder, and the worker removes once it has sent a Tally."""
 
 
 @dataclass(frozen=True)

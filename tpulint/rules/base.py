@@ -26,6 +26,8 @@ if TYPE_CHECKING:
     from tpulint.static.origins.sizes import SizeOrigins
 
 T = TypeVar("T")
+EXAMPLE_BATCH = "the batch may be only an example's"
+"""The caveat on a larger batch as the remedy, in a call that was discovered."""
 
 
 @dataclass(frozen=True)

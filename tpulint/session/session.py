@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from tpulint.base.dependencies import state_of
 from tpulint.diagnostics.findings import Finding
-from tpulint.diagnostics.merging import across_targets, distinct, ranked, with_source_findings
+from tpulint.diagnostics.merging import across_targets, distinct, with_source_findings
 from tpulint.diagnostics.report import Report
 from tpulint.protocol.observations import Script
 from tpulint.session import cache
@@ -93,7 +93,7 @@ class Session:
         return Report(
             chip=settings.tpu.name,
             targets=tuple(summary for result in results for summary in result.targets),
-            findings=ranked(with_source_findings(across_targets(traced), from_source)),
+            findings=across_targets(with_source_findings(traced, from_source)),
             problems=tuple(self.problems),
             remarks=tuple(dict.fromkeys(remark for result in results for remark in result.remarks)),
             files=len(files) + sum(not target.is_file for target in targets),

@@ -1,6 +1,6 @@
 """Imports jax once, then forks a fresh process for each file.
 
-The engine writes one scratch folder's path to a line. The job is in that folder, and the events and the output go
+The session writes one scratch folder's path to a line. The job is in that folder, and the events and the output go
 there too, so they outlive a crash. The server answers with the exit status of the file's process.
 
 Each page that a fork writes to is copied while the server holds it too. So a server with one job (`--once`) lets go of
@@ -101,7 +101,7 @@ def _import_libraries(optional: list[str]) -> None:
 
 
 def _wait_for(child: int, requests: BinaryIO) -> int | None:
-    """Its exit status, or None if the engine is gone. The engine sends nothing during a job but the pipe's end."""
+    """Its exit status, or None if the session is gone. The session sends nothing during a job but the pipe's end."""
     while True:
         # Any child, so that adopted ones do not linger as zombies.
         ended, status = os.waitpid(-1, os.WNOHANG)

@@ -1,11 +1,12 @@
 from collections.abc import Iterator
+from dataclasses import replace
 
 from tpulint.base.units import plural
 from tpulint.diagnostics.impact import Stalls
 from tpulint.diagnostics.problem import Problem, measure
 from tpulint.protocol.observations import WAIT
 from tpulint.rules.base import Rule, Run, SourceFile
-from tpulint.rules.source_faults import problem_of
+from tpulint.rules.source_faults import frame_at, problem_of
 
 _ADVICE = "keep it on the device, in a sum or a list, and read it once every N steps"
 _FOR_BRANCH = "test it once every N steps, or move the loop into jit with lax.while_loop"
@@ -43,7 +44,7 @@ def check_run(run: Run) -> Iterator[Problem]:
 def check_source(file: SourceFile) -> Iterator[Problem]:
     for fault in file.faults:
         if fault.kind == "read":
-            yield problem_of(
+            problem = problem_of(
                 fault,
                 f"{fault.form} makes the host wait for `{fault.subject}` on every pass of the loop",
                 "keep the values on the device, and read them once every N steps or after the loop",
@@ -51,6 +52,9 @@ def check_source(file: SourceFile) -> Iterator[Problem]:
                 "the value is computed here",
                 detail="the device idles while the host prepares the next step",
             )
+            # Once the first read of a step has waited, the others find its results ready.
+            cause, caveat = frame_at(fault.origin or fault.place), problem.caveat and "the wait may be needed, or cheap"
+            yield replace(problem, cause=cause, caveat=caveat)
 
 
 RULE = Rule(

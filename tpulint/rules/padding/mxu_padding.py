@@ -9,7 +9,7 @@ from tpulint.diagnostics.problem import Problem, measure
 from tpulint.hardware.chips import LANES, Chip
 from tpulint.ir.matmul import ROLES
 from tpulint.ir.program import Frame
-from tpulint.rules.base import Subject
+from tpulint.rules.base import EXAMPLE_BATCH, Subject
 from tpulint.rules.padding.causes import Blame, Cause, Misfit, Resize, padding_causes, runs_of
 from tpulint.rules.padding.remedies import Remedy, best_remedy
 from tpulint.static.origins.project import TARGET
@@ -90,6 +90,8 @@ def _caveat(cause: Cause, wording: Wording, subject: Subject) -> str:
         return wording.caveat
     if subject.trace.origin == "discovered" and subject.timeline.matmul_flops < _TOY_FLOPS:
         return f"the whole model is {decimal(subject.timeline.matmul_flops, 'FLOP')}"
+    if cause.blame == "batch" and subject.trace.origin == "discovered":
+        return EXAMPLE_BATCH
     has_few_rows = cause.size < subject.chip.sublanes and cause.role == "m" and not cause.split
     return "so few rows leave it memory-bound" * (has_few_rows and cause.is_hidden)
 

@@ -7,7 +7,7 @@ from tpulint.cost.waste import Waste, by_line, total
 from tpulint.diagnostics.impact import TimeSpent
 from tpulint.diagnostics.problem import Problem, measure
 from tpulint.ir.primitives import primitive_of
-from tpulint.rules.base import Rule, Subject
+from tpulint.rules.base import EXAMPLE_BATCH, Rule, Subject
 from tpulint.rules.starvation.step_share import other_lines
 
 
@@ -37,7 +37,9 @@ def check(subject: Subject) -> Iterator[Problem]:
     if not lines:
         return
     whole, worst, work = total(collectives, timeline), lines[0].worst, timeline.seconds - timeline.network_seconds
+    caveat = "" if timeline.matmuls or worst.op.params.get("implied") else "the call has no matmul"
     if sharding.batch and over == " and ".join(repr(axis.name) for axis in sharding.batch.axes):
+        caveat = caveat or EXAMPLE_BATCH * (subject.trace.origin == "discovered")
         growth = timeline.network_seconds / (work or 1)
         advice = f"give each device more of the batch (about {max(2, round(growth))} times), or accumulate gradients"
     else:
@@ -61,7 +63,7 @@ def check(subject: Subject) -> Iterator[Problem]:
             "bytes": whole.bytes,
         },
         related=other_lines(lines, lines[0]),
-        caveat="" if timeline.matmuls or implied else "the call has no matmul",
+        caveat=caveat,
         measures=[measure(network_share=share), measure(network_microseconds=timeline.network_seconds * 1e6)],
     )
 

@@ -13,7 +13,7 @@ from tpulint.diagnostics.impact import TimeSpent
 from tpulint.diagnostics.problem import Problem
 from tpulint.ir.matmul import matmul_of
 from tpulint.ir.program import Input
-from tpulint.rules.base import Rule, Subject
+from tpulint.rules.base import EXAMPLE_BATCH, Rule, Subject
 from tpulint.rules.starvation.step_share import LISTED_FROM, Wording, line_problem, long_enough, other_lines
 
 _LEAST_SHARE = 0.5
@@ -71,7 +71,7 @@ def check(subject: Subject) -> Iterator[Problem]:
         return
     worst = thin[wastes.index(whole.worst)]
     if subject.trace.origin == "discovered":
-        caveat = "the batch may be only an example's"
+        caveat = EXAMPLE_BATCH
     elif whole.share < _LEAST_SHARE:
         caveat = "most of the step is other work, which a larger batch would add to"
     else:

@@ -1,10 +1,12 @@
 """Walks a Python loop's body to a fixed point, and keeps the faults of its last, typical pass."""
 
 import ast
+import math
 import os
 import re
 from collections.abc import Callable, Iterator, Sequence
 
+from tpulint.source.syntax import own_nodes
 from tpulint.static.flow.arithmetic import size_of, truth
 from tpulint.static.flow.draws import describe, draw, iterator_of
 from tpulint.static.flow.faults import Fault
@@ -15,6 +17,8 @@ from tpulint.static.flow.walk import Call, Exit, Walk
 
 _MOST_WALKS = 4
 _MOST_TIMED_PASSES = 20
+_FEWEST_TRAINING_STEPS = 100
+"""A script that waits fewer times in all loses only milliseconds."""
 BENCHMARK = re.compile("bench|timeit|profile|autotun")
 _EAGER_ONLY = ("eager_shape", "varying_operand", "fresh_body")
 # A loop in one of these builds or runs layers, which differ in size by design.
@@ -195,7 +199,12 @@ def _faults_of(walk: Walk, during: Pass) -> Iterator[Fault]:
     # To time a call, or to repeat the very same one, is to measure it.
     is_sample = walk.has_clock and loop.count is not None and loop.count <= _MOST_TIMED_PASSES
     measures = is_benchmark or is_sample or during.is_timed or not during.feeds_step
+    if not during.reads:
+        return
+    # An environment on the host cannot go on without the action, and a generator has to hand each result over.
+    is_needed = during.steps_environment or any(isinstance(node, ast.Yield) for node in own_nodes([loop.place.node]))
+    counts = [each.count for each in walk.loops | {loop}]
+    is_demonstration = walk.from_script and all(counts) and math.prod(filter(None, counts)) < _FEWEST_TRAINING_STEPS
     for read in during.reads:
         if not (measures and read.form == "block_until_ready()"):
-            # An environment on the host cannot go on without the action.
-            yield read.doubted(is_benchmark or during.steps_environment or during.has_long_step).settle()
+            yield read.doubted(is_benchmark or is_needed or is_demonstration or during.has_long_step).settle()

@@ -28,7 +28,11 @@ def discover(scope: Scope, project: ProjectLoader, tracer: Tracer) -> None:
     """The script's own calls come first. Modules and functions that those did not reach are then probed."""
     evidence = Evidence(scope, project, Path(tracer.job.root))
     search = _Search(scope, tracer, evidence)
-    Script(scope, search.bindings, search.script_call).follow(scope)
+    try:
+        Script(scope, search.bindings, search.script_call).follow(scope)
+    except CAUGHT as error:
+        # Such as a `with mesh:` around the script's calls, whose mesh needs more devices.
+        tracer.send(replace(tracer.job.unstarted()[0], failure=describe(error)))
     search.prober.hold_settings()
     sketcher = Sketcher(scope, evidence, search.bindings, tracer.job.train)
     unreached = [model for definition, model in models.top_level_models(scope) if not search.has_reached(definition)]

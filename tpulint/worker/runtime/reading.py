@@ -76,7 +76,7 @@ class Reads:
         setattr(owner, name, noting)
 
     def _watch_environment(self) -> None:
-        """Notes which variables are read. The engine adds the values, since it has them as the user set them."""
+        """Notes which variables are read. The session adds the values, since it has them as the user set them."""
         mapping = type(os.environ)
         look_up, go_through = mapping.__getitem__, mapping.__iter__
 
