@@ -73,6 +73,14 @@ def test_a_size_that_cannot_change_or_does_not_pay_is_a_note_with_its_waste(shap
     assert (alarms(report), why in finding.message, finding.cost["wasted_flops"] > 0) == ([], True, True)
 
 
+def test_pixels_are_the_datas_when_no_name_says_so(bf16):
+    def step(a, b):
+        return jax.grad(lambda a: layers(a, b).sum())(a)
+
+    report = lint(step, [bf16(784, 4096), bf16(4096, 128)], bf16(8192, 784))
+    assert "the data fixes this size" in only(report, "TPU101").message
+
+
 def test_a_width_that_is_a_small_part_of_the_step_is_a_note(bf16):
     def step(table, up, down, x):
         return table * 0.999, jnp.tanh(x @ up) @ down

@@ -56,19 +56,23 @@ def _long(shape: tuple[int, ...]) -> list[int]:
 def check(subject: Subject) -> Iterator[Problem]:
     timeline, skip, peak = subject.timeline, subject.silenced(RULE.code), subject.timeline.memory.peak_bytes
     limits, hbm = subject.thresholds, subject.chip.usable_hbm_bytes
-    for holder in (
-        peak_holders(timeline) if peak >= min(limits.scores_share, limits.memory_share) * hbm * _LISTED_FROM else ()
-    ):
+    if peak < limits.scores_share * hbm * _LISTED_FROM:
+        return
+    for holder in peak_holders(timeline):
         share, (what, advice) = holder.bytes / peak, _WORDS[holder.kind]
         if share < limits.peak_share or skip(holder.op):
             continue
+        has_room = holder.bytes < limits.scores_share * hbm and peak < hbm
         shape = _long(holder.op.outputs[0].shape)
         passes = (k for k, _ in timeline.kernels() if any(_long(t.shape) == shape for op in k.ops for t in op.inputs))
         yield Problem(
             frame_of(holder.op),
             f"{what} take {percent(share)} of the estimated peak memory",
             advice,
-            Saves(peak_bytes=holder.bytes - holder.bytes // _BLOCKS),
+            Saves(
+                peak_bytes=holder.bytes - holder.bytes // _BLOCKS,
+                obstacle="the step has room, and blocks cost FLOPs" * has_room,
+            ),
             occurrences=len(holder.arrays),
             label=str(holder.op.outputs[0]),
             detail=f"{memory(holder.bytes)} of {memory(peak)}",

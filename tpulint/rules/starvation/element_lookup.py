@@ -11,7 +11,7 @@ from tpulint.ir.primitives import kind_of
 from tpulint.ir.program import Op
 from tpulint.rules.base import Rule, Subject
 from tpulint.rules.starvation.lookups import element_lookups
-from tpulint.rules.starvation.step_share import THRESHOLDS, Wording, costliest_lines, line_problem
+from tpulint.rules.starvation.step_share import THRESHOLDS, Wording, line_problem, worst_lines
 
 _ADVICE = {
     "gather": "among a few choices, multiply by one_hot and sum, or use where; otherwise gather whole rows, or slice",
@@ -20,7 +20,7 @@ _ADVICE = {
 
 
 def check(subject: Subject) -> Iterator[Problem]:
-    for line in costliest_lines(element_lookups(subject.timeline), subject, RULE.code):
+    for line in worst_lines(element_lookups(subject.timeline), subject, RULE.code):
         op, how = line.worst.op, line.worst.how
         wording = Wording(
             f"a {how} of {plural(row_length(op), 'element')} at a time, {index_count(op):,} times, "

@@ -8,7 +8,7 @@ from tpulint.diagnostics.problem import Problem
 from tpulint.ir.program import Op, Tensor
 from tpulint.ir.traversal import readers_in
 from tpulint.rules.base import Rule, Subject
-from tpulint.rules.starvation.step_share import THRESHOLDS, Wording, costliest_lines, line_problem
+from tpulint.rules.starvation.step_share import THRESHOLDS, Wording, line_problem, worst_lines
 
 _LEAST_DISCARDED = 8
 """Times as many as are kept."""
@@ -47,7 +47,7 @@ def _depth_read(tensor: Tensor, axis: int, readers: dict[int, list[Op]], results
 
 
 def check(subject: Subject) -> Iterator[Problem]:
-    for line in costliest_lines(needless_sorts(subject.timeline), subject, RULE.code):
+    for line in worst_lines(needless_sorts(subject.timeline), subject, RULE.code):
         kernels = ((each.kernels[0], each) for each in line.wastes)
         # `top_k` still has to read the values.
         saved = (

@@ -7,7 +7,7 @@ from tpulint.diagnostics.problem import Problem
 from tpulint.ir.indexing import index_count
 from tpulint.rules.base import Rule, Subject
 from tpulint.rules.starvation.lookups import serial_lookups
-from tpulint.rules.starvation.step_share import THRESHOLDS, Wording, costliest_lines, line_problem
+from tpulint.rules.starvation.step_share import THRESHOLDS, Wording, line_problem, worst_lines
 
 _WORDS = {
     "scatter": ("an update", "index whole rows: array.at[batch[:, None], offsets[:, None] + arange(n)].set(new)"),
@@ -16,7 +16,7 @@ _WORDS = {
 
 
 def check(subject: Subject) -> Iterator[Problem]:
-    for line in costliest_lines(serial_lookups(subject.timeline), subject, RULE.code):
+    for line in worst_lines(serial_lookups(subject.timeline), subject, RULE.code):
         # The same rows move, in one kernel.
         trips = sum((each.kernels[0].start_up_seconds - START_UP_SECONDS) * each.times for each in line.wastes)
         yield line_problem(subject, line, _word(line), Saves(trips))

@@ -25,7 +25,7 @@ class Wording(NamedTuple):
     caveat: str = ""
 
 
-def costliest_lines(wastes: Iterable[Waste], subject: Subject, code: str) -> list[LineWaste]:
+def worst_lines(wastes: Iterable[Waste], subject: Subject, code: str) -> list[LineWaste]:
     return by_line(wastes, subject.timeline, subject.silenced(code))[:_MOST_LINES]
 
 

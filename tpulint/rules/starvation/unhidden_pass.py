@@ -7,7 +7,7 @@ from tpulint.diagnostics.impact import TimeSpent
 from tpulint.diagnostics.problem import Problem, measure
 from tpulint.ir.indexing import is_indexed
 from tpulint.rules.base import Rule, Subject
-from tpulint.rules.starvation.step_share import LISTED_FROM, Wording, costliest_lines, line_problem, long_enough
+from tpulint.rules.starvation.step_share import LISTED_FROM, Wording, line_problem, long_enough, worst_lines
 
 _WORDS = {
     "elementwise": ("elementwise work on", "move it next to a matmul, or onto the smaller side of one"),
@@ -30,9 +30,7 @@ def unhidden_passes(timeline: Timeline) -> Iterator[Waste]:
 
 
 def check(subject: Subject) -> Iterator[Problem]:
-    for line in (
-        costliest_lines(unhidden_passes(subject.timeline), subject, RULE.code) if subject.timeline.matmuls else ()
-    ):
+    for line in worst_lines(unhidden_passes(subject.timeline), subject, RULE.code) if subject.timeline.matmuls else ():
         problem = line_problem(subject, line, _word(line), TimeSpent(line.seconds, subject.thresholds.pass_share))
         yield replace(problem, measures=[measure(LISTED_FROM, pass_share=line.share), long_enough(line)])
 
