@@ -17,7 +17,7 @@ import jax, jax.numpy as jnp
 def project(x, w):
     return x @ w
 if __name__ == "__main__":
-    project(jnp.ones((1024, WIDTH)), jnp.ones((WIDTH, 1024)))
+    project(jnp.ones((4096, WIDTH), "bfloat16"), jnp.ones((WIDTH, 4096), "bfloat16"))
 """
 
 

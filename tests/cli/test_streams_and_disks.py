@@ -11,7 +11,7 @@ import pytest
 
 TPULINT = [sys.executable, "-m", "tpulint"]
 SWEEP = "import jax\nfor scale in range(100):\n    jax.jit(lambda x: x * scale)(1.0)\n"
-MODEL, CALL = "def f(x, w):\n    return x @ w\n", "f(f32[1024, 300], f32[300, 1024])"
+MODEL, CALL = "def f(x, w):\n    return x @ w\n", "f(bf16[4096, 300], bf16[300, 4096])"
 
 
 def run(*words, **options):

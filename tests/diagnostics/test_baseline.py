@@ -64,3 +64,19 @@ def test_what_the_first_release_did_not_list_does_not_fail_its_baseline(rerun):
     """Beside this matmul the sort takes 2.5% of the step: a warning now, and under a third of `step-share`."""
     assert rerun(lambda _: [], size=20480, graded_by="this") == [("TPU307", "warning")]
     assert rerun(lambda _: [], size=20480, graded_by=None) == []
+
+
+@pytest.mark.parametrize("edit", [("donate_argnums=0", ""), ("precision=None", "precision='highest'")])
+def test_a_regression_that_moves_no_more_bytes_fails_a_baseline_of_another_tpulint(edit, project):
+    model = project.model("""
+        def update(w, x):
+            return w - jax.grad(lambda w: jnp.tanh(jnp.dot(x, w, precision=None)).sum())(w)
+        step = jax.jit(update, donate_argnums=0)
+    """)
+    call = "step(f32[32768, 32768], f32[1024, 32768])"
+    project.targets(call, options=["--write-baseline"])
+    file = project.root / "tpulint-baseline.json"
+    file.write_text(json.dumps(json.loads(file.read_text()) | {"graded_by": "another"}))
+    assert project.targets(call, options=["--baseline", file]).status == 0
+    model.write_text(model.read_text().replace(*edit))
+    assert project.targets(call, options=["--baseline", file]).status == 1

@@ -5,7 +5,7 @@ import re
 import pytest
 
 from tpulint.diagnostics.grade import CallFacts, grade
-from tpulint.diagnostics.impact import Compiles, Refusal, Saves, Stalls, TimeSpent, Unchecked, WrongResult
+from tpulint.diagnostics.impact import Compiles, Refusal, Saves, Stalls, TimeSpent, Unchecked
 from tpulint.diagnostics.problem import Problem, measure
 from tpulint.diagnostics.thresholds import KEYS, Thresholds
 from tpulint.rules import all_rules
@@ -29,7 +29,6 @@ def chosen(**values):
     [
         (Refusal(), "error"),
         (Refusal(is_certain=False), "warning"),
-        (WrongResult(), "warning"),
         (Stalls(), "warning"),
         (Compiles(2, may_be_meant=True), "warning"),
         (Compiles(1, may_be_meant=True), "note"),
@@ -100,7 +99,7 @@ def test_a_call_that_ends_before_the_next_is_sent_gains_nothing_unless_it_was_de
     short = STEP._replace(seconds=10e-6)
     assert severity(Saves(5e-6), call=short) == "note"
     assert severity(Saves(5e-6), call=short._replace(is_declared=True)) == "warning"
-    assert severity(Saves(0.5e-6), call=short._replace(is_declared=True)) == "note"
+    assert severity(Saves(1e-6), call=short._replace(is_declared=True, seconds=2e-6)) == "note"
 
 
 def test_no_rule_names_a_severity(checkout):
@@ -111,3 +110,15 @@ def test_no_rule_names_a_severity(checkout):
 
 def test_each_threshold_but_the_two_for_all_rules_is_declared_by_a_rule():
     assert {key for rule in all_rules() for key in rule.thresholds} == set(KEYS) - {"saving-share", "memory-share"}
+
+
+def test_memory_saved_under_another_calls_peak_is_a_note_unless_hbm_is_nearly_full():
+    saves = Saves(peak_bytes=2 * GIB)
+    assert severity(saves, call=STEP._replace(run_peak_bytes=4 * GIB)) == "warning"
+    assert severity(saves, call=STEP._replace(run_peak_bytes=5 * GIB)) == "note"
+    assert severity(saves, call=STEP._replace(peak_bytes=15 * GIB, run_peak_bytes=16 * GIB)) == "warning"
+
+
+def test_a_rare_evaluation_keeps_its_large_saving_as_a_note():
+    rare = STEP._replace(role="evaluation", run_share=0.01)
+    assert (severity(Saves(0.09), call=rare), severity(Saves(0.001), call=rare)) == ("note", None)

@@ -61,7 +61,7 @@ def test_the_saving_of_a_width_is_that_of_a_new_trace(width, bf16):
         ([(1030, 4096), (4096, 1024)], 1030, "the data fixes this size"),
         ([(1024, 1024), (1024, 130)], 130, "the task fixes this size"),
         ([(1024, 200), (200, 1024)], 200, "no aligned size near it is quicker"),
-        ([(4096, 2040), (2040, 4096)], 2040, "the remedy saves 0."),
+        ([(4096, 2040), (2040, 4096)], 2040, "removing the padding saves 0."),
     ],
 )
 def test_a_size_that_cannot_change_or_does_not_pay_is_a_note_with_its_waste(shapes, size, why, bf16):
@@ -74,8 +74,8 @@ def test_a_size_that_cannot_change_or_does_not_pay_is_a_note_with_its_waste(shap
 
 
 def test_pixels_are_the_datas_when_no_name_says_so(bf16):
-    def step(a, b):
-        return jax.grad(lambda a: layers(a, b).sum())(a)
+    def step(a, c):
+        return jax.grad(lambda a: layers(a, c).sum())(a)
 
     report = lint(step, [bf16(784, 4096), bf16(4096, 128)], bf16(8192, 784))
     assert "the data fixes this size" in only(report, "TPU101").message
@@ -159,3 +159,36 @@ def test_a_name_does_not_decide_the_verdict(project):
         assert [result.targets[name]["role"] for name in names] == ["init", "training", "evaluation"]
         verdicts.append((result.status, result.alarms))
     assert verdicts == [(1, [("TPU101", 8)])] * 2
+
+
+def test_a_simulation_that_keeps_little_of_what_it_draws_is_no_init():
+    def simulate(key):
+        paths = jnp.exp(0.01 * jax.random.normal(key, (4096, 16384)))
+        return paths.mean(0), paths.std(0)
+
+    assert lint(simulate, jax.random.key(0)).targets[0].role == "inference"
+
+
+def decode(params, cache, x):
+    keys = jax.lax.dynamic_update_slice(cache, x.reshape(-1, 1, 16, 128), (0, 5, 0, 0))
+    scores = jnp.einsum("bhe,bshe->bhs", jnp.einsum("bd,dhe->bhe", x, params["q"]), keys)
+    return keys, scores, layers(params["mlp"], x)
+
+
+@pytest.mark.parametrize(("length", "severity"), [(128, "warning"), (16384, "note")])
+def test_a_larger_batch_is_no_remedy_if_its_cache_cannot_fit(length, severity, bf16):
+    params = {"q": bf16(2048, 16, 128), "mlp": [bf16(2048, 32768), bf16(32768, 2048)] * 8}
+    report = lint(jax.jit(decode, donate_argnums=1), params, bf16(8, length, 16, 128), bf16(8, 2048))
+    assert only(report, "TPU309").severity == severity
+
+
+def test_a_remedy_that_an_error_offers_is_not_repeated_for_another_call(project):
+    project.model("""
+        def loss(w, x):
+            return jax.nn.logsumexp((x @ w).astype("float32")).sum() + jax.nn.softmax(x @ w).max(-1).sum()
+        def train(w, x):
+            return jax.grad(loss)(w, x)
+    """)
+    shapes = "(f32[512, 65536], f32[{}, 512])"
+    result = project.targets("train" + shapes.format(65536), "loss" + shapes.format(32768))
+    assert [(f["code"], f["target"][:5]) for f in result.findings("TPU5")] == [("TPU501", "train")]

@@ -21,7 +21,7 @@ def g(x):
 def test_no_escape_and_no_workflow_command_gets_through(project, monkeypatch, command):
     project.write(NAME, MODEL)
     monkeypatch.setenv("GITHUB_STEP_SUMMARY", "summary.md")
-    targets = "--target", "f(f32[1024, 300], f32[300, 1024])", "--target", "g(f32[8])"
+    targets = "--target", "f(bf16[4096, 300], bf16[300, 4096])", "--target", "g(f32[8])"
     result = project.run(*command.split(), NAME, f"absent{NAME}", *targets)
     printed = result.out + result.err
     assert "img" in printed

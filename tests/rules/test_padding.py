@@ -45,7 +45,7 @@ def test_good_sizes_are_priced_over_every_matmul_that_shares_the_size(bf16):
 @pytest.mark.parametrize(
     ("shapes", "why"),
     [
-        (((4096, 768), (768, 50257)), "the remedy saves under 0.1%"),
+        (((4096, 768), (768, 50257)), "removing the padding saves under 0.1%"),
         (((4096, 768), (768, 1000)), "a note, since this side needs only a multiple of 8"),
         (((1, 4096), (4096, 4096)), "reading the matrix"),
     ],

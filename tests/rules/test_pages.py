@@ -39,7 +39,9 @@ def test_example(rule, section, project, request, assert_snapshot):
     shows_notes = "# note: " in page_of(rule)
     assert {f for f in found if f[1] != "note" or (shows_notes and f[0] == rule.code)} == set(expected)
     assert result.status == any(severity != "note" for _, severity, _ in expected)
-    assert expected or [target["status"] for target in result.targets.values()] == ["traced"]
+    assert (
+        expected or rule.needs == ("source",) or [target["status"] for target in result.targets.values()] == ["traced"]
+    )
 
 
 REMEDIES = Path(__file__).parents[2] / "benchmarks/compiler/recorded/remedies.jsonl"

@@ -2,13 +2,15 @@
 
 import compileall
 import os
+import sys
 
 import pytest
 
 from tpulint.protocol.messages import Job
 from tpulint.protocol.observations import Script
 from tpulint.session.observing import observe
-from tpulint.session.settings import Settings
+from tpulint.session.progress import Progress
+from tpulint.session.workers import TraceRequest
 
 LAYERS = "def dense(x):\n    return x[:, :100]\n"
 TRAIN = """\
@@ -24,7 +26,8 @@ if __name__ == "__main__":
 def run(project, script, edits):
     substitutes = tuple((os.path.realpath(project.root / name), text.encode()) for name, text in edits.items())
     path = script.command[0] if script.is_module else str(project.root / script.command[0])
-    return observe(Job(path, str(project.root), script=script, substitutes=substitutes), Settings())
+    job = Job(path, str(project.root), script=script, substitutes=substitutes)
+    return observe(TraceRequest(job, (sys.executable,), frozenset()), Progress()).run
 
 
 @pytest.mark.parametrize(

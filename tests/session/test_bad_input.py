@@ -141,7 +141,7 @@ def test_huge_deep_and_endless_files_are_refused_at_a_stated_limit(project):
 
 def test_a_file_just_within_the_limit_of_depth_is_linted(project):
     project.model("def f(x, w):\n    return x @ w * (1" + " + 1" * 950 + ")\n")
-    assert project.targets("f(f32[1024, 300], f32[300, 1024])").alarms == [("TPU101", 4)]
+    assert project.targets("f(bf16[4096, 300], bf16[300, 4096])").alarms == [("TPU101", 4)]
 
 
 def test_a_library_that_is_broken_or_missing_gets_advice_on_the_environment(project, monkeypatch):

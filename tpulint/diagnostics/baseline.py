@@ -59,9 +59,7 @@ def _relative(path: str, folder: Path) -> str:
 
 def _programs(report: Report, folder: Path) -> dict[str, str]:
     return {
-        f"{_relative(each.path, folder)}::{each.name}": _digest(
-            [each.slice or each.chip, each.matmul_flops, each.op_bytes]
-        )
+        f"{_relative(each.path, folder)}::{each.name}": _digest([each.slice or each.chip, each.digest])
         for each in report.targets
         if each.status == "traced"
     }
@@ -111,7 +109,11 @@ def without_known(report: Report, accepted: Accepted, folder: Path) -> Report:
         now = next((face for face in faces if known[face[:4]]), None)
         if now and not _is_worse(now, known[now[:4]].pop(), accepted):
             return None
-        if finding.target in unchanged and finding.basis != "source" and accepted.graded_by != _this_tpulint():
+        if (
+            finding.target in unchanged
+            and finding.basis in ("estimate", "compiler")
+            and accepted.graded_by != _this_tpulint()
+        ):
             return None
         if now:
             return replace(finding, message=f"{finding.message}; worse than in the baseline")

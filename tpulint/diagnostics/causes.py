@@ -90,7 +90,7 @@ def _absorbing(lead: Finding, other: Finding) -> Finding:
         lead,
         help="; or ".join(remedies if other.severity == "note" else reversed(remedies)),
         related=(*[Related(other.span, f"{other.message} ({other.code})")] * is_offered, *lead.related),
-        cost={**lead.cost, "same_cause": list(dict.fromkeys(each.code for each in merged))},
+        cost={**lead.cost, "same_cause": list(dict.fromkeys(each.code for each in merged if each.code != lead.code))},
         merged=merged,
     )
 

@@ -120,6 +120,8 @@ class TargetSummary:
     found: tuple[str, ...] = ()
     assumed: tuple[str, ...] = ()
     unpriced: tuple[str, ...] = ()
+    digest: str | None = None
+    """Of the traced program. No cost model or grading enters it."""
     op_counts: Mapping[str, int] | None = None
     op_bytes: Mapping[str, int] | None = None
     matmul_flops: int | None = None

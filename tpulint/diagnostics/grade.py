@@ -15,8 +15,8 @@ _MINOR_CALL = 0.03
 """Of a run's time."""
 _LEAST_CALL_SECONDS = 20e-6
 """A call this short is over before the host has sent the next, so making it quicker gains nothing."""
-_LEAST_SAVING_SECONDS = 1e-6
-"""A kernel takes about this long to start, so the estimate resolves nothing finer."""
+_LEAST_DECLARED_SECONDS = 4e-6
+"""A shorter call is mostly the starting of its kernels."""
 _COMPILE_SECONDS = 1.0
 """For ranking only: any compile outweighs the waste within a step."""
 
@@ -37,6 +37,8 @@ class CallFacts(NamedTuple):
     role: CallRole = "inference"
     run_share: float = 1.0
     """Of the time of the run that made it, over all its calls."""
+    run_peak_bytes: int = 0
+    """The highest of any call in that run."""
 
 
 class Grade(NamedTuple):
@@ -54,15 +56,17 @@ def grade(problem: Problem, call: CallFacts, thresholds: Thresholds) -> Grade | 
     is_chosen = any(name in thresholds.chosen for each in problem.measures for name in each.figures)
     if isinstance(impact, Saves) and not is_chosen:
         excuse, concerns_time = _by_saving(impact, call, thresholds), not _frees_enough(impact, call, thresholds)
+        is_cheap = bool(_by_saving(impact, call._replace(run_share=1.0), thresholds))
     else:
         excuse = next(filter(None, (_by_threshold(each, thresholds) for each in problem.measures)), "")
         excuse = excuse or _by_kind(problem, call, thresholds)
+        is_cheap = bool(excuse)
         concerns_time = isinstance(impact, TimeSpent) or (isinstance(impact, Saves) and not impact.peak_bytes)
     if concerns_time and (minor := _as_minor_call(call)):
         # What a minor call wastes is one step less grave, so its notes go.
-        if excuse or problem.caveat:
+        if is_cheap or problem.caveat:
             return None
-        excuse = minor
+        excuse = excuse or minor
     reason = f"; a note, since {problem.caveat}" if problem.caveat else f"; {excuse}" if excuse else ""
     severity = "note" if reason else _severity(impact)
     if call.is_guessed and not problem.holds_at_any_size and not problem.caveat:
@@ -92,14 +96,14 @@ def _by_saving(saves: Saves, call: CallFacts, thresholds: Thresholds) -> str:
     if call.role == "evaluation":
         seconds, whole = seconds * call.run_share, "run"
     if not seconds or seconds < thresholds.saving_share * call.seconds:
+        if saves.peak_bytes and not _sets_the_peak(call):
+            return f"cheap, since another call sets the run's peak, of {memory(call.run_peak_bytes)}"
         if saves.peak_bytes:
             filled = percent(call.peak_bytes / call.hbm_bytes)
             return f"cheap, since the remedy frees {memory(saves.peak_bytes)} and the step fills {filled} of HBM"
         saved = f"{percent(seconds / call.seconds)} of the {whole}" if seconds else "no time"
-        return f"cheap, since the remedy saves {saved}"
-    if seconds < _LEAST_SAVING_SECONDS:
-        return f"cheap, since the remedy saves about {duration(seconds)}"
-    if call.seconds + call.unpriced_seconds < _LEAST_CALL_SECONDS and not call.is_declared:
+        return f"cheap, since {saves.by} saves {saved}"
+    if call.seconds + call.unpriced_seconds < (_LEAST_DECLARED_SECONDS if call.is_declared else _LEAST_CALL_SECONDS):
         return f"cheap, since the whole call takes about {duration(call.seconds)}"
     return _if_unpriced_matter(seconds / call.seconds / (thresholds.saving_share or 1e-12), call)
 
@@ -107,7 +111,11 @@ def _by_saving(saves: Saves, call: CallFacts, thresholds: Thresholds) -> str:
 def _frees_enough(saves: Saves, call: CallFacts, thresholds: Thresholds) -> bool:
     is_tight = call.peak_bytes >= _NEARLY_FULL * call.hbm_bytes
     least = min(_LEAST_RELIEF, thresholds.memory_share) if is_tight else thresholds.memory_share
-    return saves.peak_bytes > 0 and saves.peak_bytes >= least * call.hbm_bytes
+    return saves.peak_bytes > 0 and saves.peak_bytes >= least * call.hbm_bytes and (is_tight or _sets_the_peak(call))
+
+
+def _sets_the_peak(call: CallFacts) -> bool:
+    return call.peak_bytes >= call.run_peak_bytes
 
 
 def _reached(measure: Measure, thresholds: Thresholds) -> float:

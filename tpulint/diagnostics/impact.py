@@ -11,6 +11,8 @@ class Saves:
     peak_bytes: int = 0
     obstacle: str = ""
     """Why the user cannot have the saving, such as "the data fixes this size"."""
+    by: str = "the remedy"
+    """What was priced, if that is only a part of what the remedy would change."""
 
 
 @dataclass(frozen=True)
@@ -29,11 +31,6 @@ class Refusal:
     is_certain: bool = True
     excess_bytes: int = 0
     """By how much the call overflows HBM, if that is the reason."""
-
-
-@dataclass(frozen=True)
-class WrongResult:
-    """It runs, and gives other numbers than its author meant."""
 
 
 @dataclass(frozen=True)
@@ -57,4 +54,4 @@ class Unchecked:
     was_asked_for: bool = True
 
 
-Impact = Saves | TimeSpent | Refusal | WrongResult | Compiles | Stalls | Unchecked
+Impact = Saves | TimeSpent | Refusal | Compiles | Stalls | Unchecked

@@ -23,11 +23,14 @@ def ranked(findings: Iterable[Finding]) -> tuple[Finding, ...]:
 def across_targets(findings: Iterable[Finding]) -> tuple[Finding, ...]:
     """Of those with one cause, such as a layer that several models share, the one that costs most."""
     groups: dict[object, list[Finding]] = {}
-    for finding in findings:
-        groups.setdefault(finding.cause, []).append(finding)
+    ordered = ranked(findings)
+    # What one target's finding stands for, it stands for in the others too.
+    leads = {each.cause: lead.cause for lead in reversed(ordered) for each in (lead, *lead.merged)}
+    for finding in ordered:
+        groups.setdefault(leads[finding.cause], []).append(finding)
     kept = []
     for group in groups.values():
-        first, *others = ranked(group)
+        first, *others = group
         names = [name for name in dict.fromkeys(other.target for other in others) if name != first.target]
         cost = {**first.cost, "other_targets": names} if names else first.cost
         also = (

@@ -7,6 +7,7 @@ from tpulint.ir.traversal import every_op
 
 _LARGEST_SEED_BYTES = 4096
 """Keys, counters and hyperparameters are no larger."""
+_MOST_DRAWN = 4
 _NEVER_IN_INIT = ("matmul", "gather", "scatter", "sort", "pallas")
 
 
@@ -27,8 +28,11 @@ def _creates_state(program: Program, ops: list[Op]) -> bool:
     made = sum(tensor.data_bytes for tensor in set(body.outputs).difference(body.inputs))
     data = {tensor.id for tensor in (*body.inputs, *program.constants) if tensor.data_bytes > _LARGEST_SEED_BYTES}
     readers = (op for op in body.ops if not data.isdisjoint(tensor.id for tensor in op.inputs))
+    kept = sum(tensor.size for tensor in body.outputs)
     return (
         made > _LARGEST_SEED_BYTES
+        # A simulation draws far more than it keeps.
+        and all(tensor.size <= _MOST_DRAWN * kept for op in ops if kind_of(op) == "random" for tensor in op.outputs)
         and any(kind_of(op) in ("random", "broadcast") for op in ops)
         and all(kind_of(op) == "marker" or op.primitive == "convert_element_type" for op in readers)
         and not any(kind_of(op) in _NEVER_IN_INIT and not op.params.get("inside_linalg") for op in ops)

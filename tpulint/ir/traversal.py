@@ -1,9 +1,11 @@
 """Walks over a block's ops, and its dataflow in both directions."""
 
+import hashlib
+import json
 from collections import defaultdict
 from collections.abc import Iterator
 
-from tpulint.ir.program import Block, Op
+from tpulint.ir.program import Block, Op, Program
 
 
 def readers_in(block: Block) -> dict[int, list[Op]]:
@@ -25,3 +27,11 @@ def every_op(block: Block) -> Iterator[Op]:
         yield op
         for body in op.bodies:
             yield from every_op(body)
+
+
+def digest_of(program: Program) -> str:
+    """Equal for calls that do the same work, wherever their source lies."""
+    ops = [(op.primitive, op.inputs, op.outputs, op.params, op.trips) for op in every_op(program.body)]
+    mesh = program.sharding and program.sharding.mesh
+    whole = ops, program.body.inputs, program.body.outputs, sorted(program.donated), program.jitted, mesh
+    return hashlib.sha256(json.dumps(whole, default=sorted, skipkeys=True).encode()).hexdigest()[:16]

@@ -13,7 +13,7 @@ from tpulint.diagnostics.problem import Problem
 from tpulint.diagnostics.thresholds import Thresholds
 from tpulint.hardware.chips import Chip
 from tpulint.ir.frames import line_of
-from tpulint.ir.program import Op, Program
+from tpulint.ir.program import Frame, Op, Program
 from tpulint.source.files import Sources
 
 # The settings import this file, and a cached run should load neither the cost model nor the workers' messages.
@@ -100,6 +100,9 @@ class SourceFile:
     tree: ast.Module
     faults: Sequence[Fault]
     """What following its values found. Some may lie in files that it calls into."""
+
+    def place(self, node: ast.expr | ast.stmt) -> Frame:
+        return Frame(self.path, node.lineno, node.col_offset, node.end_lineno, node.end_col_offset)
 
 
 @dataclass(frozen=True)

@@ -32,6 +32,7 @@ class AnalysedCall:
     calls: int | None = None
     compiles: int | None = None
     run_share: float = 1.0
+    run_peak_bytes: int = 0
 
     @cached_property
     def subject(self) -> Subject | None:
@@ -78,6 +79,7 @@ class AnalysedCall:
             unpriced_seconds=timeline.unpriced_seconds,
             role=self.role or "inference",
             run_share=self.run_share,
+            run_peak_bytes=self.run_peak_bytes,
         )
 
 
@@ -101,6 +103,8 @@ def _in_a_run(calls: list[AnalysedCall], counts: dict[str, list[int]]) -> list[A
         call.calls, call.compiles = counts[call.trace.name]
         call.role = role_of(subject.program, call.calls, beside_training=trains)
     seconds = [subject.timeline.seconds * (call.calls or 0) * (call.role != "init") for call, subject in traced]
+    peak = max((call.summary.peak_bytes or 0 for call, _ in traced if call.role != "init"), default=0)
     for (call, _), own in zip(traced, seconds):
+        call.run_peak_bytes = peak
         call.run_share = own / sum(seconds) if sum(seconds) else 1.0
     return calls

@@ -9,6 +9,7 @@ from tpulint.cost.timeline import Timeline
 from tpulint.cost.timing.network import ici_stand_in
 from tpulint.diagnostics.findings import TargetSummary
 from tpulint.hardware.chips import Chip
+from tpulint.ir.traversal import digest_of
 from tpulint.protocol.messages import Trace
 from tpulint.rules.base import Subject
 from tpulint.session.compiler_summary import with_compiler
@@ -38,6 +39,7 @@ def summary_of(trace: Trace, chip: Chip, subject: Subject | None) -> TargetSumma
         summary,
         assumed=(*_about_the_mesh(timeline), *trace.assumed, *timeline.assumed, *unknown),
         unpriced=timeline.unpriced,
+        digest=digest_of(timeline.program),
         op_counts=timeline.op_counts,
         op_bytes=timeline.op_bytes,
         matmul_flops=timeline.matmul_flops,

@@ -28,7 +28,7 @@ def check(subject: Subject) -> Iterator[Problem]:
     option = f"donate_argnames={tuple(names)!r}" if has_names else "donate_argnums"
     yield Problem(
         None,
-        f"the step replaces {what} but does not donate it, so HBM holds both",
+        f"the step replaces {what} but does not donate {'them' if len(names) > 1 else 'it'}, so HBM holds both",
         f"pass {option} to jit, and do not use the old value after the call",
         Saves(donated.seconds, donated.peak_bytes),
         label=f"{memory(size)} of state",

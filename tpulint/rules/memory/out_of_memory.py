@@ -15,6 +15,8 @@ from tpulint.rules.compiler_refusals import overruled
 from tpulint.rules.memory.state import undonated_state
 
 _NOTE_FROM = 0.9
+_LEAST_HELP = 0.01
+"""Of the peak, for donation to be worth advising."""
 _MORE_VMEM = "make this op smaller, or raise `--xla_tpu_scoped_vmem_limit_kib` in LIBTPU_INIT_ARGS"
 _MOST_PLACES = 4
 _MOST_LISTED = 10
@@ -38,7 +40,8 @@ def check(subject: Subject) -> Iterator[Problem]:
     verdict = "does not fit in" if is_certain else "probably does not fit in" if peak > limit else "nearly fills"
     message = f"an estimated peak of {memory(peak)} {verdict} the {memory(limit)} of a {chip.name}"
     impact = Refusal(is_certain, math.ceil(peak - limit)) if peak > limit else None
-    yield _problem(subject, use, peak, impact, message, can_donate=bool(state and timeline.program.jitted))
+    saved = peak - state.if_donated.memory.peak_bytes if state else 0
+    yield _problem(subject, use, peak, impact, message, can_donate=saved > _LEAST_HELP * peak)
 
 
 def _from_compiler(subject: Subject, compiled: Compilation, peak: int) -> Iterator[Problem]:
@@ -53,7 +56,7 @@ def _from_compiler(subject: Subject, compiled: Compilation, peak: int) -> Iterat
     saved = timeline.memory.peak_bytes - state.if_donated.memory.peak_bytes if state else 0
     if impact and not timeline.program.jitted and saved and peak - saved <= limit:
         impact, message = replace(impact, is_certain=False), f"{message}, unless whoever jits this donates its state"
-    problem = _problem(subject, timeline.memory, peak, impact, message, can_donate=bool(state))
+    problem = _problem(subject, timeline.memory, peak, impact, message, can_donate=saved > _LEAST_HELP * peak)
     cost = {**problem.cost, "estimated_peak_bytes": timeline.memory.peak_bytes}
     yield replace(problem, basis="compiler", detail=f"estimated {problem.detail}", cost=cost)
 

@@ -29,7 +29,7 @@ def _word(cause: Cause) -> Wording:
     if cause.size % LANES == 0:
         return Wording(subject, label, "the compiler rates a wider head slower")
     if not cause.heads.heads_first:
-        return Wording(subject, label, "as [batch, time, heads, size] the compiler does not charge for it")
+        return Wording(subject, label, "the compiler does not charge for it in a [batch, time, heads, size] layout")
     advice = (
         f"as [batch, heads, time, size] the compiler copies q, k and v into {LANES} lanes, so use fewer, wider heads"
     )

@@ -38,7 +38,7 @@ def best_remedy(causes: list[Cause], subject: Subject) -> Remedy:
         priced = _resized(causes, cause.padded_size, subject)
         ours = (each for each in priced if any(id(op) in ops for op in each[0].ops))
         return Remedy(Saves(sum(max(0.0, before - after / growth) for _, before, after in ours)))
-    unhidden = Remedy(Saves(sum(each.seconds for each in causes)))
+    unhidden = Remedy(Saves(sum(each.seconds for each in causes), by="removing the padding"))
     if not cause.split and origins.is_batch(cause.worst.use.op, cause.role):
         return unhidden
     if not cause.split and (fixed_by := origins.surely_fixed_by(cause.worst.use.op, cause.role)):

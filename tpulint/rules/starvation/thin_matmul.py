@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from tpulint.base.arithmetic import round_up
 from tpulint.base.units import plural
+from tpulint.cost.lowering.work import Array
 from tpulint.cost.timeline import Timeline
 from tpulint.cost.timing.mxu import peak_rate
 from tpulint.cost.timing.schedule import Slot
@@ -12,7 +13,8 @@ from tpulint.cost.waste import Waste, by_line, total
 from tpulint.diagnostics.impact import TimeSpent
 from tpulint.diagnostics.problem import Problem
 from tpulint.ir.matmul import matmul_of
-from tpulint.ir.program import Input
+from tpulint.ir.primitives import is_backward
+from tpulint.ir.program import Input, Tensor
 from tpulint.rules.base import EXAMPLE_BATCH, Rule, Subject
 from tpulint.rules.starvation.step_share import LISTED_FROM, Wording, line_problem, long_enough, other_lines
 
@@ -42,8 +44,10 @@ def thin_matmuls(timeline: Timeline) -> Iterator[ThinMatmul]:
             continue
         ridge = peak_rate(slot.op, chip) / chip.hbm_rate
         bytes_per_row = (data.data_bytes + slot.op.outputs[0].data_bytes) / rows
-        spare = 2 * weights.size - ridge * bytes_per_row * (not chip.holds_weights)
-        fixed = kernel.hbm_bytes - bytes_per_row * rows * (not chip.holds_weights)
+        # A cache that the same kernel reads grows with the batch too.
+        cached = sum(size for array, size in slot.group.reads.items() if _is_cache(array, data, timeline))
+        bytes_per_row = bytes_per_row * (not chip.holds_weights) + cached / rows
+        spare, fixed = 2 * weights.size - ridge * bytes_per_row, kernel.hbm_bytes - bytes_per_row * rows
         if spare > 0 and (needed := round_up(math.ceil(ridge * fixed / spare), chip.sublanes)) > rows:
             waits = kernel.memory_seconds - kernel.useful_seconds
             waste = Waste(slot.op, waits * times, kernel.hbm_bytes * times, times, "", (kernel,))
@@ -57,6 +61,24 @@ def _is_weight(slot: Slot, size: int, is_on_the_right: bool, timeline: Timeline)
     if timeline.program.knows_weights:
         return any(arguments.get(tensor.id, Input("", is_weight=True)).is_weight for tensor in stored)
     return bool(stored) and is_on_the_right
+
+
+def _is_cache(array: Array, data: Tensor, timeline: Timeline) -> bool:
+    """Far more than the matmul's own rows, and no weight."""
+    argument = timeline.program.arguments.get(array.tensor.id, Input("", is_weight=True))
+    is_state = array.maker.role == "update" if array.maker else not argument.is_weight
+    return is_state and timeline.program.knows_weights and array.tensor.size > 8 * data.size
+
+
+def _fits(growth: float, timeline: Timeline) -> bool:
+    """Whether the arguments would, with a batch so many times as large. An optimizer's state does not grow."""
+    program = timeline.program
+    given = [(tensor, program.arguments.get(tensor.id)) for tensor in program.body.inputs]
+    data = sum(tensor.data_bytes for tensor, argument in given if argument and not argument.is_weight)
+    added = (growth - 1) * data * program.knows_weights
+    return timeline.memory.peak_bytes + added <= timeline.chip.usable_hbm_bytes or any(
+        is_backward(op) for op, _ in timeline.ops()
+    )
 
 
 def check(subject: Subject) -> Iterator[Problem]:
@@ -74,6 +96,8 @@ def check(subject: Subject) -> Iterator[Problem]:
         caveat = EXAMPLE_BATCH
     elif whole.share < _LEAST_SHARE:
         caveat = "most of the step is other work, which a larger batch would add to"
+    elif not _fits(worst.rows_for_ridge / worst.rows, timeline):
+        caveat = "the cache of so large a batch would not fit in HBM"
     else:
         caveat = f"it is over {limit:g} of the ridge" if worst.intensity >= limit * worst.ridge else ""
     lhs, rhs = worst.waste.op.inputs

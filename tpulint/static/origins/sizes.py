@@ -159,9 +159,9 @@ class SizeOrigins:
 
     def _is_data(self, tensor: Tensor) -> bool:
         argument = self._program.arguments.get(tensor.id, Input("", is_weight=True))
-        # Where nothing says which arguments are weights, the data comes first, as in `x @ w`.
-        firsts = (self._program.body.inputs[0], *(use.op.inputs[0] for use in self._layers[:1]))
-        is_first = tensor in firsts and not self._program.knows_weights
+        # Whatever its name, the data comes first, as in `x @ w`.
+        is_first = any(use.op.inputs[0] == tensor for use in self._layers[:1])
+        is_first |= tensor == self._program.body.inputs[0] and not self._program.knows_weights
         return bool(BATCH_NAME.search(argument.name) or is_first) and not argument.is_weight
 
 
