@@ -170,8 +170,10 @@ def assert_snapshot(snapshot):
         result = lint("--output-format", "json")
         if importlib.metadata.version("jax") == SNAPSHOT_JAX:
             rounded = json.loads(result.out, parse_float=lambda text: float(f"{float(text):.4g}"))
-            data = json.dumps(rounded, indent=1, ensure_ascii=False)
-            assert f"{lint().out}\n{data}\n" == snapshot(extension_class=ReportFile)
+            # The guard depends on the machine.
+            rounded.pop("guard", None)
+            text, data = re.sub(r"(?m)^Guard: .*\n", "", lint().out), json.dumps(rounded, indent=1, ensure_ascii=False)
+            assert f"{text}\n{data}\n" == snapshot(extension_class=ReportFile)
         return result
 
     return compare

@@ -5,10 +5,15 @@ import os
 import stat
 from typing import Literal
 
-Kind = Literal["content", "stamp", "listing", "presence", "variable", "variables"]
-"""The last two are one environment variable's value, and the names of them all."""
+Kind = Literal["content", "status", "stamp", "listing", "entries", "presence", "variable", "variables"]
+"""A status is the content and the times. Entries are a listing with each one's stamp. The last two are one environment
+variable's value, and the names of them all."""
 Dependencies = dict[tuple[Kind, str], str]
-_LARGEST_HASHED = 16 * 2**20
+UNKNOWN = "changed"
+"""A state that nothing is ever in, so a result with it is not used again."""
+SETTINGS_SUFFIXES = (".py", ".ipynb", ".json", ".yaml", ".yml", ".toml", ".gin", ".ini", ".cfg")
+_LARGEST_SETTINGS, _LARGEST_DATA = 16 * 2**20, 2**18
+"""That is read to prove it unchanged. For a larger file, its size and times do."""
 
 
 def state_of(kind: Kind, name: str) -> str:
@@ -18,17 +23,25 @@ def state_of(kind: Kind, name: str) -> str:
             return _digest(ascii(os.environ.get(name)))
         if kind == "variables":
             return _digest("=".join(sorted(os.environ)))
-        if kind == "listing":
-            return _digest("/".join(sorted(entry for entry in os.listdir(name) if entry != "__pycache__")))
-        facts = os.stat(name)
-        if kind == "presence" or not stat.S_ISREG(facts.st_mode):
-            return str(stat.S_IFMT(facts.st_mode))
-        if kind == "stamp" or facts.st_size > _LARGEST_HASHED:
-            return f"{facts.st_size} {facts.st_mtime_ns} {facts.st_ctime_ns}"
-        with open(name, "rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
+        if kind in ("listing", "entries"):
+            names = sorted(entry for entry in os.listdir(name) if entry != "__pycache__")
+            stamps = (state_of("stamp", os.path.join(name, each)) for each in names if kind == "entries")
+            return _digest("/".join([*names, *stamps]))
+        link = os.readlink(name) if kind != "stamp" and os.path.islink(name) else ""
+        return link + _file_state(kind, name)
     except (OSError, ValueError) as error:
         return type(error).__name__
+
+
+def _file_state(kind: Kind, name: str) -> str:
+    facts = os.stat(name)
+    if kind == "presence" or not stat.S_ISREG(facts.st_mode):
+        return str(stat.S_IFMT(facts.st_mode))
+    stamp = f"{facts.st_size} {facts.st_mtime_ns} {facts.st_ctime_ns}"
+    if kind == "stamp" or facts.st_size > (_LARGEST_SETTINGS if name.endswith(SETTINGS_SUFFIXES) else _LARGEST_DATA):
+        return stamp
+    with open(name, "rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest() + stamp * (kind == "status")
 
 
 def _digest(text: str) -> str:
@@ -36,5 +49,5 @@ def _digest(text: str) -> str:
 
 
 def joined(first: Dependencies, second: Dependencies) -> Dependencies:
-    """What the two saw in different states gets one that nothing is ever in, so the result is not used again."""
-    return first | {key: state if first.get(key, state) == state else "changed" for key, state in second.items()}
+    """What the two saw in different states is unknown."""
+    return first | {key: state if first.get(key, state) == state else UNKNOWN for key, state in second.items()}

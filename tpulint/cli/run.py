@@ -30,7 +30,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--steps", type=_steps, metavar="N", help="stop after N calls at one site (default: once nothing is new)")
     add("--execute", action="store_true", help="compute real values, for a script whose course depends on them")
     add("--allow-network", action="store_true", help="let the script use the network")
-    add("--allow-processes", action="store_true", help="let the script start programs, which are not guarded")
+    add(
+        "--allow-processes",
+        action="store_true",
+        help="let the script start programs that the kernel cannot guard",
+    )
     add_worker_arguments(parser, "for the whole run, and then for each compile")
     add_report_arguments(parser)
     add("-v", "--verbose", action="store_true", help="show the end of the script's output, and every remark")

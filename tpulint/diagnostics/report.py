@@ -47,6 +47,8 @@ class Report:
     printed: str = ""
     """The end of a script's output."""
     interrupted: bool = False
+    guard: str | None = None
+    """Which one the user's code ran under, if any of it ran."""
 
     def fails(self, fail_on: Severity = "warning") -> bool:
         return any(SEVERITIES.index(finding.severity) >= SEVERITIES.index(fail_on) for finding in self.findings)

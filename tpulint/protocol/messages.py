@@ -2,7 +2,7 @@
 
 import os
 from dataclasses import dataclass, replace
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, get_args
 
 from tpulint.base.dependencies import Dependencies
 from tpulint.hardware.chips import Chip
@@ -15,6 +15,10 @@ CANNOT_WRITE = 174
 
 
 Origin = Literal["declared", "discovered", "observed"]
+GuardKind = Literal["namespace", "landlock", "python"]
+GUARDS: tuple[GuardKind, ...] = get_args(GuardKind)
+"""The strongest first."""
+GUARD_VARIABLE = "TPULINT_GUARD"
 
 
 class Varying(NamedTuple):
@@ -168,10 +172,15 @@ class NoCompiler:
     """With the way to get one."""
 
 
+@dataclass(frozen=True)
+class Guarded:
+    kind: GuardKind
+
+
 class Read(NamedTuple):
     """All that a job's result depends on."""
 
     states: Dependencies
 
 
-Event = Started | Trace | Remark | Observed | Compile | Tally | Compiling | Compiled | NoCompiler | Read
+Event = Started | Trace | Remark | Observed | Compile | Tally | Compiling | Compiled | NoCompiler | Guarded | Read

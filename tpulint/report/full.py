@@ -15,6 +15,11 @@ from tpulint.report.concise import one_line
 _BAR_CELLS = 10
 _EIGHTHS = " ▏▎▍▌▋▊▉"
 _LONGEST_TITLE = 100
+_GUARDS = {
+    "namespace": "the kernel's namespaces, with a scratch copy of the files",
+    "landlock": "the kernel's Landlock, which denies writes",
+    "python": "Python's hooks alone, which native code goes past",
+}
 _BRIEF_ITEMS = 3
 _MANY_TARGETS, _MANY_NOTES = 6, 15
 
@@ -154,3 +159,6 @@ def _remarks(report: Report, verbose: bool) -> Iterator[Text]:
         placed = kind == "skipped" or (verbose and kind == "stood in for")
         items = [f"{r.path}: {r.text}" if placed and r.path and report.files > 1 else r.text for r in remarks]
         yield Text(printable(f"{kind.capitalize()}: {_listed(list(dict.fromkeys(items)), verbose)}"), "dim")
+    is_run = any(target.origin == "observed" for target in report.targets)
+    if report.guard and (verbose or is_run or report.guard != "namespace"):
+        yield Text(f"Guard: {_GUARDS[report.guard]}", "dim")

@@ -24,6 +24,7 @@ def as_data(report: Report) -> dict[str, Any]:
         ],
         "findings": [_finding(finding) for finding in report.findings],
         "remarks": [remark._asdict() for remark in report.remarks],
+        "guard": report.guard,
         "in_baseline": report.in_baseline,
         "problems": list(report.problems),
     }

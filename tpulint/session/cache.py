@@ -17,7 +17,21 @@ from tpulint.base.dependencies import Dependencies, Kind, state_of
 from tpulint.compiler.cache import SUFFIX as COMPILER_SUFFIX
 from tpulint.session.settings import Settings
 
-_READ_ON_IMPORT = ("JAX", "XLA", "FLAX", "LIBTPU", "TPU_", "PYTHON", "EQX", "HAIKU", "TF_", "KERAS", "NPY", "LD_")
+_READ_ON_IMPORT = (
+    "TPULINT_GUARD",
+    "JAX",
+    "XLA",
+    "FLAX",
+    "LIBTPU",
+    "TPU_",
+    "PYTHON",
+    "EQX",
+    "HAIKU",
+    "TF_",
+    "KERAS",
+    "NPY",
+    "LD_",
+)
 """The interpreter and the libraries read these variables before a job starts."""
 _SUFFIX = ".traces"
 _DAY = 24 * 3600
@@ -46,7 +60,8 @@ def tidied(folder: str) -> str:
 
 def entry_for(folder: str, *inputs: object) -> Path:
     environment = sorted((name, os.environ[name]) for name in os.environ if name.startswith(_READ_ON_IMPORT))
-    return Path(folder, _digest((inputs, environment, os.getcwd(), _this_tpulint())) + _SUFFIX)
+    guard = os.environ.get("TPULINT_GUARD")
+    return Path(folder, _digest((inputs, environment, guard, os.getcwd(), _this_tpulint())) + _SUFFIX)
 
 
 def _digest(value: object) -> str:
@@ -61,18 +76,28 @@ def _this_tpulint() -> str:
     return _digest([sys.version, *((file, state_of("stamp", file)) for file in files)])
 
 
-def load(entry: Path, state_now: Callable[[Kind, str], str] = state_of) -> tuple[Any, Dependencies] | None:
-    """None if it is missing, damaged or out of date."""
+def _open(entry: Path) -> tuple[Dependencies, bytes] | None:
     with contextlib.suppress(Exception):
         # A pickle can run code, so only the user's own is read.
-        if hasattr(os, "getuid") and entry.stat().st_uid != os.getuid():
-            return None
-        read, result = pickle.loads(zlib.decompress(entry.read_bytes()))
-        if all(state_now(*key) == state for key, state in read.items()):
-            with contextlib.suppress(OSError):
-                os.utime(entry)
-            return pickle.loads(result), read
+        if not hasattr(os, "getuid") or entry.stat().st_uid == os.getuid():
+            read, result = pickle.loads(zlib.decompress(entry.read_bytes()))
+            return read, result
     return None
+
+
+def load(entry: Path, state_now: Callable[[Kind, str], str] = state_of) -> tuple[Any, Dependencies] | None:
+    """None if it is missing, damaged or out of date."""
+    if (kept := _open(entry)) and all(state_now(*key) == state for key, state in kept[0].items()):
+        with contextlib.suppress(OSError):
+            os.utime(entry)
+        with contextlib.suppress(Exception):
+            return pickle.loads(kept[1]), kept[0]
+    return None
+
+
+def inputs_of(entry: Path | None) -> Dependencies | None:
+    """Whether or not it is out of date."""
+    return kept[0] if entry and (kept := _open(entry)) else None
 
 
 def store(entry: Path, read: Dependencies, result: object) -> None:

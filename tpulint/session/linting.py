@@ -47,6 +47,7 @@ def _lint(tracing: Tracing, config: Config, linted: Collection[str]) -> TargetRe
             _read(target, sources, result)
         if traced := tracing.result():
             _judge_calls(target, traced, sources, linted, result)
+            result.guard = traced.guard
         if traced and (seen := traced.run):
             run = Run(seen.tally, seen.compiles, target.settings.thresholds, sources)
             found = ((rule, each) for rule in all_rules() if rule.check_run for each in rule.check_run(run))

@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import re
 from dataclasses import replace
 
 from tpulint.base.paths import display_path
@@ -14,6 +15,8 @@ from tpulint.session.progress import Progress
 from tpulint.session.server import Attempt, Server
 from tpulint.session.workers import TraceRequest, TraceResult
 
+_NO_NETWORK = re.compile(r"over the network|Connection refused|Network is unreachable|name resolution")
+_NOT_WRITABLE = re.compile(r"Read-only file system|readonly database|Permission denied")
 _NO_STEP = "jit the step with jax.jit, nnx.jit or the like; or lint the model alone with `tpulint check`"
 
 
@@ -22,11 +25,11 @@ def observe(request: TraceRequest, progress: Progress) -> TraceResult:
     progress.running(display_path(job.path))
     try:
         while True:
-            seen = _gather(job, server.run(job, progress.compiling))
+            seen = _gather(job, attempt := server.run(job, progress.compiling))
             wanted = seen.failed.failure.devices if seen.failed and seen.failed.failure else None
             if not wanted or job.on_slice or wanted <= (job.devices or 0):
                 traces = [*(trace for trace, _, _ in seen.targets()), *filter(None, [seen.failed])]
-                return TraceResult(traces, passed_over=server.why_passed_over, run=seen)
+                return TraceResult(traces, passed_over=server.why_passed_over, run=seen, guard=attempt.guard)
             # The device count is fixed once a backend starts, so more devices take a new process.
             job = replace(job, devices=wanted)
     finally:
@@ -79,10 +82,12 @@ def _explained(failure: Failure, seen: Observation) -> Failure:
     reason, last = failure.reason, seen.printed.strip().rpartition("\n")[2]
     if "exit" in reason and last:
         reason += f", after printing: {last[:300]}"
-    if "over the network" in reason:
+    if _NO_NETWORK.search(reason):
         advice = "pass --allow-network if the script may use it, though it would also log zeros to real dashboards"
     elif "start a process" in reason:
         advice = "pass --allow-processes if the script may start programs; tpulint cannot guard what they do"
+    elif _NOT_WRITABLE.search(reason):
+        advice = "if the guard kept it from writing, point it at a new file in the project: see docs/run.md"
     elif seen.tally.faked_reads:
         advice = "the script read zeros in place of results, which may be the cause: --execute computes real values"
     else:

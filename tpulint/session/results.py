@@ -52,6 +52,7 @@ class TargetResult:
     """For a script, the project's files that it ran."""
     printed: str = ""
     interrupted: bool = False
+    guard: str | None = None
 
 
 def unused_in(path: str, suspects: Iterable[Suspect], witnesses: Iterable[Witness]) -> Iterator[Unused]:

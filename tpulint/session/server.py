@@ -19,7 +19,7 @@ from tpulint.base.processes import Descendants
 from tpulint.hardware.topologies import OFFLINE
 from tpulint.ir.program import Frame
 from tpulint.protocol.compiling import STATUS_FILE
-from tpulint.protocol.messages import CANNOT_WRITE, Event, Failure, Job
+from tpulint.protocol.messages import CANNOT_WRITE, GUARD_VARIABLE, GUARDS, Event, Failure, Guarded, GuardKind, Job
 from tpulint.protocol.observations import SNAPSHOT_REQUEST
 
 _BOOT = Path(__file__).parents[1] / "worker" / "boot.py"
@@ -50,6 +50,10 @@ class Attempt(NamedTuple):
     """The end of a script's output, or of the compiler's."""
     cut_short: Literal["timeout", "interrupt", "memory"] | None = None
 
+    @property
+    def guard(self) -> GuardKind | None:
+        return next((event.kind for event in self.events if isinstance(event, Guarded)), None)
+
 
 class Server:
     def __init__(self, candidates: Sequence[str], preload: Collection[str], *, expects_one_job: bool = False) -> None:
@@ -71,6 +75,8 @@ class Server:
         return self._reader.submit(self._process.stdout.readline)
 
     def _start(self) -> None:
+        if (asked := os.environ.get(GUARD_VARIABLE)) and asked not in GUARDS:
+            raise UsageError(f"{GUARD_VARIABLE} is {asked!r}. Unset it, or set it to one of {', '.join(GUARDS)}.")
         for python in [self.python] if self.python else self._candidates:
             with tempfile.TemporaryFile() as errors:
                 try:

@@ -102,6 +102,7 @@ class Session:
             sources=sources,
             paths=(*map(str, files), *(path for result in results for path in result.imported)),
             printed="".join(result.printed for result in results),
+            guard=next((result.guard for result in results if result.guard), None),
             interrupted=any(result.interrupted for result in results),
         )
 

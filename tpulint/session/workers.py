@@ -13,7 +13,7 @@ from tpulint.base.dependencies import Dependencies, joined, state_of
 from tpulint.base.paths import display_path
 from tpulint.base.processes import usable_cores
 from tpulint.protocol.compiling import Abandoned, Outcome
-from tpulint.protocol.messages import Compiling, Job, Read, Remark, Started, Trace
+from tpulint.protocol.messages import Compiling, GuardKind, Job, Read, Remark, Started, Trace
 from tpulint.session import cache
 from tpulint.session.compiling import UNREACHED, outcomes_of
 from tpulint.session.observation import Observation
@@ -21,7 +21,11 @@ from tpulint.session.progress import Progress
 from tpulint.session.server import Attempt, Server
 
 _MOST_SERVERS = 8
-_BAD_LUCK = re.compile(r"MemoryError|RESOURCE_EXHAUSTED|OSError|BlockingIOError|TimeoutError|RuntimeError: can't start")
+_BAD_LUCK = re.compile(
+    r"MemoryError|RESOURCE_EXHAUSTED|OSError|BlockingIOError|TimeoutError|RuntimeError: can't start"
+    # Native code looks for a file unseen.
+    r"|No such file|NOT_FOUND|does not exist|[Uu]nable to open|[Ff]ailed to open"
+)
 
 
 class TraceRequest(NamedTuple):
@@ -40,6 +44,7 @@ class TraceResult:
     """None if it may not be kept."""
     run: Observation | None = None
     """What a script did besides."""
+    guard: GuardKind | None = None
 
 
 class WorkerPool:
@@ -116,7 +121,7 @@ def _trace_file(server: Server, job: Job, on_compile: Callable[[str], None]) -> 
         t.failure and _BAD_LUCK.search(t.failure.reason) for t in delivered
     )
     read = _read_by(attempts) if is_repeatable else None
-    return TraceResult(delivered, list(remarks), server.why_passed_over, read)
+    return TraceResult(delivered, list(remarks), server.why_passed_over, read, guard=attempts[0].guard)
 
 
 def _collect(attempt: Attempt, traces: dict[str, Trace], remarks: dict[Remark, None]) -> Trace | None:

@@ -9,17 +9,17 @@ from typing import Any
 
 from tpulint.base.dependencies import Dependencies
 from tpulint.ir.program import Frame
-from tpulint.protocol.messages import Event, Job, NoCompiler, Read, Remark, Started, Trace
+from tpulint.protocol.messages import Event, Guarded, GuardKind, Job, NoCompiler, Read, Remark, Started, Trace
 from tpulint.source.text import SUBSTITUTES
 from tpulint.worker.compiling import CompileQueue, libtpu
 from tpulint.worker.discovery import discover
+from tpulint.worker.guard.install import install_guard
 from tpulint.worker.loading.loader import ProjectLoader
 from tpulint.worker.loading.scope import Unbound, scope_of
 from tpulint.worker.runtime import surroundings
 from tpulint.worker.runtime.abstract import AbstractScope
 from tpulint.worker.runtime.failures import describe
 from tpulint.worker.runtime.frames import definition_of
-from tpulint.worker.runtime.guard import install_guard
 from tpulint.worker.runtime.host_arrays import limit_host_arrays
 from tpulint.worker.runtime.reading import Reads
 from tpulint.worker.runtime.standins import USER_IMPORTS
@@ -28,20 +28,23 @@ from tpulint.worker.tracing.flax_mesh import keeping_contexts, put_mesh_in_force
 from tpulint.worker.tracing.tracer import CAUGHT, Tracer
 
 
-def run_job(job: Job, scratch: Path, send: Callable[[Event | None], None], installed: Dependencies) -> None:
+def run_job(
+    job: Job, scratch: Path, send: Callable[[Event | None], None], installed: Dependencies, kind: GuardKind
+) -> None:
     if job.compile and (reason := libtpu.why_missing()):
         send(NoCompiler(reason))
         return
+    guard = install_guard(kind, job, scratch)
+    send(Guarded(kind))
     SUBSTITUTES.update(job.substitutes)
     if job.script:
         # Only a script needs the hooks of jit's dispatch.
         from tpulint.worker.observe import run_script
 
-        run_script(job, job.script, scratch, send)
+        run_script(job, job.script, scratch, send, guard)
     to_compile = CompileQueue(job.compile, scratch, send) if job.compile else None
-    reads = Reads(scratch, installed) if job.is_kept else None
+    reads = Reads(scratch, installed, job.root if kind == "namespace" else None) if job.is_kept else None
     surroundings.prepare(job.path, job.chip, job.devices)
-    install_guard(scratch, cache=job.compile.cache if job.compile else None)
     hooks = (to_compile.send, to_compile.keep) if to_compile else (send, None)
     AbstractScope.open(lambda abstract: _trace_file(Tracer(job, abstract, *hooks)))
     for package in USER_IMPORTS.stood_in:

@@ -26,8 +26,10 @@ from typing import BinaryIO, NoReturn
 
 from tpulint.base.dependencies import Dependencies
 from tpulint.base.processes import Descendants
-from tpulint.protocol.messages import CANNOT_WRITE, Event
+from tpulint.protocol.messages import CANNOT_WRITE, Event, GuardKind
 from tpulint.worker.compat.version import why_jax_is_unusable
+from tpulint.worker.guard import bytecode
+from tpulint.worker.guard.choice import strongest_guard
 
 _PR_SET_CHILD_SUBREAPER = 36
 _OBJECTS_BETWEEN_COLLECTIONS = 100_000
@@ -41,6 +43,8 @@ def serve() -> None:
         _await_job(int(sys.argv[2]), Path(sys.argv[3]), Descendants(os.getpid()), requests, answers)
         return
     is_once = sys.argv[1:2] == ["--once"]
+    # While this process is small, and quick to fork.
+    guard = strongest_guard()
     # Imports and traces make many objects and little garbage, and a collection copies the pages that forks share.
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     _import_libraries(sys.argv[1 + is_once :])
@@ -59,14 +63,14 @@ def serve() -> None:
     for line in requests:
         scratch = Path(os.fsdecode(line.rstrip(b"\n")))
         if not hasattr(os, "fork"):
-            _run_in_child(scratch, at_start)
+            _run_in_child(scratch, at_start, guard)
         with warnings.catch_warnings():
             # jax warns of any fork, but it has started no thread before it has a backend.
             warnings.simplefilter("ignore")
             child = os.fork()
         if not child:
             answers.close()
-            _run_in_child(scratch, at_start)
+            _run_in_child(scratch, at_start, guard)
         if is_once:
             _become_waiter(child, scratch, requests, answers)
         _await_job(child, scratch, descendants, requests, answers)
@@ -85,8 +89,12 @@ def _await_job(child: int, scratch: Path, descendants: Descendants, requests: Bi
     status = _wait_for(child, requests)
     descendants.kill()
     if status is None:
+        for work in scratch.glob("copy/work*/work"):
+            # An overlay leaves it closed even to its owner.
+            work.chmod(0o700)
         shutil.rmtree(scratch, ignore_errors=True)
         os.killpg(0, signal.SIGKILL)
+    bytecode.put_in_place(scratch)
     answers.write(b"%d\n" % (status or 0))
 
 
@@ -111,7 +119,7 @@ def _wait_for(child: int, requests: BinaryIO) -> int | None:
             return None
 
 
-def _run_in_child(scratch: Path, at_start: Dependencies) -> NoReturn:
+def _run_in_child(scratch: Path, at_start: Dependencies, guard: GuardKind) -> NoReturn:
     from tpulint.worker.job import run_job
 
     status, pid = 0, os.getpid()
@@ -142,7 +150,7 @@ def _run_in_child(scratch: Path, at_start: Dependencies) -> NoReturn:
         tempfile.tempdir = os.environ["TMPDIR"] = str(scratch)
         folder, job = pickle.loads((scratch / "job").read_bytes())
         os.chdir(folder)
-        run_job(job, scratch, send, at_start)
+        run_job(job, scratch, send, at_start, guard)
         send(None)
     except BaseException:
         status = 1

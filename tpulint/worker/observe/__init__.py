@@ -20,28 +20,29 @@ from tpulint.protocol.observations import SNAPSHOT_REQUEST, Script, Tally
 from tpulint.worker.compat import dispatch
 from tpulint.worker.compat.stacks import LOWERING
 from tpulint.worker.compiling import CompileQueue
+from tpulint.worker.guard.install import Guard
 from tpulint.worker.observe import placeholders
 from tpulint.worker.observe.callers import find_callers
 from tpulint.worker.observe.checkpoints import stop_at_checkpoints
-from tpulint.worker.observe.overlay import Overlay
 from tpulint.worker.observe.recorder import Recorder
 from tpulint.worker.observe.substitutes import run_substitutes
 from tpulint.worker.runtime import surroundings
 from tpulint.worker.runtime.failures import describe
 from tpulint.worker.runtime.frames import HOOK_FOLDERS, claim, is_user_file, module_files
-from tpulint.worker.runtime.guard import install_guard
 
 _SNAPSHOT_SECONDS = 0.25
-# These keep libraries away from dashboards, and away from file code that the overlay cannot reach.
+# These keep libraries away from dashboards, and away from file code that is not Python's.
 _ENVIRONMENT = {"WANDB_MODE": "disabled", "EPATH_USE_TF": "0"}
 
 
 class _Run:
-    def __init__(self, job: Job, script: Script, scratch: Path, send: Callable[[Event | None], None]) -> None:
+    def __init__(
+        self, job: Job, script: Script, scratch: Path, send: Callable[[Event | None], None], guard: Guard
+    ) -> None:
         self._job, self._script, self._send = job, script, send
         self._lock, self._process = threading.RLock(), os.getpid()
         self._to_compile = CompileQueue(job.compile, scratch, self.send) if job.compile else None
-        self._overlay = Overlay(scratch, job.compile.cache if job.compile else None)
+        self._guard = guard
         self._request = scratch / SNAPSHOT_REQUEST
         self._recorder = Recorder(job, script, self.send, self.finish)
 
@@ -62,14 +63,14 @@ class _Run:
         if not self._script.execute:
             placeholders.keep_sharded_fills_unbacked()
         self._recorder.reads.watch()
-        self._overlay.install()
-        stop_at_checkpoints(self._stop_at_checkpoint)
+        is_contained = self._guard.kind == "namespace" and not self._script.allow_network
+        stop_at_checkpoints(self._stop_at_checkpoint, is_contained=is_contained)
         threading.Thread(target=self._send_snapshots, daemon=True).start()
 
     def _tally(self) -> Tally:
         return replace(
             self._recorder.tally(),
-            diverted=tuple(self._overlay.changed),
+            diverted=tuple(self._guard.changed()),
             files=tuple(filter(is_user_file, module_files())),
         )
 
@@ -85,9 +86,9 @@ class _Run:
             if is_last:
                 self._request.unlink()
 
-    def _stop_at_checkpoint(self, function: str) -> NoReturn:
+    def _stop_at_checkpoint(self, function: str, why: str) -> NoReturn:
         where = find_callers().user[:1]
-        self.finish(f"at {function}, whose native code could change real files", stopped_at=where[0] if where else None)
+        self.finish(f"at {function}, {why}", stopped_at=where[0] if where else None)
 
     def finish(self, ending: str | None, **more: Any) -> NoReturn:
         """Ends the process at once: the script's `finally` blocks and exit handlers would save and upload."""
@@ -129,7 +130,7 @@ class _Run:
         self.finish(None)
 
 
-def run_script(job: Job, script: Script, scratch: Path, send: Callable[[Event | None], None]) -> NoReturn:
+def run_script(job: Job, script: Script, scratch: Path, send: Callable[[Event | None], None], guard: Guard) -> NoReturn:
     printed = os.open(scratch / "printed", os.O_WRONLY | os.O_CREAT | os.O_APPEND)
     os.dup2(printed, 1)
     os.dup2(printed, 2)
@@ -143,8 +144,6 @@ def run_script(job: Job, script: Script, scratch: Path, send: Callable[[Event | 
     surroundings.follow_environment()
     if job.substitutes:
         run_substitutes()
-    run = _Run(job, script, scratch, send)
+    run = _Run(job, script, scratch, send, guard)
     run.install()
-    cache = job.compile.cache if job.compile else None
-    install_guard(scratch, network=script.allow_network, programs=script.allow_processes, forks=True, cache=cache)
     run.run()

@@ -1,14 +1,20 @@
-"""Ends the run before native code, which no overlay reaches, can write zeros over real files."""
+"""Ends the run at a checkpoint that native code could write over real files, or that is too large to go through."""
 
 import functools
 import importlib.abc
 import importlib.util
+import os
 import sys
 from collections.abc import Callable, Sequence
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
+import jax
+
+from tpulint.base.units import memory
+
+_MOST_MOVED = 2 * 2**30
 _ORBAX_V1 = [f"{verb}{what}" for verb in ("save", "load") for what in ("", "_pytree", "_checkpointables")]
 _GFILE = ("copy", "remove", "rename", "rmtree")
 _NATIVE = {
@@ -37,8 +43,8 @@ def _only_reads(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> boo
 
 
 class _CheckpointHooks(importlib.abc.MetaPathFinder):
-    def __init__(self, stop: Callable[[str], None]) -> None:
-        self._stop = stop
+    def __init__(self, stop: Callable[[str, str], None], is_contained: bool) -> None:
+        self._stop, self._is_contained = stop, is_contained
         self._finding: set[str] = set()
 
     def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
@@ -69,16 +75,31 @@ class _CheckpointHooks(importlib.abc.MetaPathFinder):
     def _stopping(self, function: Callable[..., Any], name: str) -> Callable[..., Any]:
         @functools.wraps(function)
         def stop_first(*args: Any, **kwargs: Any) -> Any:
-            if not _only_reads(name, args, kwargs):
-                self._stop(name.removesuffix(".__init__"))
+            if not _only_reads(name, args, kwargs) and (why := self._objection([*args, *kwargs.values()])):
+                self._stop(name.removesuffix(".__init__"), why)
             return function(*args, **kwargs)
 
         return stop_first
 
+    def _objection(self, arguments: list[Any]) -> str:
+        if not self._is_contained:
+            return "whose native code could change real files"
+        paths = [os.fspath(each) for each in arguments if isinstance(each, str | os.PathLike)]
+        if any("://" in path for path in paths):
+            return "which needs the network"
+        # Zeros take no memory until something reads them all.
+        held, stored = sum(array.nbytes for array in jax.live_arrays()), sum(map(_bytes_under, paths))
+        return f"which would move up to {memory(max(held, stored))}" * (max(held, stored) > _MOST_MOVED)
 
-def stop_at_checkpoints(stop: Callable[[str], None]) -> None:
-    """`stop` is told the function's name, and does not return."""
-    hooks = _CheckpointHooks(stop)
+
+def _bytes_under(folder: str) -> int:
+    files = (os.path.join(below, name) for below, _, names in os.walk(folder) for name in names)
+    return sum(os.lstat(file).st_size for file in files)
+
+
+def stop_at_checkpoints(stop: Callable[[str, str], None], *, is_contained: bool) -> None:
+    """`stop` is told the function's name and the reason, and does not return."""
+    hooks = _CheckpointHooks(stop, is_contained)
     sys.meta_path.insert(0, hooks)
     for module in _NATIVE.keys() & sys.modules.keys():
         hooks.patch(module)

@@ -2,18 +2,21 @@
 
 import functools
 import glob
+import itertools
 import os
 import re
 import sys
+import traceback
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from tpulint.base.dependencies import Dependencies, Kind, state_of
-from tpulint.worker.runtime.frames import is_library_file, is_tool_file, module_files
+from tpulint.base.dependencies import SETTINGS_SUFFIXES, UNKNOWN, Dependencies, Kind, state_of
+from tpulint.worker.runtime.frames import is_library_file, is_tool_file, is_user_file, module_files
+from tpulint.worker.runtime.opened_files import OpenedFiles
 
-_EVENTS: dict[str, Kind] = {"open": "content", "os.listdir": "listing", "os.scandir": "listing"}
-_SETTINGS_SUFFIXES = (".py", ".ipynb", ".json", ".yaml", ".yml", ".toml", ".gin", ".ini", ".cfg")
+_EVENTS: dict[str, Kind] = {"open": "content", "os.listdir": "listing", "os.scandir": "entries"}
+STARTS_PROGRAM = {"subprocess.Popen", "os.system", "os.exec", "os.posix_spawn", "os.spawn", "os.forkpty"}
 _FILE_NAME = re.compile(r"""(?:["']|: )([\w./~-]+\.\w+)(?=["']|\s*$)""", re.MULTILINE)
 _LONGEST_SEARCHED = 2**20
 
@@ -32,17 +35,21 @@ def installed() -> Dependencies:
 class Reads:
     """A job's dependencies. Each is noted before it is read, so an edit during the job invalidates the cache."""
 
-    def __init__(self, scratch: Path, at_start: Dependencies) -> None:
+    def __init__(self, scratch: Path, at_start: Dependencies, watched: str | None) -> None:
+        """In the `watched` folder, the kernel tells what native code opens."""
         self._states = dict(at_start)
+        self._started_ns = (scratch / "job").stat().st_ctime_ns
+        self._opened = OpenedFiles(watched) if watched else None
         self._transient = (str(scratch), "/proc/", "/sys/", "/dev/")
         self._seen: set[tuple[Kind, str]] = set()
         self._is_noting = False
         self._is_library = functools.cache(is_library_file)
         sys.addaudithook(self._audit)
-        # The content, since code may go on to use a file's size, or hand it to a native reader.
-        self._wrap(os, "stat", "content")
-        self._wrap(os, "lstat", "presence")
+        # The content too, since code may go on to hand the file to a native reader.
+        self._wrap(os, "stat", "status")
+        self._wrap(os, "lstat", "status")
         self._wrap(os, "access", "content")
+        self._wrap(os, "readlink", "presence")
         self._watch_environment()
 
     def _note(self, kind: Kind, name: Any) -> None:
@@ -50,13 +57,17 @@ class Reads:
             return
         self._is_noting = True
         try:
-            path = os.path.abspath(os.fsdecode(name))
+            # Not `abspath`, which is wrong about a `..` that follows a link.
+            path = str(Path(os.fsdecode(name)).absolute())
+            if kind == "status" and path.endswith((".py", ".ipynb")):
+                # Importing asks for their times, which a new checkout changes to no effect.
+                kind = "content"
             if (kind, path) not in self._seen and not path.startswith(self._transient) and "__pycache__" not in path:
                 self._seen.add((kind, path))
                 # A library's folders are covered by its modules' stamps, which is quicker than reading them.
                 if not self._is_library(os.path.dirname(path) + os.sep + "_"):
                     self._states[kind, path] = state_of(kind, path)
-                elif kind == "content":
+                elif kind in ("content", "status"):
                     self._states.setdefault(("stamp", path), state_of("stamp", path))
         finally:
             self._is_noting = False
@@ -64,6 +75,13 @@ class Reads:
     def _audit(self, event: str, args: tuple[Any, ...]) -> None:
         if event in _EVENTS:
             self._note(_EVENTS[event], "." if args[0] is None else args[0])
+        elif event == "sqlite3.connect":
+            path = os.fsdecode(args[0]).removeprefix("file:").partition("?")[0]
+            self._note("content", path)
+            self._note("content", f"{path}-wal")
+        elif (event in STARTS_PROGRAM or event == "os.fork") and not _is_importing_library():
+            # Nothing tells what another process reads.
+            self._states["presence", os.sep] = UNKNOWN
 
     def _wrap(self, owner: Any, name: str, kind: Kind) -> None:
         """For the functions that raise no audit event."""
@@ -93,11 +111,30 @@ class Reads:
 
     def so_far(self) -> Dependencies:
         self._is_noting = True
-        texts = [path for kind, path in self._states if kind == "content" and path.endswith(_SETTINGS_SUFFIXES)]
+        texts = [
+            path for kind, path in self._states if kind in ("content", "status") and path.endswith(SETTINGS_SUFFIXES)
+        ]
         named: Dependencies = {("content", path): state_of("content", path) for t in texts for path in _named_in(t)}
         unseen = [path for path in module_files() if not {("content", path), ("stamp", path)} & self._states.keys()]
         stamps: Dependencies = {("stamp", path): state_of("stamp", path) for path in unseen}
-        return named | stamps | self._states
+        return named | stamps | dict(self._opened_natively()) | self._states
+
+    def _opened_natively(self) -> Iterator[tuple[tuple[Kind, str], str]]:
+        """These are known only afterwards, so one that has changed since the job began may have been read too early."""
+        if not self._opened:
+            return
+        yield from ((("presence", link), state_of("presence", link)) for link in self._opened.links)
+        for path in self._opened.so_far():
+            if ("content", path) not in self._states:
+                is_settled = os.path.isfile(path) and os.stat(path).st_ctime_ns <= self._started_ns
+                yield ("content", path), state_of("content", path) if is_settled else UNKNOWN
+
+
+def _is_importing_library() -> bool:
+    """Many ask a program about the machine as they load."""
+    codes = (frame.f_code for frame, _ in traceback.walk_stack(None))
+    inner = itertools.takewhile(lambda code: not is_user_file(code.co_filename), codes)
+    return any(code.co_name == "<module>" for code in inner)
 
 
 def _named_in(path: str) -> Iterator[str]:

@@ -1,4 +1,4 @@
-"""Lets the script change files only in a scratch copy of the file system, where it also finds them again."""
+"""Where the kernel gives no scratch copy, sends Python's own writes to the scratch folder, and its reads after them."""
 
 import builtins
 import contextlib
@@ -9,11 +9,11 @@ import os
 import shutil
 import sqlite3
 import stat
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any, Self
 
-from tpulint.worker.runtime.guard import WRITING_FLAGS
+from tpulint.worker.guard.audit import WRITING_FLAGS
 
 _DEVICES = (os.devnull, "/dev/std", "/dev/fd/", "/dev/tty", "/proc/")
 _open, _stat, _lstat, _mkdir, _listdir, _scandir = io.open, os.stat, os.lstat, os.mkdir, os.listdir, os.scandir
@@ -32,15 +32,15 @@ def _error(number: int, path: Any) -> OSError:
     return OSError(number, os.strerror(number), path)
 
 
-class Overlay:
-    def __init__(self, scratch: Path, cache: str | None = None) -> None:
-        self._scratch = (os.path.realpath(scratch) + os.sep, *(f"{own}{os.sep}" for own in (scratch, cache) if own))
+class Redirect:
+    def __init__(self, scratch: Path, own: Iterable[str]) -> None:
+        self._scratch = (os.path.realpath(scratch) + os.sep, *(folder + os.sep for folder in own))
         self._root = self._scratch[0] + "files"
         self._removed: set[str] = set()
-        self.changed: dict[str, None] = {}
-        """The paths that the script believes it wrote or removed."""
+        self._changed: dict[str, None] = {}
 
-    def install(self) -> None:
+    def install(self) -> Callable[[], Iterable[str]]:
+        """Gives what tells the paths that were changed."""
         builtins.open = io.open = self._wrap(io.open, "file", self._for_open)
         os.open = self._wrap(os.open, "path", self._for_descriptor)
         sqlite3.connect = self._wrap(sqlite3.connect, "database", self._for_database)
@@ -63,6 +63,7 @@ class Overlay:
         os.rename = os.replace = self._move
         os.symlink = self._linker(os.symlink, os.fspath)
         os.link = self._linker(os.link, self._copy)
+        return self._changed.copy
 
     def _real(self, path: Any) -> str | None:
         """The absolute path, unless it is one to leave alone."""
@@ -80,7 +81,7 @@ class Overlay:
         return any(real == gone or real.startswith(gone + os.sep) for gone in self._removed)
 
     def _visible(self, path: Any) -> Any:
-        real = self._real(path) if self.changed else None
+        real = self._real(path) if self._changed else None
         if real is None:
             return path
         shadow = self._shadow(real)
@@ -94,7 +95,7 @@ class Overlay:
         if not _is_folder(self._visible(os.path.dirname(real))):
             raise _error(errno.ENOENT, path)
         _make_folders(os.path.dirname(self._shadow(real)))
-        self.changed[real] = None
+        self._changed[real] = None
         return self._shadow(real)
 
     def _copy(self, path: Any) -> Any:
@@ -149,7 +150,7 @@ class Overlay:
         if not _exists(self._visible(real)):
             raise _error(errno.ENOENT, path)
         _delete(self._shadow(real))
-        self.changed[real] = None
+        self._changed[real] = None
         if _exists(real):
             self._removed.add(real)
 

@@ -1,0 +1,1 @@
+"""Keeps the user's code from changing anything. `install.py` puts the parts together."""
