@@ -3,7 +3,9 @@
   description: Finds what a JAX model will waste on a TPU. It traces under the project's own interpreter.
   entry: tpulint check --pre-commit --force-exclude
   language: python
-  types_or: [python, jupyter]
+  # A model's sizes may come from any file.
+  types: []
+  types_or: [file, symlink]
   require_serial: true
   # A bare "Passed" would hide a model that was not traced.
   verbose: true

@@ -179,6 +179,21 @@ def assert_snapshot(snapshot):
     return compare
 
 
+@functools.cache
+def is_offered(guard):
+    ask = "from tpulint.worker.guard.choice import strongest_guard; print(strongest_guard())"
+    return subprocess.check_output([sys.executable, "-c", ask], text=True).strip() == guard
+
+
+@pytest.fixture
+def guard(request, monkeypatch):
+    """The one named by an indirect parameter."""
+    monkeypatch.setenv("TPULINT_GUARD", request.param)
+    if not is_offered(request.param):
+        pytest.skip(f"this system offers no {request.param} guard")
+    return request.param
+
+
 @pytest.fixture
 def libtpu():
     if not importlib.util.find_spec("libtpu"):

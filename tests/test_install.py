@@ -97,3 +97,11 @@ def test_the_hook_traces_under_the_projects_environment(repository, project, tmp
     active = {"VIRTUAL_ENV": str(elsewhere), "PATH": f"{elsewhere / 'bin'}{os.pathsep}{os.environ['PATH']}"}
     result = run(sys.executable, "-m", "pre_commit", "run", "tpulint", "-a", env=os.environ | options | active)
     assert "warning[TPU101]: matmul contracts over 300" in result.stdout
+
+    # A commit of the config alone.
+    project.write("model.py", MODEL.format(imports="WIDTH = int(open('width.yaml').read())"))
+    project.write("width.yaml", "330")
+    result = run(
+        sys.executable, "-m", "pre_commit", "run", "tpulint", "--files", "width.yaml", env=os.environ | options | active
+    )
+    assert "warning[TPU101]: matmul contracts over 330" in result.stdout

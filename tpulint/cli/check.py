@@ -17,6 +17,7 @@ from tpulint.cli.options import (
 from tpulint.cli.output import check_destination, progress_display, write_report
 from tpulint.diagnostics.report import Report
 from tpulint.report import concise
+from tpulint.session.commit import targets_of_commit
 from tpulint.session.config import Config
 from tpulint.session.files import SOURCE_SUFFIXES
 from tpulint.session.session import Selection, Session
@@ -32,7 +33,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--train": "lint the forward and the backward pass",
         "--no-trace": "run none of the files' code",
         "--force-exclude": "apply the exclusions to named files too",
-        "--pre-commit": "treat named files as in a folder walk, and add the declared targets",
+        "--pre-commit": "take the named files for a commit's, and lint what they bear on",
     }.items():
         add(flag, action="store_true", default=None, help=effect)
     add("-v", "--verbose", action="store_true", help="list all that was assumed, stood in for and skipped")
@@ -52,7 +53,8 @@ def lint(selection: Selection, config: Config, options: argparse.Namespace) -> i
     check_destination("-o", settings.output_file)
     baseline = Baseline(settings, options.write_baseline)
     with progress_display() as progress, Session(config, progress) as session:
-        report = session.lint(session.targets(selection), settings)
+        targets = targets_of_commit(session, selection) if selection.in_hook else session.targets(selection)
+        report = session.lint(targets, settings)
     for problem in report.problems:
         complain(problem)
     if options.verbose and report.printed:

@@ -17,21 +17,7 @@ from tpulint.base.dependencies import Dependencies, Kind, state_of
 from tpulint.compiler.cache import SUFFIX as COMPILER_SUFFIX
 from tpulint.session.settings import Settings
 
-_READ_ON_IMPORT = (
-    "TPULINT_GUARD",
-    "JAX",
-    "XLA",
-    "FLAX",
-    "LIBTPU",
-    "TPU_",
-    "PYTHON",
-    "EQX",
-    "HAIKU",
-    "TF_",
-    "KERAS",
-    "NPY",
-    "LD_",
-)
+_READ_ON_IMPORT = ("JAX", "XLA", "FLAX", "LIBTPU", "TPU_", "PYTHON", "EQX", "HAIKU", "TF_", "KERAS", "NPY", "LD_")
 """The interpreter and the libraries read these variables before a job starts."""
 _SUFFIX = ".traces"
 _DAY = 24 * 3600

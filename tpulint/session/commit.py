@@ -1,37 +1,56 @@
-"""Tells which of a project's targets a commit bears on, beyond the source files that it changes."""
+"""Tells which of a project's targets a commit bears on."""
 
 import contextlib
 import os
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
 
 from tpulint.session import cache
+from tpulint.session.files import SOURCE_SUFFIXES
+from tpulint.session.session import Selection, Session
 from tpulint.session.target import Target
 
-_PROSE = (".md", ".rst", ".png", ".jpg", ".svg", ".pdf")
+_NEVER_INPUTS = (".md", ".rst", ".png", ".jpg", ".svg", ".pdf")
 
 
-def readers_of(changed: Collection[str], candidates: Iterable[Target]) -> Iterator[Target]:
+def targets_of_commit(session: Session, changed: Selection) -> list[Target]:
+    """Those of the source files that changed, with the declared ones; and all that read a file that changed."""
+    sources = [path for path in changed.paths if _is_source(path)]
+    own = session.targets(changed._replace(paths=sources)) if sources or changed.scripts else []
+    if session.config.settings_for(changed.folder).no_trace:
+        return own
+    roots = {str(session.config.settings_for(Path(os.path.abspath(path))).root) for path in changed.paths}
+    others = Session(session.config).targets(Selection(sorted(roots), in_hook=True))
+    linted = {target.path for target in own}
+    return own + list(_readers(changed.paths, (target for target in others if target.path not in linted)))
+
+
+def _is_source(path: str) -> bool:
+    if os.path.isfile(path) and not Path(path).suffix:
+        with contextlib.suppress(OSError), open(path, "rb") as file:
+            return (first := file.readline(200)).startswith(b"#!") and b"python" in first
+    return path.endswith(SOURCE_SUFFIXES) or (os.path.isdir(path) and not os.path.islink(path))
+
+
+def _readers(changed: Sequence[str], candidates: Iterable[Target]) -> Iterator[Target]:
     """By what each read when it was last linted. One that never was is judged by its text."""
     paths = set(map(os.path.abspath, changed))
-    reached = paths | set(map(os.path.realpath, paths))
-    folders = set(map(os.path.dirname, paths))
-    inputs = [path for path in paths if not path.endswith(_PROSE)]
-    for target in candidates:
-        read = cache.inputs_of(target.cache_entry())
+    reached, folders = paths | set(map(os.path.realpath, paths)), set(map(os.path.dirname, paths))
+    inputs = [path for path in paths if not path.endswith(_NEVER_INPUTS)]
+    for target in candidates if inputs else ():
+        read, root = cache.inputs_of(target.cache_entry()), str(target.settings.root)
         if read is None:
-            is_reader = bool(inputs) and _may_read(target, inputs)
-        else:
-            names = {name for kind, name in read if kind != "stamp"}
-            listed = {name for kind, name in read if kind == "entries"}
-            ours = (name for name in names if name.startswith(str(target.settings.root)))
-            is_reader = not (reached.isdisjoint({*names, *map(os.path.realpath, ours)}) and folders.isdisjoint(listed))
-        if is_reader:
-            yield target
+            yield from [target] * _may_read(target, inputs)
+            continue
+        ours = [(kind, name) for kind, name in read if kind != "stamp" and name.startswith(root)]
+        listed = {name for kind, name in ours if kind == "entries"}
+        opened = {each for _, name in ours for each in (name, os.path.realpath(name))}
+        yield from [target] * bool(opened & reached or listed & folders)
 
 
 def _may_read(target: Target, paths: list[str]) -> bool:
     """A declared target may read anything. Another file must at least name it."""
-    if target.calls or not target.is_file:
+    if not target.is_file or target.settings.targets_in(target.path):
         return True
     names = ["tpulint_targets", *(os.path.basename(path) for path in paths if not path.endswith(".py"))]
     with contextlib.suppress(OSError):
