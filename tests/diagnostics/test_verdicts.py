@@ -192,3 +192,40 @@ def test_a_remedy_that_an_error_offers_is_not_repeated_for_another_call(project)
     shapes = "(f32[512, 65536], f32[{}, 512])"
     result = project.targets("train" + shapes.format(65536), "loss" + shapes.format(32768))
     assert [(f["code"], f["target"][:5]) for f in result.findings("TPU5")] == [("TPU501", "train")]
+
+
+def test_a_mean_over_an_axis_that_vmap_named_is_a_reduction(bf16):
+    def centred(x, w):
+        return jax.vmap(lambda row: (row - jax.lax.pmean(row, "batch")) @ w, axis_name="batch")(x)
+
+    counts = lint(centred, bf16(10, 3), bf16(3, 300)).targets[0].op_counts
+    assert (counts["reduction"], counts["reshape"]) == (1, 0)
+
+
+def test_what_a_file_does_outside_jit_is_no_error(project):
+    project.model("""
+        blocks = jnp.where(jax.random.bernoulli(jax.random.key(0), 0.5, (4096, 4096)))[0]
+        @jax.jit
+        def pick(x):
+            return (x @ x)[blocks]
+        def piecewise(x):
+            return x if x.sum() > 0 else (x @ x).sum()
+        pick(jnp.ones((256, 256)))
+        jax.grad(piecewise)(jnp.ones((256, 256)))
+    """)
+    assert project.check("model.py").findings("TPU201", "error") == []
+
+
+def test_an_example_so_small_that_it_only_starts_kernels_starves_nothing(project):
+    project.model("""
+        @jax.jit
+        def unroll(w, h):
+            def step(h, _):
+                h = h @ w
+                for _ in range(4):
+                    h = h / jnp.abs(h).max() - h.mean(0)
+                return h, h
+            return jax.lax.scan(step, h, length=2000)
+        unroll(jnp.ones((128, 128)), jnp.ones((8, 128)))
+    """)
+    assert "starting kernels" in project.check("model.py").findings("TPU301", "note")[0]["message"]

@@ -136,7 +136,7 @@ def test_pythons_guard_refuses_side_effects_and_names_the_line(project, monkeypa
                 with tempfile.TemporaryDirectory() as folder, open(folder + "/cache", "w") as file:
                     file.write(open("keep.txt").read())
         """)
-        result = project.targets("connect()", "spawn()", "write()", "remove()", "scratch()")
+        result = project.targets("scratch()", "connect()", "spawn()", "write()", "remove()")
         listener.setblocking(False)
         with pytest.raises(BlockingIOError):
             listener.accept()

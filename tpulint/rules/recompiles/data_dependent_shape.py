@@ -1,3 +1,4 @@
+import re
 from collections.abc import Iterator
 
 from tpulint.diagnostics.impact import Compiles, Refusal
@@ -7,6 +8,7 @@ from tpulint.rules.recompiles.recompiling import SIZED_BY_DATA, eager_problem, e
 from tpulint.rules.source_faults import problem_of
 
 # By construct: what depends on the data, and the fixed-shape form to use.
+_GRAD_ALONE = re.compile(r"(jax\.)?(value_and_)?grad\(\w+\)\(")
 FORMS = {
     "mask": (
         "a boolean mask gives a shape that depends on the data",
@@ -54,6 +56,7 @@ def check_untraced(call: Untraced) -> Iterator[Problem]:
     if (failure := call.failure).dynamic:
         what, form = FORMS[failure.dynamic]
         frame, *callers = failure.frames or (None,)
+        is_only_differentiated = call.trace.origin == "discovered" and bool(_GRAD_ALONE.match(call.trace.call or ""))
         yield Problem(
             frame,
             f"{what}, which jit cannot compile",
@@ -63,6 +66,7 @@ def check_untraced(call: Untraced) -> Iterator[Problem]:
             detail="the trace stops here, so the rest of this model was not checked",
             cost={"construct": failure.dynamic},
             related=[(caller, "called from here") for caller in callers[-1:]],
+            caveat="only grad is applied here, which allows it" * is_only_differentiated,
             holds_at_any_size=True,
             basis="observed",
         )

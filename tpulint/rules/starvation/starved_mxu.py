@@ -28,6 +28,7 @@ _OTHERWISE = "use bf16 for large activations, take fewer reductions over them, o
 
 
 _MOST_LINES = 5
+_MOSTLY = 0.75
 
 
 class IdleLine(NamedTuple):
@@ -101,9 +102,17 @@ def check(subject: Subject) -> Iterator[Problem]:
         },
         related=[(line.frame, _in_words(line)) for line in others],
         kernels=idle.kernels,
-        caveat="" if timeline.matmuls else "there is no matmul to hide it behind",
+        caveat=_caveat(idle, subject),
         measures=[measure(idle_share=idle.share), measure(idle_traffic_mb=timeline.traffic_bytes / 1e6)],
     )
+
+
+def _caveat(idle: Idle, subject: Subject) -> str:
+    if not subject.timeline.matmuls:
+        return "there is no matmul to hide it behind"
+    starting = sum(seconds * kernel.start_up_seconds / kernel.seconds for kernel, seconds in idle.kernels.items())
+    is_toy = subject.trace.origin == "discovered" and starting > _MOSTLY * idle.seconds
+    return "at an example's sizes the time goes to starting kernels" * is_toy
 
 
 def _in_words(line: IdleLine) -> str:

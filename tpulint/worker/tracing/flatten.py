@@ -199,7 +199,10 @@ class _Flattener:
             return self.constrained(results, after, ops, frames, module)
         outputs = tuple(self.tensor(var.aval) for var in equation.outvars)
         on_mesh = self._shardings.params(equation, outputs)
-        if on_mesh.get("mesh_axes") == ():
+        if on_mesh.get("mesh_axes") == () and inputs[0].size > outputs[0].size:
+            # Over an axis that `vmap` named.
+            name, on_mesh = _REDUCTIONS.get(name, "reduce_sum"), {"axes": params["axes"]}
+        elif on_mesh.get("mesh_axes") == ():
             # A collective of one device.
             name = "copy" if len(outputs) > 1 or inputs[0].shape == outputs[0].shape else "reshape"
         bodies = tuple(self._body(jaxpr, frames, module) for jaxpr in inner)
@@ -244,6 +247,7 @@ def _tpu_branch(params: dict[str, Any], branches: list[Any]) -> list[Any]:
 
 
 _KEEP_VALUES = ("convert_element_type", "reshape", "squeeze", "transpose", "broadcast_in_dim")
+_REDUCTIONS = {"pmax": "reduce_max", "pmin": "reduce_min"}
 _OWN_SCOPE = ("scan", "while", "shard_map")
 _CHOSEN_BODIES: dict[str, Callable[[dict[str, Any], list[Any]], list[Any]]] = {
     "cond": _tpu_branch,

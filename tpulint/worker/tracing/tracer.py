@@ -8,6 +8,7 @@ import jax
 from tpulint.protocol.messages import Event, Job, Started, Trace
 from tpulint.worker.runtime.abstract import AbstractScope
 from tpulint.worker.runtime.failures import describe
+from tpulint.worker.runtime.frames import frames_of_error
 from tpulint.worker.tracing.calls import Builder, SetUpFailed, Traced, trace_call
 from tpulint.worker.tracing.frameworks import Call
 
@@ -63,7 +64,9 @@ def _attempt(
     except SetUpFailed as error:
         return replace(trace, failure=replace(describe(error.cause), in_set_up=True))
     except caught as error:
-        return replace(trace, failure=describe(error, under_jit=True))
+        # A top-level statement that ran on first use is no part of the call.
+        is_set_up = any(frame.function == "<module>" for frame in frames_of_error(error))
+        return replace(trace, failure=describe(error, under_jit=not is_set_up))
     if keep:
         keep(traced)
     return replace(trace, program=traced.program, assumed=trace.assumed + traced.assumed)
