@@ -214,3 +214,37 @@ def test_a_library_that_answers_a_missing_package_with_its_own_error_is_stood_in
     project.model("from saver import disk\ndef f(x):\n    return x @ x\n")
     result = project.targets("f(f32[128, 128])")
     assert (result.status, [remark["text"] for remark in result.report["remarks"]]) == (0, ["absent_codec"])
+
+
+HOOK = """
+        def tpulint_targets():
+            return {"f": (jnp.dot, (jnp.ones((128, 128)), jnp.ones((128, WIDTH))))}
+"""
+
+
+def test_a_file_that_declares_its_targets_is_run_in_full_and_in_order(project):
+    project.write("configs/large.py", "WIDTH = 32\n")
+    project.model(
+        """
+        import contextlib, importlib.util
+        spec = importlib.util.spec_from_file_location("config", "configs/large.py")
+        config = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(config)
+        WIDTH = getattr(config, "WIDTH", 1)
+        with contextlib.ExitStack() as stack:
+            stack.callback(lambda: globals().update(WIDTH=2 * WIDTH))
+        WIDTH = WIDTH * jnp.ones(2).shape[0]
+        for _ in range(3):
+            HUGE = jax.random.normal(jax.random.key(0), (2**20, 2**20))
+        if __name__ == "__main__":
+            raise SystemExit(3)
+"""
+        + HOOK
+    )
+    assert flops(project.check("model.py")) == [ONE]
+
+
+def test_a_statement_that_fails_in_such_a_file_is_not_passed_over(project):
+    project.model("        WIDTH = 128\n        open('absent.json')" + HOOK)
+    result = project.check()
+    assert (result.status, result.alarms) == (2, [("TPU001", 4)])

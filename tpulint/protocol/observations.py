@@ -19,6 +19,8 @@ class Script:
     execute: bool = False
     allow_network: bool = False
     allow_processes: bool = False
+    folder: str = ""
+    """Where it runs, if not in the current folder."""
 
 
 class Placement(NamedTuple):

@@ -9,6 +9,8 @@ from tpulint.source.bindings import imports_in
 _FRAMEWORKS = {"jax", "flax", "equinox", "haiku"}
 _PRELOADABLE = {"flax.linen", "flax.nnx", "equinox", "haiku", "optax"}
 COMPILERS = frozenset({"jit", "pjit", "pmap", "filter_jit", "filter_pmap"})
+GRADIENTS = frozenset({"grad", "value_and_grad", "filter_grad", "filter_value_and_grad"})
+HOOK = "tpulint_targets"
 WRAPPERS = COMPILERS | {"transform", "transform_with_state"}
 """These make a function an entry point: by compiling it, or as Haiku's transforms do."""
 MATMULS = {"dot", "matmul", "einsum", "dot_general", "ragged_dot", "tensordot", "conv_general_dilated", "apply"}
@@ -33,7 +35,7 @@ def survey(tree: ast.Module) -> Survey:
         elif isinstance(node, ast.MatMult):
             words.add("matmul")
         elif isinstance(node, ast.FunctionDef | ast.Name):
-            has_hook |= getattr(node, "name", None) == "tpulint_targets" or getattr(node, "id", "") == "tpulint_targets"
+            has_hook |= HOOK in (getattr(node, "name", ""), getattr(node, "id", ""))
         elif isinstance(node, ast.ClassDef) and node.bases:
             has_layer |= any(getattr(member, "name", "") in ("__call__", "setup") for member in node.body)
             has_module |= any(_mentions(base, "Module") for base in node.bases)
@@ -47,7 +49,7 @@ def survey(tree: ast.Module) -> Survey:
         packages = {"." if each.level else each.module.partition(".")[0] for each in imports_in(tree.body)}
         may_hold_model = has_layer and not other_framework and bool(packages - sys.stdlib_module_names)
     libraries = {library for library in _PRELOADABLE if any(f"{name}.".startswith(f"{library}.") for name in imported)}
-    has_hook |= "tpulint_targets" in words
+    has_hook |= HOOK in words
     return Survey(has_hook, may_hold_model or has_hook, frozenset(libraries), uses_jax)
 
 

@@ -1,6 +1,7 @@
 """Runs one job: traces a file's targets, or observes a script."""
 
 import functools
+import os
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
@@ -10,6 +11,7 @@ from typing import Any
 from tpulint.base.dependencies import Dependencies
 from tpulint.ir.program import Frame
 from tpulint.protocol.messages import Event, Guarded, GuardKind, Job, NoCompiler, Read, Remark, Started, Trace
+from tpulint.source.survey import HOOK
 from tpulint.source.text import SUBSTITUTES
 from tpulint.worker.compiling import CompileQueue, libtpu
 from tpulint.worker.discovery import discover
@@ -23,7 +25,7 @@ from tpulint.worker.runtime.frames import definition_of
 from tpulint.worker.runtime.host_arrays import limit_host_arrays
 from tpulint.worker.runtime.reading import Reads
 from tpulint.worker.runtime.standins import USER_IMPORTS
-from tpulint.worker.tracing.declared import HOOK, OneLineTarget, hook_call, hook_entries
+from tpulint.worker.tracing.declared import OneLineTarget, hook_call, hook_entries
 from tpulint.worker.tracing.flax_mesh import keeping_contexts, put_mesh_in_force
 from tpulint.worker.tracing.tracer import CAUGHT, Tracer
 
@@ -41,6 +43,7 @@ def run_job(
         # Only a script needs the hooks of jit's dispatch.
         from tpulint.worker.observe import run_script
 
+        os.chdir(job.script.folder or os.curdir)
         run_script(job, job.script, scratch, send, guard)
     to_compile = CompileQueue(job.compile, scratch, send) if job.compile else None
     reads = Reads(scratch, installed, job.root if kind == "namespace" else None) if job.is_kept else None

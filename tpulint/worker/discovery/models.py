@@ -8,13 +8,12 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from tpulint.source.survey import WRAPPERS
+from tpulint.source.survey import GRADIENTS, WRAPPERS
 from tpulint.source.syntax import calls_in, dotted_name, last_name, names_in, words_in
 from tpulint.worker.discovery.constructors import required_parameters
 from tpulint.worker.discovery.sites import defined_value
 from tpulint.worker.discovery.sketch import Option
 from tpulint.worker.loading.scope import Scope
-from tpulint.worker.loading.script_jobs import GRADIENTS
 from tpulint.worker.runtime.frames import definition_of
 from tpulint.worker.tracing.frameworks import framework_of
 from tpulint.worker.tracing.tracer import CAUGHT

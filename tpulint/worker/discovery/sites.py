@@ -9,10 +9,9 @@ from types import ModuleType
 from typing import Any, NamedTuple
 
 from tpulint.ir.program import Frame
-from tpulint.source.survey import MATMULS, WRAPPERS
+from tpulint.source.survey import GRADIENTS, MATMULS, WRAPPERS
 from tpulint.source.syntax import IMPORTS, dotted_name, frame_of, own_nodes, words_in
 from tpulint.worker.loading.scope import Scope, browsing
-from tpulint.worker.loading.script_jobs import GRADIENTS
 from tpulint.worker.runtime.frames import definition_of
 from tpulint.worker.runtime.standins import StandIn
 from tpulint.worker.tracing.frameworks import framework_of

@@ -15,8 +15,11 @@ from typing import Any
 
 from tpulint.source.bindings import imports_in
 from tpulint.source.resolver import FRAMEWORKS, import_root, search_path
+from tpulint.source.survey import HOOK
 from tpulint.source.syntax import IMPORTS, dotted_name
 from tpulint.source.text import Unreadable, read_source
+from tpulint.worker.loading.in_full import FullRun
+from tpulint.worker.loading.opened import watch_opened
 from tpulint.worker.loading.references import LoadedModules
 from tpulint.worker.loading.scope import SCOPE_ATTRIBUTE, Names, Scope, Unbound
 from tpulint.worker.loading.statements import Statement
@@ -32,8 +35,15 @@ class ProjectLoader(importlib.abc.MetaPathFinder, importlib.abc.Loader):
     def __init__(self, abstract_scope: AbstractScope, main: str, root: Path) -> None:
         self._abstract_scope, self._resolver = abstract_scope, LoadedModules(main, root)
         self._pinned: dict[str, Path] = {}
+        self._main, self._main_declares = main, False
+        self.opened = watch_opened()
         finders: list[Any] = sys.meta_path
         finders.insert(finders.index(importlib.machinery.PathFinder), self)
+
+    @property
+    def loaded(self) -> list[Path]:
+        """The project's modules, so far."""
+        return list(map(Path, self._resolver.scopes))
 
     def load(self, path: Path) -> ModuleType:
         claim(str(path))
@@ -86,7 +96,19 @@ class ProjectLoader(importlib.abc.MetaPathFinder, importlib.abc.Loader):
             tree.body, path, self._resolver, abstract_scope=self._abstract_scope, namespace=vars(module)
         )
         vars(module).update({SCOPE_ATTRIBUTE: scope, "__builtins__": Names(scope.lookup, scope.hidden)})
-        vars(module).update(__doc__=ast.get_docstring(tree, clean=False), __getattr__=_lazy_attributes(scope))
+        vars(module).update(__doc__=ast.get_docstring(tree, clean=False))
+        declares = any(not scope.statements[index].in_main for index in scope.setters.get(HOOK, ()))
+        self._main_declares |= declares and path == self._main
+        # Discovery also loads neighbours, only to read their sizes.
+        if declares and self._main_declares:
+            scope.setters.clear()
+            vars(module)["__builtins__"] = Names(scope.lookup, ())
+            FullRun(scope).run(tree.body)
+        else:
+            self._load_lazily(scope)
+
+    def _load_lazily(self, scope: Scope) -> None:
+        scope.namespace["__getattr__"] = _lazy_attributes(scope)
         with USER_IMPORTS.definitions():
             for index, statement in enumerate(scope.statements):
                 if _runs_on_load(statement, scope):

@@ -28,7 +28,7 @@ from tpulint.worker.runtime.standins import StandIn, import_or_stand_in
 from tpulint.worker.runtime.surroundings import apply_environment
 
 SCOPE_ATTRIBUTE = "__tpulint_scope__"
-_SEEDED = re.compile(r"random|rng|key|\binit", re.IGNORECASE)
+SEEDED = re.compile(r"random|rng|key|\binit", re.IGNORECASE)
 
 
 _browsing = ContextVar("browsing", default=False)
@@ -296,7 +296,7 @@ class Scope(StaticScope):
             if statement.is_definition or statement.is_setting:
                 with concretely():
                     return self._execute(node, statement, index)
-            if statement.changes or statement.is_block or _SEEDED.search(ast.unparse(node)):
+            if statement.changes or statement.is_block or SEEDED.search(ast.unparse(node)):
                 return self.abstract_scope.build(lambda: self._execute(node, statement, index))
             if any(calls_in(node)):
                 return self.abstract_scope.compute(lambda: self._execute(node, statement, index))

@@ -3,11 +3,10 @@
 import ast
 import re
 
-from tpulint.source.survey import COMPILERS
+from tpulint.source.survey import COMPILERS, GRADIENTS
 from tpulint.source.syntax import IMPORTS, calls_in, dotted_name, own_nodes, words_in
 from tpulint.worker.loading.references import S, ScopedNode, StaticScope
 
-GRADIENTS = frozenset({"grad", "value_and_grad", "filter_grad", "filter_value_and_grad"})
 SETTINGS = frozenset({"config", "environ", "set_mesh", "set_logical_axis_rules"})
 _CHORE = re.compile(r"(^|[._])(tqdm|trange|sleep|save\w*|wandb\.\w+|download\w*|input)$")
 _OUTSIDE = re.compile(

@@ -15,12 +15,12 @@ from tpulint.base.errors import suggest
 from tpulint.ir.program import Frame
 from tpulint.protocol.messages import Trace, Varying
 from tpulint.protocol.notation import DTYPES, dimension, is_array_literal, parse_target
+from tpulint.source.survey import HOOK
 from tpulint.worker.loading.scope import Names, Unbound
 from tpulint.worker.runtime.abstract import AbstractScope
 from tpulint.worker.runtime.frames import TARGET_FILE, definition_of
 from tpulint.worker.tracing.frameworks import Call, framework_of, is_transformed
 
-HOOK = "tpulint_targets"
 _OWN_NAMES = (*DTYPES, "jax", "key", "rngs")
 
 
