@@ -112,3 +112,16 @@ def test_the_exponential_of_an_inner_product_is_no_softmax(bf16):
         return jnp.exp(sums @ y) * jnp.cumsum(sums)
 
     assert not found("TPU503", scaled, bf16(2**28), bf16(2**28))
+
+
+def test_train_allows_for_the_optimizer_that_it_leaves_out(project):
+    project.model("def forward(weights, x):\n    for w in weights:\n        x = jnp.tanh(x @ w)\n    return x")
+    calls = [f"forward([f32[16384, 16384] for _ in range({layers})], f32[256, 16384])" for layers in (2, 5)]
+    result = project.targets(*calls, options=("--train", "--select", "TPU501"))
+    small, large = result.report["targets"]
+    assert "--train leaves out the optimizer" in small["assumed"][0]
+    (finding,) = result.findings()
+    assert (finding["target"], finding["severity"]) == (calls[1], "warning")
+    assert finding["cost"]["optimizer_bytes"] == 10 * 2**30
+    assert large["peak_bytes"] < finding["cost"]["hbm_bytes"]
+    assert project.targets(*calls, options=("--select", "TPU501")).findings() == []

@@ -75,14 +75,14 @@ def test_train_finds_the_weights_that_a_partial_holds(bf16):
         partial(lambda x, params: predict(params, x), params=bf16(128, 128)),
     ):
         (target,) = lint(function, bf16(128, 128), train=True).targets
-        assert (target.matmul_flops, list(target.assumed)) == (5 * ONE, ["--train takes params as the weights"])
+        assert (target.matmul_flops, target.assumed[-1]) == (5 * ONE, "--train takes params as the weights")
 
 
 def test_train_does_not_take_a_keywords_name_for_a_positional_argument(bf16):
     (target,) = lint(
         lambda *xs, w: jnp.tanh(xs[0] @ w) @ w, bf16(128, 128), kwargs={"w": bf16(128, 128)}, train=True
     ).targets
-    assert (target.matmul_flops, list(target.assumed)) == (5 * ONE, ["--train takes w as the weights"])
+    assert (target.matmul_flops, target.assumed[-1]) == (5 * ONE, "--train takes w as the weights")
 
 
 def test_each_call_of_a_cached_function_keeps_its_own_caller(project):

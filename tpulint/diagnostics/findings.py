@@ -12,6 +12,7 @@ Severity = Literal["note", "warning", "error"]
 SEVERITIES: tuple[Severity, ...] = ("note", "warning", "error")
 Basis = Literal["source", "estimate", "observed", "compiler"]
 CallRole = Literal["init", "training", "evaluation", "inference"]
+NO_OPTIMIZER = "--train leaves out the optimizer"
 
 
 class Saving(NamedTuple):

@@ -135,6 +135,8 @@ class Program(NamedTuple):
     sharding: Sharding | None = None
     made_at: Mapping[int, tuple[Frame, ...]] = {}
     """By id, where an input was made, if that was seen."""
+    added_gradients: int = 0
+    """How many of the last results are gradients that `--train` added, with no optimizer to apply them."""
 
     @property
     def knows_weights(self) -> bool:

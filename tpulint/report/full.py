@@ -6,7 +6,7 @@ from rich.text import Text
 
 from tpulint.base.text import printable
 from tpulint.base.units import decimal, duration, memory, plural
-from tpulint.diagnostics.findings import CompilerSummary, Finding, TargetSummary
+from tpulint.diagnostics.findings import NO_OPTIMIZER, CompilerSummary, Finding, TargetSummary
 from tpulint.diagnostics.report import Report
 from tpulint.ir.primitives import COUNTED
 from tpulint.report.code_frame import COLOURS, code_frame
@@ -76,6 +76,8 @@ def _table(targets: list[TargetSummary]) -> Iterator[Text]:
         useful = _useful(target)
         work = Text(f"{'none':15}") if useful is None else _bar(useful) + f" {int(useful * 100):3}%"
         doubts = ["guessed sizes"] if target.guessed else []
+        if any(each.startswith(NO_OPTIMIZER) for each in target.assumed):
+            doubts.append("without the optimizer")
         if target.unpriced:
             doubts.append(f"not priced: {', '.join(target.unpriced)}")
         line = Text.assemble(

@@ -4,10 +4,12 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from tpulint.base.paths import display_path
+from tpulint.base.units import memory
 from tpulint.cost.bottleneck import bottleneck
+from tpulint.cost.memory.optimizer import optimizer_bytes
 from tpulint.cost.timeline import Timeline
 from tpulint.cost.timing.network import ici_stand_in
-from tpulint.diagnostics.findings import TargetSummary
+from tpulint.diagnostics.findings import NO_OPTIMIZER, TargetSummary
 from tpulint.hardware.chips import Chip
 from tpulint.ir.traversal import digest_of
 from tpulint.protocol.messages import Trace
@@ -35,9 +37,11 @@ def summary_of(trace: Trace, chip: Chip, subject: Subject | None) -> TargetSumma
     timeline = subject.timeline
     loops = (subject.sources.span(loop.frames[0] if loop.frames else trace.anchor) for loop in timeline.open_loops)
     unknown = dict.fromkeys(f"the while loop at {span} has an unknown trip count, and counts once" for span in loops)
+    moments = optimizer_bytes(timeline.program, chip)
+    left_out = [f"{NO_OPTIMIZER}, whose state would add {memory(moments)} for Adam"] * bool(moments)
     summary = replace(
         summary,
-        assumed=(*_about_the_mesh(timeline), *trace.assumed, *timeline.assumed, *unknown),
+        assumed=(*left_out, *_about_the_mesh(timeline), *trace.assumed, *timeline.assumed, *unknown),
         unpriced=timeline.unpriced,
         digest=digest_of(timeline.program),
         op_counts=timeline.op_counts,

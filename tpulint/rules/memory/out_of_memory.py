@@ -6,6 +6,7 @@ from dataclasses import replace
 from tpulint.base.units import memory, percent
 from tpulint.compiler.compilation import Compilation
 from tpulint.cost.memory.liveness import LiveArray, MemoryUse
+from tpulint.cost.memory.optimizer import optimizer_bytes
 from tpulint.diagnostics.impact import Refusal
 from tpulint.diagnostics.problem import Problem
 from tpulint.ir.frames import frame_of, line_of
@@ -28,18 +29,22 @@ def check(subject: Subject) -> Iterator[Problem]:
     if subject.compiled and subject.compiled.peak_bytes is not None:
         yield from _from_compiler(subject, subject.compiled, subject.compiled.peak_bytes)
         return
-    if timeline.memory.peak_bytes < _NOTE_FROM * chip.usable_hbm_bytes:
+    moments = optimizer_bytes(subject.program, chip)
+    if timeline.memory.peak_bytes + moments < _NOTE_FROM * chip.usable_hbm_bytes:
         return
     state = undonated_state(timeline)
     # Whoever jits the function may yet donate its state.
     use = (state.if_donated if state and not timeline.program.jitted else timeline).memory
     limit, peak = chip.usable_hbm_bytes, use.peak_bytes
-    if peak < _NOTE_FROM * limit:
+    if peak + moments < _NOTE_FROM * limit:
+        return
+    if moments and peak <= limit:
+        yield _with_optimizer(subject, use, peak, "an estimated")
         return
     is_certain = use.least_bytes(subject.thresholds.memory_margin) > limit
     verdict = "does not fit in" if is_certain else "probably does not fit in" if peak > limit else "nearly fills"
     message = f"an estimated peak of {memory(peak)} {verdict} the {memory(limit)} of a {chip.name}"
-    impact = Refusal(is_certain, math.ceil(peak - limit)) if peak > limit else None
+    impact = Refusal(is_certain, math.ceil(peak + moments - limit)) if peak > limit else None
     saved = peak - state.if_donated.memory.peak_bytes if state else 0
     yield _problem(subject, use, peak, impact, message, can_donate=saved > _LEAST_HELP * peak)
 
@@ -47,10 +52,14 @@ def check(subject: Subject) -> Iterator[Problem]:
 def _from_compiler(subject: Subject, compiled: Compilation, peak: int) -> Iterator[Problem]:
     """The compiler does not say which arrays make up its peak, so those are still the estimate's."""
     timeline, limit = compiled.timeline, subject.chip.usable_hbm_bytes
-    if not compiled.refusal and peak < _NOTE_FROM * limit:
+    moments = optimizer_bytes(subject.program, subject.chip)
+    if not compiled.refusal and peak + moments < _NOTE_FROM * limit:
+        return
+    if not compiled.refusal and moments:
+        yield replace(_with_optimizer(subject, timeline.memory, peak, "the compiler's"), basis="compiler")
         return
     state = undonated_state(timeline)
-    impact = Refusal(excess_bytes=max(1, math.ceil(peak - limit))) if compiled.refusal else None
+    impact = Refusal(excess_bytes=max(1, math.ceil(peak + moments - limit))) if compiled.refusal else None
     verdict = "does not fit in" if compiled.refusal else "nearly fills"
     message = f"the compiler's peak of {memory(peak)} {verdict} the {memory(limit)} of a {subject.chip.name}"
     saved = timeline.memory.peak_bytes - state.if_donated.memory.peak_bytes if state else 0
@@ -59,6 +68,19 @@ def _from_compiler(subject: Subject, compiled: Compilation, peak: int) -> Iterat
     problem = _problem(subject, timeline.memory, peak, impact, message, can_donate=saved > _LEAST_HELP * peak)
     cost = {**problem.cost, "estimated_peak_bytes": timeline.memory.peak_bytes}
     yield replace(problem, basis="compiler", detail=f"estimated {problem.detail}", cost=cost)
+
+
+def _with_optimizer(subject: Subject, use: MemoryUse, peak: int, whose: str) -> Problem:
+    """For a step that fits as `--train` made it. It is never certain, since the real optimizer may keep less."""
+    moments, limit = optimizer_bytes(subject.program, subject.chip), subject.chip.usable_hbm_bytes
+    excess = math.ceil(peak + moments - limit)
+    message = (
+        f"{whose} peak of {memory(peak)}, with {memory(moments)} more for an optimizer such as Adam, "
+        f"{'does not fit in' if excess > 0 else 'nearly fills'} the {memory(limit)} of a {subject.chip.name}"
+    )
+    problem = _problem(subject, use, peak, Refusal(False, excess) if excess > 0 else None, message, can_donate=False)
+    remedy = f"{problem.remedy}; shard the optimizer's state or keep less of it; --command checks the real step"
+    return replace(problem, remedy=remedy, cost={**problem.cost, "optimizer_bytes": moments})
 
 
 def _problem(

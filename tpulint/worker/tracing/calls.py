@@ -117,15 +117,16 @@ def _trace(
 
     closed = jax.make_jaxpr(arrays_out, axis_env=axis_env)(*pure.arrays)
     assumed: tuple[str, ...] = ()
+    gradients = 0
     if train:
-        closed, assumed = with_gradients(closed, pure, result_count[0], callee, call, axis_env)
+        closed, gradients, assumed = with_gradients(closed, pure, result_count[0], callee, call, axis_env)
     arguments = [
         Input(name, is_weight or is_weight_name(name), isinstance(array, np.ndarray))
         for name, is_weight, array in zip(pure.names, pure.weights, pure.arrays)
     ]
     placement = Placement(devices, pure.arrays, bound_axes=axis_env, returns_gradients=train)
     program = to_program(closed, arguments=arguments, placement=placement)._replace(
-        jitted=_is_jitted(callee) and not train
+        jitted=_is_jitted(callee) and not train, added_gradients=gradients
     )
     places = {tensor.id: frames for tensor, frames in zip(program.body.inputs, pure.made_at) if frames}
     program = program._replace(made_at={**program.made_at, **places})

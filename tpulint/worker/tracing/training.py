@@ -21,12 +21,15 @@ def is_weight_name(name: str) -> bool:
 
 def with_gradients(
     closed: Any, pure: Pure, result_count: int, callee: Any, call: Call, axis_env: list[tuple[str, int]]
-) -> tuple[Any, tuple[str, ...]]:
-    """Differentiates the sum of the floating-point results with respect to the weights. Also says what it assumed."""
+) -> tuple[Any, int, tuple[str, ...]]:
+    """Differentiates the sum of the floating-point results with respect to the weights.
+
+    Gives the jaxpr, how many gradients it added to the results, and what it assumed.
+    """
     if any("transpose(" in str(equation.source_info.name_stack) for equation in all_equations(closed.jaxpr)):
-        return closed, ("the call already computes gradients, so --train adds none",)
+        return closed, 0, ("the call already computes gradients, so --train adds none",)
     if not any(_is_float(aval) for aval in closed.out_avals[:result_count]):
-        return closed, ("the call has no floating-point result, so --train adds no gradients",)
+        return closed, 0, ("the call has no floating-point result, so --train adds no gradients",)
     arrays = [*closed.consts, *pure.arrays]
     is_weight = [isinstance(value, jax.core.Tracer) and _is_float(value) for value in closed.consts] + pure.weights
     assumed: tuple[str, ...] = ()
@@ -36,7 +39,7 @@ def with_gradients(
         assumed = (f"--train takes {', '.join(names)} as the weights",) if names else ()
     slots = [slot for slot, weight in enumerate(is_weight) if weight and _is_float(arrays[slot])]
     if not slots:
-        return closed, ("the call has no floating-point weights, so --train adds no gradients",)
+        return closed, 0, ("the call has no floating-point weights, so --train adds no gradients",)
 
     def step(*inputs: Any) -> Any:
         def loss(weights: list[Any]) -> Any:
@@ -50,7 +53,7 @@ def with_gradients(
         values = [*closed.consts, *inputs]
         return jax.value_and_grad(loss, has_aux=True)([values[slot] for slot in slots])
 
-    return jax.make_jaxpr(step, axis_env=axis_env)(*pure.arrays), assumed
+    return jax.make_jaxpr(step, axis_env=axis_env)(*pure.arrays), len(slots), assumed
 
 
 def _is_float(array: Any) -> bool:
