@@ -140,7 +140,7 @@ class Started:
 class Remark:
     """Something about a file that the user should be able to see."""
 
-    kind: Literal["stood in for", "skipped"]
+    kind: Literal["stood in for", "skipped", "not applied"]
     text: str
 
 

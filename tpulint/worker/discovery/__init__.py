@@ -53,6 +53,7 @@ def discover(scope: Scope, project: ProjectLoader, tracer: Tracer) -> None:
             search.function(function, sketcher)
     search.report_broken_classes()
     search.report_script_failures()
+    search.report_unapplied()
 
 
 def _is_settled(trace: Trace) -> bool:
@@ -67,6 +68,7 @@ class _Search:
         self._names: set[str] = set()
         self._calls: set[tuple[str, object]] = set()
         self._shown: list[str] = []
+        self._found: list[str] = []
         self._reached: set[int] = set()
         self._script_failures: dict[str, Trace] = {}
 
@@ -81,6 +83,7 @@ class _Search:
 
     def _send(self, trace: Trace) -> None:
         self._names.add(trace.name)
+        self._found += trace.found
         self._shown += [trace.call] if trace.call and trace.program else []
         chains = {op.frames for op in every_op(trace.program.body)} if trace.program else set()
         chains |= {trace.failure.frames} if trace.failure and trace.failure.dynamic else set()
@@ -168,3 +171,7 @@ class _Search:
         for name, trace in self._script_failures.items():
             if name not in self._names:
                 self._send(replace(trace, name=name))
+
+    def report_unapplied(self) -> None:
+        for text in self._evidence.not_applied(" ".join(self._found)) if self._names else ():
+            self._tracer.send(Remark("not applied", text))

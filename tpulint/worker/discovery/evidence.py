@@ -11,7 +11,10 @@ from pathlib import Path
 from typing import Any
 
 from tpulint.source.syntax import calls_in, dotted_name
+from tpulint.source.text import read_or_empty
+from tpulint.worker.discovery.config_files import entries_of
 from tpulint.worker.discovery.sites import CallSite, sites_in
+from tpulint.worker.discovery.unapplied import unapplied
 from tpulint.worker.loading.loader import ProjectLoader
 from tpulint.worker.loading.references import ScopedNode
 from tpulint.worker.loading.scope import Scope, browsing, scope_of
@@ -21,6 +24,7 @@ from tpulint.worker.tracing.tracer import CAUGHT
 
 CONFIG_NAME = re.compile(r"\w*(config|cfg|hparams|hps)|conf|args|opts?|c", re.IGNORECASE)
 _CONFIG_FILES = ("configs/default.py", "config/default.py", "configs/base.py", "config.py", "configs.py")
+_SCRIPT_NAMES = ("*train*.py", "main*.py", "run*.py")
 _MOST_FILES, _MOST_NEIGHBOURS = 3000, 4
 
 
@@ -34,6 +38,8 @@ class Evidence:
         self._folder = Path(home.path).parent
         self.missing_packages: dict[str, str] = {}
         """Missing packages that kept a model's arguments from being read, each with the place that needs it."""
+        self._only_tried: set[Path] = set()
+        """Config files that were loaded in case they fit, and that no code asked for."""
 
     def note_missing_package(self, error: BaseException, place: str) -> None:
         if isinstance(error, ModuleNotFoundError) and error.name:
@@ -49,6 +55,9 @@ class Evidence:
     @functools.cached_property
     def _candidates(self) -> dict[Path, str]:
         """The files that import this one, nearest first, and training scripts before tests."""
+        return self._importers("*.py")
+
+    def _importers(self, *patterns: str) -> dict[Path, str]:
         home = Path(self._home.path)
         module = home.parent.name if home.stem == "__init__" else home.stem
         imports = re.compile(rf"^\s*(from|import)\b.*\b({re.escape(module)}|{re.escape(home.parent.name)})\b", re.M)
@@ -57,7 +66,8 @@ class Evidence:
             above = [f for f in self._folder.parents if f.is_relative_to(self._root)][:3]
             folders += [f / name for f in above for name in ("", "tests", "scripts", "examples")]
         texts = {}
-        for path in [path for folder in folders for path in sorted(folder.glob("*.py"))][:_MOST_FILES]:
+        paths = [path for folder in folders for pattern in patterns for path in entries_of(folder, pattern)]
+        for path in paths[:_MOST_FILES]:
             with contextlib.suppress(OSError):
                 if path != home and imports.search(text := path.read_text(errors="replace")):
                     texts[path] = text
@@ -113,6 +123,7 @@ class Evidence:
     def _default_config(self) -> Any:
         if not self.config:
             raise LookupError("no config file was found")
+        self._only_tried.discard(Path(os.path.abspath(self._folder / self.config[1])))
         return self.config[0]
 
     @functools.cached_property
@@ -121,6 +132,7 @@ class Evidence:
 
     def _configs_in(self, paths: Iterable[Path], names: str) -> Iterator[tuple[Any, str]]:
         for path in paths:
+            self._only_tried |= {path}.difference(self._project.loaded)
             scope = self._load(path) if path.is_file() and str(path) != self._home.path else None
             for name in [name for name in scope.setters if re.fullmatch(names, name)] if scope else ():
                 assert scope
@@ -140,15 +152,33 @@ class Evidence:
     def config(self) -> tuple[Any, str] | None:
         """The object that the project's config file makes, and that file."""
         paths = [folder / name for folder in self._config_folders for name in _CONFIG_FILES]
-        paths += sorted(self._folder.glob("configs/[!_]*.py"))[:1]
+        paths += entries_of(self._folder / "configs", "[!_]*.py")[:1]
         return next(self._configs_in(paths, "get_config|config|CONFIG|cfg|Config"), None)
 
     def other_configs(self, keys: Collection[str]) -> Iterator[tuple[Any, str]]:
         """Those from the files in `configs/` that mention all of these keys."""
-        paths = [path for folder in self._config_folders for path in sorted(folder.glob("config*/[!_]*.py"))]
+        folders = [each for folder in self._config_folders for each in entries_of(folder, "config*")]
+        paths = [path for folder in folders for path in entries_of(folder, "[!_]*.py")]
         texts = {path: path.read_text(errors="replace") for path in paths if os.access(path, os.R_OK)}
         fitting = [path for path, text in texts.items() if all(key in text for key in keys)]
         return self._configs_in(fitting[:_MOST_NEIGHBOURS], r"get_(?!test)\w*config")
+
+    def not_applied(self, found: str) -> Iterator[str]:
+        """`found` says where the traced calls' arguments came from."""
+        home, loaded = Path(self._home.path), [path for path in self._project.loaded if not is_test(path)]
+        texts = {path: read_or_empty(str(path), {}).text for path in (home, *loaded)}
+        code = "\n".join(text for path, text in texts.items() if path not in self._only_tried)
+        imports = " ".join(re.findall(r"(?m)^\s*(?:from|import) .*", code))
+        unused = {
+            path
+            for path in self._only_tried
+            if os.path.relpath(path, self._folder) not in found and path.stem not in re.findall(r"\w+", imports)
+        }
+        applied = {*map(Path, self._project.opened), *loaded} - unused
+        # A file that is read here is one whose every edit has the model traced again.
+        importers = self._candidates if "_candidates" in vars(self) else self._importers(*_SCRIPT_NAMES)
+        scripts = {home: texts[home]} | {path: text for path, text in importers.items() if not is_test(path)}
+        return unapplied(home, self._root, scripts, code, applied)
 
 
 def _test_methods(node: ast.ClassDef) -> list[ast.stmt]:
