@@ -54,3 +54,33 @@ def test_init_leaves_a_file_alone_that_it_cannot_extend(project):
     result = project.run("init")
     assert (result.status, "cannot add to pyproject.toml" in result.err) == (2, True)
     assert file.read_text() == "[tool.tpulint]\ntargets = []\n"
+
+
+SIZED = """
+    import flax.linen as nn
+    class Mlp(nn.Module):
+        width: int
+        @nn.compact
+        def __call__(self, x):
+            return nn.Dense(self.width)(x)
+    class Head(nn.Module):
+        @nn.compact
+        def __call__(self, x):
+            return nn.Dense(128)(x)
+    if __name__ == "__main__":
+        Mlp(width={width}).init(jax.random.key(0), jnp.ones((8192, 1024)))
+"""
+
+
+def test_init_copies_only_guesses_and_the_rest_follows_the_code(project):
+    project.model(SIZED.format(width=256))
+    project.run("init")
+    assert tomllib.loads((project.root / "pyproject.toml").read_text())["tool"]["tpulint"]["targets"] == [
+        {"file": "model.py"},
+        {"file": "model.py", "name": "Head", "call": "Head()(f32[256, 768])"},
+    ]
+    project.model(SIZED.format(width=300))
+    targets = project.check().report["targets"]
+    assert [(each["name"], each["origin"]) for each in targets] == [("Head", "declared"), ("Mlp", "discovered")]
+    assert "width=300" in targets[1]["call"]
+    assert "unchanged" in project.run("init").out

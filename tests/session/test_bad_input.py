@@ -38,7 +38,7 @@ def test_bad_usage_names_the_cause_and_the_way_out(project, arguments, words):
         ("select = 'TPU1'", "expected a list of strings"),
         ("thresholds = {padding-share = 3}", "a share from 0 to 1"),
         ("thresholds = {padding = 0.1}", "Did you mean padding-share?"),
-        ("targets = [{file = 'model.py'}]", "lacks its 'call'"),
+        ("targets = [{call = 'f()'}]", "lacks its 'file'"),
         ("targets = [{file = 'modle.py', call = 'f()'}]", "Did you mean model.py?"),
         ("version = 2", "Upgrade it"),
         ("tpu = ", "cannot read pyproject.toml"),

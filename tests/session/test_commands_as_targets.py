@@ -69,3 +69,23 @@ def test_a_script_that_fails_is_no_pass(command, project):
 def test_a_bad_command_is_bad_usage(command, words, project):
     result = project.run("--command", command)
     assert (result.status, words in result.err) == (2, True)
+
+
+def test_a_command_in_the_settings_runs_in_their_folder_in_place_of_discovery(project, monkeypatch):
+    project.model(SCRIPT + "    open('pyproject.toml')", "jobs/train.py")
+    project.write("pyproject.toml", "[[tool.tpulint.targets]]\ncommand = 'jobs/train.py --batch 8192'\ntpu = 'v6e'")
+    project.write("jobs/util.py", "")
+    monkeypatch.chdir("jobs")
+    (target,) = project.check().report["targets"]
+    assert (target["origin"], target["chip"], target["matmul_flops"]) == ("observed", "v6e", FLOPS)
+    assert project.check("util.py").targets == project.check("--no-trace").targets == {}
+
+
+@pytest.mark.parametrize(
+    ("entry", "words"),
+    [("command = 'absent.py'", "absent.py is missing"), ("command = 'a.py'\nfile = 'a.py'", "either a 'command'")],
+)
+def test_a_bad_command_in_the_settings_is_no_pass(entry, words, project):
+    project.write("pyproject.toml", f"[[tool.tpulint.targets]]\n{entry}")
+    result = project.run("--exclude", "*.py")
+    assert (result.status, words in result.err) == (2, True)

@@ -9,7 +9,7 @@ def display_path(path: str | Path) -> str:
     """Relative to the current folder for a file below it, else absolute."""
     if str(path).startswith("<"):
         return str(path)
-    for absolute in (Path(os.path.abspath(path)), Path(path).resolve()):
+    for absolute in (Path(os.path.abspath(path)), Path(os.path.realpath(path))):
         if absolute.is_relative_to(Path.cwd()):
             return absolute.relative_to(Path.cwd()).as_posix()
     return Path(os.path.abspath(path)).as_posix()

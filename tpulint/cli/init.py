@@ -21,14 +21,21 @@ def run(options: argparse.Namespace) -> int:
         outcome = write_targets(session, Selection(options.paths or ["."]))
     for problem in outcome.problems:
         complain(problem)
-    for target in outcome.written:
-        print(printable(f"{target.path}: {target.call}"))
+    written = [entry for entry in outcome.entries if not entry.is_draft]
+    for entry in written:
+        print(
+            printable(f"{entry.path}: {entry.target.call if entry.target else 'its models, as the code builds them'}")
+        )
     file = printable(display_path(outcome.file))
-    if outcome.written or outcome.drafts:
-        drafts = f", and {len(outcome.drafts)} more as comments" if outcome.drafts else ""
-        print(f"Wrote {plural(len(outcome.written), 'target')} to {file}{drafts}.")
+    if outcome.entries:
+        drafts = len(outcome.entries) - len(written)
+        print(f"Wrote {plural(len(written), 'target')} to {file}{f', and {drafts} more as comments' * bool(drafts)}.")
     else:
         print(f"Found no new target, so {file} is unchanged.")
-    if any(target.guessed for target in outcome.written):
+    if any(entry.target for entry in written):
         print("Correct the guessed sizes: from now on they count as declared.")
+    for text in outcome.not_applied:
+        print(printable(f"Not applied: {text}"))
+    if outcome.not_applied:
+        print('To keep such a command, add a [[tool.tpulint.targets]] table with command = "...".')
     return TROUBLE if outcome.problems else CLEAN

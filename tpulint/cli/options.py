@@ -9,9 +9,9 @@ from typing import Any
 from tpulint.base.errors import UsageError
 from tpulint.cli.baseline import add_baseline_arguments
 from tpulint.protocol.notation import EXAMPLE, parse_target
+from tpulint.session.scripts import parse_command
 from tpulint.session.session import Selection
 from tpulint.session.settings import OUTPUT_FORMATS
-from tpulint.session.target import parse_command
 
 _NOT_SETTINGS = ("paths", "target", "command", "config", "isolated", "verbose", "pre_commit", "write_baseline")
 

@@ -10,8 +10,8 @@ from tpulint.cli.check import lint
 from tpulint.cli.options import add_report_arguments, add_worker_arguments, settings_in
 from tpulint.cli.output import check_destination
 from tpulint.session.config import Config
+from tpulint.session.scripts import script_of
 from tpulint.session.session import Selection
-from tpulint.session.target import script_of
 
 _OWN = ("is_module", "steps", "execute", "allow_network", "allow_processes")
 

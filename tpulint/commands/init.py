@@ -1,8 +1,9 @@
-"""Writes the targets that discovery found into `pyproject.toml`."""
+"""Writes the files in which discovery found models into `pyproject.toml`, and the calls that it had to guess."""
 
 import json
 import os
 import tomllib
+from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,30 +17,51 @@ from tpulint.session.session import Selection, Session
 from tpulint.session.settings import SETTINGS_VERSION, Settings
 
 
+class Entry(NamedTuple):
+    path: str
+    target: TargetSummary | None = None
+    """The call that it spells out. With none, the file's models are discovered anew on every run."""
+    is_draft: bool = False
+    """Written as a comment, for the user to complete."""
+
+
 class Outcome(NamedTuple):
     file: Path
-    written: list[TargetSummary]
-    drafts: list[TargetSummary]
-    """Written as comments, for the user to complete."""
+    entries: list[Entry]
     problems: tuple[str, ...]
+    not_applied: list[str]
 
 
 def write_targets(session: Session, selection: Selection) -> Outcome:
     settings = session.config.settings_for(selection.folder)
     file = settings.root / "pyproject.toml"
     before = _read(file)
-    report = session.lint(session.targets(selection), settings)
-    found = [target for target in report.targets if target.origin == "discovered" and target.call]
-    verified = _trace_as_declared(found, session, settings)
-    # Declaring one target turns discovery off for its file, so a file is declared only if that loses no model.
-    lossy = {target.path for target in found if target.status == "traced" and target not in verified}
-    written = [target for target in verified if target.path not in lossy]
-    drafts = [t for t in found if t not in written and f"# call = {_quoted(t.call or '')}" not in before]
-    if written or drafts:
-        _append(
-            file, before, "".join(_entry(t, file.parent, draft=t in drafts) for t in found if t in written + drafts)
-        )
-    return Outcome(file, written, drafts, report.problems)
+    report = session.lint([target for target in session.targets(selection) if target.is_file], settings)
+    by_file: dict[str, list[TargetSummary]] = {}
+    for target in report.targets:
+        if target.origin == "discovered" and target.call and not settings.targets_in(Path(target.path)):
+            by_file.setdefault(target.path, []).append(target)
+    # A call that holds a size from the code would go on passing after that size has changed.
+    guesses = [target for found in by_file.values() for target in found if target.guessed and not target.found]
+    verified = _trace_as_declared(guesses, session, settings)
+    entries = [
+        entry
+        for path, found in by_file.items()
+        for entry in _entries(path, found, verified)
+        if not (entry.is_draft and entry.target and f"# call = {_quoted(entry.target.call or '')}" in before)
+    ]
+    if entries:
+        _append(file, before, "".join(_written(entry, file.parent) for entry in entries))
+    not_applied = dict.fromkeys(remark.text for remark in report.remarks if remark.kind == "not applied")
+    return Outcome(file, entries, report.problems, list(not_applied))
+
+
+def _entries(path: str, found: list[TargetSummary], verified: list[TargetSummary]) -> Iterator[Entry]:
+    if any(target.status == "traced" and target not in verified for target in found):
+        yield Entry(path)
+    for target in found:
+        if target.guessed or target.status == "failed":
+            yield Entry(path, target, is_draft=target not in verified)
 
 
 def _trace_as_declared(found: list[TargetSummary], session: Session, settings: Settings) -> list[TargetSummary]:
@@ -57,22 +79,19 @@ def _quoted(text: str) -> str:
     return json.dumps(text, ensure_ascii=False).replace("\x7f", "\\u007f")
 
 
-def _entry(target: TargetSummary, root: Path, *, draft: bool) -> str:
-    notes = [f"Guessed, so check: {'; '.join(target.guessed)}"] if target.guessed else []
-    if draft:
-        notes.append(
-            f"Did not trace: {target.reason}" if target.reason else "Traced with no set-up; declaring is optional."
-        )
-    fields = {
-        "file": Path(os.path.relpath(target.path, root)).as_posix(),
-        "name": target.name,
-        "call": target.call or "",
-    }
+def _written(entry: Entry, root: Path) -> str:
+    fields, notes = {"file": Path(os.path.relpath(entry.path, root)).as_posix()}, []
+    if target := entry.target:
+        fields |= {"name": target.name, "call": target.call or ""}
+        notes += [f"Guessed, so check: {'; '.join(target.guessed)}"] * bool(target.guessed)
+        notes += [f"Did not trace: {target.reason}"] * bool(target.reason)
+    else:
+        notes.append("With no call, the file's models and their sizes are found anew on every run.")
     lines = ["[[tool.tpulint.targets]]", *(f"{key} = {_quoted(value)}" for key, value in fields.items())]
     return (
         "\n"
         + "".join(f"# {printable(note)}\n" for note in notes)
-        + "".join(f"{'# ' * draft}{line}\n" for line in lines)
+        + "".join(f"{'# ' * entry.is_draft}{line}\n" for line in lines)
     )
 
 

@@ -113,7 +113,7 @@ class Profile:
 def profile_of(session: Session, selection: Selection, configs: Sequence[Config]) -> Profile:
     """There is a config for each chip."""
     targets = [target for config in configs for target in session.targets(selection, config)]
-    sources, problems, remarks = Sources(), list(session.problems), list[FileRemark]()
+    sources, problems, remarks = Sources(), list(session.problems), list(session.skipped)
     by_name: dict[object, list[ChipProfile | Untraced]] = {}
     for tracing in session.trace(targets):
         target, shown, traced = tracing.target, display_path(tracing.target.path), tracing.result()

@@ -10,6 +10,8 @@ from tpulint.base.units import plural
 from tpulint.diagnostics.findings import SEVERITIES, Finding, Severity, TargetSummary
 from tpulint.source.files import Sources
 
+NOTHING_CHECKED = "TPU005"
+
 
 class FileRemark(NamedTuple):
     path: str
@@ -51,7 +53,12 @@ class Report:
     """Which one the user's code ran under, if any of it ran."""
 
     def fails(self, fail_on: Severity = "warning") -> bool:
-        return any(SEVERITIES.index(finding.severity) >= SEVERITIES.index(fail_on) for finding in self.findings)
+        """Having checked nothing fails at any level, since the errors were not looked for either."""
+        return any(
+            SEVERITIES.index(finding.severity) >= SEVERITIES.index(fail_on)
+            or (finding.code == NOTHING_CHECKED and finding.severity != "note")
+            for finding in self.findings
+        )
 
     def closing_line(self) -> str:
         counts = Counter(finding.severity for finding in self.findings)

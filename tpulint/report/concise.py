@@ -16,4 +16,6 @@ def as_text(report: Report, *, cheap_notes: bool = True) -> str:
     """The notes of TPU001 and TPU002 always show, since they tell of what was not looked at."""
     shown = (f for f in report.findings if cheap_notes or f.severity != "note" or f.code in ("TPU001", "TPU002"))
     lines = [f"{f.span}: {f.severity}[{f.code}] {one_line(f)}" for f in shown]
+    gaps = (f"{r.kind}: {r.text}" for r in report.remarks if cheap_notes and r.kind in ("not looked at", "not applied"))
+    lines += dict.fromkeys(gaps)
     return "".join(f"{printable(line)}\n" for line in [*lines, report.closing_line()])

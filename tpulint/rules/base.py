@@ -90,6 +90,10 @@ class Run:
     compiles: Mapping[int, Compile]
     thresholds: Thresholds
     sources: Sources
+    script: str = ""
+    """Its path. For a module, the folder that it ran in."""
+    programs: Sequence[tuple[Program, int]] = ()
+    """Its jitted calls, each with how often it was made. Empty if the script failed."""
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ from typing import Any
 
 from tpulint.base.errors import UsageError
 from tpulint.base.paths import display_path
+from tpulint.hardware.chips import Chip
 from tpulint.session.settings import Settings
 
 _PROJECT_MARKS = (".git", "pyproject.toml", "setup.py")
@@ -59,6 +60,10 @@ class Config:
             replace(settings, tpu=chip or settings.tpu, targets=tuple(target for target in own if target.tpu == chip))
             for chip in chips
         ]
+
+    def on_chip(self, settings: Settings, chip: Chip | None) -> Settings:
+        """With a target's own chip, unless `--tpu` overrules it."""
+        return replace(settings, tpu=chip) if chip and "tpu" not in self._options else settings
 
     def _load(self, folder: Path) -> Settings:
         # As in ruff, a file outside any configured project takes the settings of the current folder.

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 
 from tpulint.base.paths import display_path
 from tpulint.diagnostics.report import FileRemark
+from tpulint.ir.program import Program
 from tpulint.protocol.messages import Trace
 from tpulint.protocol.observations import Compile, Site, Static, Tally
 from tpulint.source.files import Sources
@@ -40,6 +41,10 @@ class Observation:
             taken[name] += 1
             name += f" #{taken[name]}" if taken[name] > 1 else ""
             yield replace(trace, name=name), calls[key] or 1, compiles[key] or 1
+
+    def programs(self) -> list[tuple[Program, int]]:
+        """Each with its calls. There are none for a script that failed, which is reported as such."""
+        return [(trace.program, calls) for trace, calls, _ in self.targets() if trace.program and not self.failed]
 
     def remarks(self) -> Iterator[FileRemark]:
         tally, span = self.tally, Sources().span

@@ -9,15 +9,18 @@ from typing import TYPE_CHECKING, NamedTuple
 from tpulint.base.dependencies import state_of
 from tpulint.diagnostics.findings import Finding
 from tpulint.diagnostics.merging import across_targets, distinct, with_source_findings
-from tpulint.diagnostics.report import Report
+from tpulint.diagnostics.report import FileRemark, Report
 from tpulint.protocol.observations import Script
 from tpulint.session import cache
 from tpulint.session.config import Config
+from tpulint.session.coverage import unchecked_folders
+from tpulint.session.declared import declared_commands, targets_of_file
 from tpulint.session.files import collect_files
 from tpulint.session.progress import Progress
 from tpulint.session.results import TargetResult, unused_in
+from tpulint.session.scripts import path_of
 from tpulint.session.settings import Settings
-from tpulint.session.target import Target, path_of
+from tpulint.session.target import Target
 from tpulint.source.files import Sources
 
 # A cached run is mostly imports, so the workers, the cost model and the rules load only when they are needed.
@@ -47,6 +50,9 @@ class Session:
         self.config, self._progress, self._repeats = config, progress or Progress(), repeats
         self.problems: list[str] = []
         """What is wrong with the paths that lead nowhere."""
+        self.skipped: list[FileRemark] = []
+        """What a walk passed by, though the user had not asked it to."""
+        self._folders: list[Path] = []
         self._tracer: Tracer | None = None
 
     def __enter__(self) -> "Session":
@@ -59,14 +65,21 @@ class Session:
     def targets(self, selection: Selection, config: Config | None = None) -> list[Target]:
         """With the session's settings, unless others are given."""
         config = config or self.config
-        files, self.problems = collect_files(selection.paths, config, with_declared=selection.in_hook)
+        files, problems, self.skipped = collect_files(selection.paths, config, with_declared=selection.in_hook)
+        self._folders = [Path(os.path.abspath(path)) for path in selection.paths if os.path.isdir(path)]
+        without_calls = [path for path in selection.paths if not selection.calls.get(Path(os.path.abspath(path)))]
+        commands = declared_commands(without_calls, config, problems, every=selection.in_hook)
+        self.problems, run = list(dict.fromkeys(problems)), {command.path for command in commands}
         targets = []
         for path, named in files.items():
             settings, given = config.settings_for(path), selection.calls.get(path, ())
-            for own in [settings] if given or settings.no_trace else config.by_chip(path):
-                targets.append(Target(path, own, named and not selection.in_hook, own.calls_in(path, given)))
+            if given or settings.no_trace:
+                targets.append(Target(path, settings, named and not selection.in_hook, settings.calls_in(path, given)))
+            elif path not in run or settings.targets_in(path):
+                # Beside a script's command, discovery would only add the same calls at their default sizes.
+                targets += targets_of_file(path, config, named=named and not selection.in_hook)
         places = ((path_of(script), script) for script in selection.scripts)
-        return targets + [Target(path, config.settings_for(path), script=script) for path, script in places]
+        return targets + commands + [Target(path, config.settings_for(path), script=script) for path, script in places]
 
     def trace(self, targets: Sequence[Target]) -> "list[Tracing]":
         """Starts them all at once, so that they share the cores."""
@@ -89,13 +102,18 @@ class Session:
             by_target.update(zip(rest, lint_each(started, self.config, linted)))
         results, sources = [by_target[target] for target in targets], Sources()
         traced = [*(each for result in results for each in result.findings), *_unused_suppressions(by_target, sources)]
+        traced += unchecked_folders(self._folders, {t: by_target[t] for t in targets}, self.config, sources)
+        remarks = [*self.skipped, *(remark for result in results for remark in result.remarks)]
+        if any(target.script for target in targets):
+            # The user has said how the project is run.
+            remarks = [remark for remark in remarks if remark.kind != "not applied"]
         from_source = distinct(each for result in results for each in result.from_source)
         return Report(
             chip=settings.tpu.name,
             targets=tuple(summary for result in results for summary in result.targets),
             findings=across_targets(with_source_findings(traced, from_source)),
             problems=tuple(self.problems),
-            remarks=tuple(dict.fromkeys(remark for result in results for remark in result.remarks)),
+            remarks=tuple(dict.fromkeys(remarks)),
             files=len(files) + sum(not target.is_file for target in targets),
             traced=not settings.no_trace,
             incomplete=bool(self.problems) or any(result.is_incomplete for result in results),

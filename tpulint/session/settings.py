@@ -26,8 +26,16 @@ OUTPUT_FORMATS = ("full", "concise", "json", "github", "gitlab", "sarif")
 
 class DeclaredTarget(NamedTuple):
     file: Path
-    call: str
+    call: str | None
+    """None for all that the file yields: its `tpulint_targets()`, or else what discovery finds."""
     name: str
+    tpu: Chip | None = None
+
+
+class DeclaredCommand(NamedTuple):
+    command: str
+    folder: Path
+    """That of the settings, in which it runs."""
     tpu: Chip | None = None
 
 
@@ -53,6 +61,7 @@ class Settings:
     timeout: float = 120
     max_memory: float = 8
     targets: tuple[DeclaredTarget, ...] = ()
+    commands: tuple[DeclaredCommand, ...] = ()
     thresholds: Thresholds = field(default_factory=Thresholds)
     severity: tuple[tuple[str, Severity], ...] = ()
     per_file_ignores: tuple[tuple[Path, str, tuple[str, ...]], ...] = ()
@@ -62,12 +71,13 @@ class Settings:
 
     def for_one_file(self) -> "Settings":
         """Without what cannot change a file's findings: how the run is reported, and the list of all targets."""
-        about_the_run = ("output_format", "output_file", "fail_on", "exit_zero", "baseline", "statistics", "targets")
-        return dataclasses.replace(self, **{name: getattr(Settings, name) for name in about_the_run})
+        about_the_run = ("output_format", "output_file", "fail_on", "exit_zero", "baseline", "statistics")
+        defaults = {name: getattr(Settings, name) for name in about_the_run}
+        return dataclasses.replace(self, targets=(), commands=(), **defaults)
 
     def calls_in(self, path: Path, given: Sequence[str]) -> Calls:
         """Those `given` take the place of those in the settings."""
-        declared = [(target.name, target.call) for target in self.targets_in(path)]
+        declared = [(target.name, target.call) for target in self.targets_in(path) if target.call]
         return tuple(dict([(call, call) for call in given] or declared).items())
 
     def targets_in(self, path: Path) -> list[DeclaredTarget]:
@@ -99,7 +109,7 @@ class Settings:
 
     def updated(self, values: Mapping[str, Any], folder: Path, where: Callable[[str], str]) -> "Settings":
         """With these values, whose paths are relative to `folder`. `where` says how the user wrote a key."""
-        changes = {}
+        changes: dict[str, Any] = {}
         for key, value in values.items():
             if key not in _READERS:
                 nearest = suggest(key, _READERS) or f" The settings are {', '.join(_READERS)}."
@@ -109,6 +119,10 @@ class Settings:
             except UsageError as error:
                 raise UsageError(f"{where(key)}: {error}") from None
         changes.pop("version", None)
+        if "targets" in changes:
+            declared = changes["targets"]
+            changes["targets"] = tuple(each for each in declared if isinstance(each, DeclaredTarget))
+            changes["commands"] = tuple(each for each in declared if isinstance(each, DeclaredCommand))
         changes["exclude"] = self.exclude + changes.get("exclude", ())
         return dataclasses.replace(self, **changes)
 
@@ -188,17 +202,23 @@ def _table(value: Any, keys: Iterable[str]) -> dict[str, Any]:
     return dict(value)
 
 
-def _targets(value: Any, folder: Path) -> tuple[DeclaredTarget, ...]:
-    targets = []
-    for item in _expect(value, list, "[[tool.tpulint.targets]] tables"):
-        table = _table(item, ("file", "call", "name", "tpu"))
-        if missing := [key for key in ("file", "call") if key not in table]:
-            raise UsageError(f"a target lacks its {missing[0]!r}")
+def _targets(value: Any, folder: Path) -> list[DeclaredTarget | DeclaredCommand]:
+    return [_target(item, folder) for item in _expect(value, list, "[[tool.tpulint.targets]] tables")]
+
+
+def _target(value: Any, folder: Path) -> DeclaredTarget | DeclaredCommand:
+    table = _table(value, ("file", "call", "command", "name", "tpu"))
+    chip = _chip(table["tpu"], folder) if "tpu" in table else None
+    name = _text(table.get("name", table.get("call", "")))
+    if "command" in table:
+        if "file" in table or "call" in table:
+            raise UsageError("a target has either a 'command' or a 'file' and its 'call'. Give each a table of its own")
+        return DeclaredCommand(_text(table["command"]), Path(os.path.abspath(folder)), chip)
+    if "file" not in table:
+        raise UsageError("a target lacks its 'file' or its 'command'")
+    if "call" in table:
         parse_target(_text(table["call"]))
-        name = _text(table.get("name", table["call"]))
-        file, chip = Path(os.path.abspath(folder / _text(table["file"]))), table.get("tpu")
-        targets.append(DeclaredTarget(file, table["call"], name, None if chip is None else _chip(chip, folder)))
-    return tuple(targets)
+    return DeclaredTarget(Path(os.path.abspath(folder / _text(table["file"]))), table.get("call"), name, chip)
 
 
 def _thresholds(value: Any, _: Path) -> Thresholds:

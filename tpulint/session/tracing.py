@@ -48,7 +48,9 @@ class Tracing:
         self.remarks += (FileRemark("", "passed over", text) for text in result.passed_over)
         self.remarks += (FileRemark(shown, remark.kind, remark.text) for remark in result.remarks)
         self.remarks += result.run.remarks() if result.run else ()
-        self.remarks += [FileRemark(shown, "no model in", shown)] * (not result.traces and not self.target.named)
+        self.remarks += [FileRemark(shown, "no model in", shown)] * (
+            not (result.traces or self.target.named or self.target.skip)
+        )
         return result
 
 
@@ -98,7 +100,7 @@ def _prepared(target: Target) -> Tracing:
             return replace(tracing, remarks=[FileRemark(shown, "no model in", shown)] * found.uses_jax)
         if not (is_wanted or found.has_hook) and _TEST_FILE.fullmatch(target.path.stem):
             return replace(tracing, remarks=[FileRemark(shown, "skipped tests (name one to lint it)", shown)])
-        job = replace(job, calls=target.calls, has_hook=found.has_hook, train=settings.train)
+        job = replace(job, calls=target.calls, skip=target.skip, has_hook=found.has_hook, train=settings.train)
         job, libraries = replace(job, cache=cache_folder(settings), max_memory=settings.max_memory), found.libraries
     pythons = candidate_interpreters(settings.python, settings.root)
     return replace(tracing, request=TraceRequest(with_request(job.on(settings.tpu), settings), pythons, libraries))

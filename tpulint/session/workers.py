@@ -96,7 +96,7 @@ def _trace_file(server: Server, job: Job, on_compile: Callable[[str], None]) -> 
         compile_request = job.compile._replace(settled=frozenset(outcomes)) if job.compile else None
         # A jaxpr dies with its process, so a target that has yet to be compiled is traced again.
         skip = frozenset(name for name, trace in traces.items() if not (compile_request and trace.program))
-        attempts.append(attempt := server.run(replace(job, skip=skip, compile=compile_request), on_compile))
+        attempts.append(attempt := server.run(replace(job, skip=job.skip | skip, compile=compile_request), on_compile))
         outcomes |= outcomes_of(attempt, job)
         # Every trace is in by the first compile, and the outcomes tell of a death after that.
         death = None if any(isinstance(event, Compiling) for event in attempt.events) else attempt.death
