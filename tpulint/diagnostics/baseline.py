@@ -4,16 +4,16 @@ import functools
 import hashlib
 import json
 import math
-import os
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple, get_args
 
 from tpulint.base.atomic import write_atomically
 from tpulint.base.errors import UsageError
 from tpulint.base.paths import display_path
+from tpulint.diagnostics.checked import Checked, Finder, How, relative
 from tpulint.diagnostics.findings import SEVERITIES, Finding, Severity
 from tpulint.diagnostics.identity import identity_of
 from tpulint.diagnostics.merging import ranked
@@ -23,6 +23,8 @@ BASELINE_VERSION = 1
 _TOLERANCE = 1.1
 _COSTS = ("wasted_flops", "wasted_bytes", "state_bytes", "bytes", "peak_bytes", "constant_bytes", "compiles", "passes")
 """The first of these that a finding has is its cost. Failing all, its estimated time or its count is."""
+_ABOUT_LOOKING = ("TPU001", "TPU002")
+"""They tell what could not be checked, so a run that still cannot check it reports them again."""
 
 
 class Entry(NamedTuple):
@@ -33,6 +35,8 @@ class Entry(NamedTuple):
     subject: str
     severity: Severity
     cost: float
+    found_by: tuple[Finder, ...] = ()
+    """Empty if an earlier tpulint wrote it."""
 
 
 class Accepted(NamedTuple):
@@ -53,13 +57,9 @@ def _digest(value: object) -> str:
     return hashlib.sha256(json.dumps(value).encode()).hexdigest()[:16]
 
 
-def _relative(path: str, folder: Path) -> str:
-    return Path(os.path.relpath(os.path.abspath(path), folder)).as_posix()
-
-
 def _programs(report: Report, folder: Path) -> dict[str, str]:
     return {
-        f"{_relative(each.path, folder)}::{each.name}": _digest([each.slice or each.chip, each.digest])
+        f"{relative(each.path, folder)}::{each.name}": _digest([each.slice or each.chip, each.digest])
         for each in report.targets
         if each.status == "traced"
     }
@@ -70,7 +70,20 @@ def _entry(finding: Finding, report: Report, folder: Path) -> Entry:
     figures = (finding.cost[key] for key in _COSTS if isinstance(finding.cost.get(key), int | float))
     seconds = finding.cost.get("idle_seconds") or (finding.saving and finding.saving.seconds)
     cost = next(figures, seconds or finding.occurrences)
-    return Entry(code, _relative(path, folder), function, subject, finding.severity, float(f"{cost:.4g}"))
+    return Entry(code, relative(path, folder), function, subject, finding.severity, float(f"{cost:.4g}"))
+
+
+def _parsed(stored: dict[str, Any]) -> Entry:
+    entry = Entry(*(stored[key] for key in Entry._fields[:-1]))
+    finders = tuple(Finder(*str.split(each, "::", 2)) for each in stored.get("found_by", ()))  # type: ignore[arg-type]
+    if any(finder.how not in get_args(How) for finder in finders):
+        raise ValueError("an entry is malformed")
+    return entry._replace(found_by=finders)
+
+
+def _stored(entry: Entry) -> dict[str, object]:
+    finders = ["::".join(filter(None, finder)) for finder in entry.found_by]
+    return dict(zip(Entry._fields[:-1], entry)) | ({"found_by": finders} if finders else {})
 
 
 def read_baseline(path: Path) -> Accepted:
@@ -79,7 +92,7 @@ def read_baseline(path: Path) -> Accepted:
         data = json.loads(path.read_bytes())
         if data["version"] != BASELINE_VERSION:
             raise UsageError(f"{name} is a baseline of version {data['version']!r}, which needs a later tpulint.")
-        entries = [Entry(*(each[key] for key in Entry._fields)) for each in data["findings"]]
+        entries = list(map(_parsed, data["findings"]))
         for entry in entries:
             if not all(type(each) is str for each in entry[:5]) or entry.severity not in SEVERITIES:
                 raise ValueError("an entry is malformed")
@@ -135,26 +148,53 @@ def _is_worse(now: Entry, old: Entry, accepted: Accepted) -> bool:
     )
 
 
+def _joined(found: list[Entry], unchecked: list[Entry]) -> tuple[list[Entry], bool]:
+    """With one entry for a finding that is in both. Also gives whether any keeps its earlier grade."""
+    waiting: dict[tuple[str, ...], list[Entry]] = defaultdict(list)
+    for entry in sorted(unchecked, key=lambda entry: entry.cost):
+        waiting[entry[:4]].append(entry)
+    entries, is_mixed = [], False
+    for entry in sorted(found, key=lambda entry: -entry.cost):
+        if waiting[entry[:4]]:
+            # The target that was not checked may be the one in which it costs most.
+            old = waiting[entry[:4]].pop()
+            is_mixed |= old.cost > entry.cost
+            targets = (finder for finder in entry.found_by if finder.how != "source")
+            finders = tuple(sorted({*old.found_by, *targets})) if old.found_by else ()
+            entry = old._replace(found_by=finders) if old.cost > entry.cost else entry._replace(found_by=finders)
+        entries.append(entry)
+    rest = [entry for group in waiting.values() for entry in group]
+    return sorted([*entries, *rest]), is_mixed or bool(rest)
+
+
 def write_baseline(path: Path, report: Report, earlier: Accepted, enables: Callable[[str], bool]) -> Accepted:
-    """Entries stay if this run could not have found them: it left out their file, their rule, or the tracing."""
-    found = [_entry(finding, report, path.parent) for finding in report.findings]
-    seen = {Path(os.path.abspath(each)) for each in (*report.paths, *(finding.path for finding in report.findings))}
-    renewed = {entry[:4] for entry in found}
+    """An entry goes only if all that found it looked again."""
+    checked = Checked(report, path.parent)
+    traced_before = [(file, name) for file, _, name in (key.partition("::") for key in earlier.programs)]
 
     def stays(entry: Entry) -> bool:
-        file = Path(os.path.abspath(path.parent / entry.path))
-        was_sought = file in seen and report.traced and enables(entry.code)
-        return file.exists() and not was_sought and entry[:4] not in renewed
+        if not checked.exists(entry.path):
+            return False
+        if not (report.traced and enables(entry.code)):
+            return True
+        if entry.code in _ABOUT_LOOKING and entry.path in checked.paths:
+            return False
+        if entry.found_by:
+            return not all(map(checked.has_looked, entry.found_by))
+        return checked.may_have_missed(entry.path, traced_before)
 
-    kept = list(filter(stays, earlier.entries))
-    entries = sorted([*found, *kept])
+    found = [
+        _entry(finding, report, path.parent)._replace(found_by=tuple(sorted(checked.finders(finding))))
+        for finding in report.findings
+    ]
+    entries, kept = _joined(found, list(filter(stays, earlier.entries)))
     # What stays was graded by whichever tpulint wrote it.
     graded_by = earlier.graded_by if kept else _this_tpulint()
     programs = {**(earlier.programs if kept else {}), **_programs(report, path.parent)}
     data = {
         "version": BASELINE_VERSION,
         "graded_by": graded_by,
-        "findings": [entry._asdict() for entry in entries],
+        "findings": [_stored(entry) for entry in entries],
         "programs": dict(sorted(programs.items())),
     }
     try:
