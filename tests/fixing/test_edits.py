@@ -1,20 +1,16 @@
-"""What needs no trace: rewriting, writing, and the proof that a value is dead."""
+"""What needs no trace: rewriting and writing."""
 
 import ast
-import textwrap
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from tpulint.base.errors import UsageError
-from tpulint.commands.fix.donation import donation_edit
 from tpulint.commands.fix.draft import Draft
 from tpulint.commands.fix.edits import Edit, edited
 from tpulint.ir.program import Frame
-from tpulint.source.files import Sources
 from tpulint.source.text import decoded
-from tpulint.static.origins.project import ProjectFiles
 
 LINES = [
     "a = 300",
@@ -72,32 +68,3 @@ def test_a_file_that_changed_meanwhile_stops_every_write(tmp_path):
     paths[1].write_text("x = 300\n")
     draft.write()
     assert {(path.read_text(), path.stat().st_mode & 0o777) for path in tmp_path.iterdir()} == {("x = 256\n", 0o755)}
-
-
-@pytest.mark.parametrize(
-    ("script", "is_dead"),
-    [
-        ("for x in xs:\n    state, loss = step(state, x)\n    print(state.step)\nsave(state)", True),
-        ("state = State.create(params=weights, tx=tx)\nfor x in xs:\n    state = step(state, x)", True),
-        ("state = State.create(params=weights)\nfor x in xs:\n    state = step(state, x)\nprint(weights)", False),
-        ("for x in xs:\n    new = step(state, x)", False),
-        ("first = state\nfor x in xs:\n    state = step(state, x)", False),
-        ("for x in xs:\n    state = step(state, x)\n    history.append(state)", False),
-        ("for x in xs:\n    state = step(state, x)\n    best = state.params", False),
-        ("for x in xs:\n    state = step(state, state.params)", False),
-        ("state = State(params=weights, ema=weights)\nfor x in xs:\n    state = step(state, x)", False),
-        ("state = (net.params, net.params)\nfor x in xs:\n    state = step(state, x)", False),
-        (
-            "N = 8\nstate = make(N, N, cfg.depth, cfg.rate, c[0], c[1])\nfor x in xs:\n    state = step(state, x)",
-            True,
-        ),
-        ("def train(state):\n    state = step(state, x)", False),
-        ("state = step(state, x)\nrun(step)", False),
-        ("", False),
-    ],
-)
-def test_donation_needs_the_old_value_to_be_dead(script, is_dead, tmp_path):
-    path = tmp_path / "train.py"
-    path.write_text(f"@jax.jit\ndef step(state, x):\n    return state\nstate = init()\n{textwrap.dedent(script)}\n")
-    edit = donation_edit(Frame(str(path), 2), ["state"], ProjectFiles(str(path), tmp_path, Sources()))
-    assert (edit and edit.text) == ("donate_argnums=0" if is_dead else None)

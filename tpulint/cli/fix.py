@@ -34,7 +34,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--train", action="store_true", default=None, help="price the forward and the backward pass")
     add("--write", action="store_true", help="apply the mechanical edits")
-    add("--unsafe", action="store_true", help="with --write, apply the resizes too")
+    add("--unsafe", action="store_true", help="with --write, apply the resizes and the unproven edits too")
 
 
 def run(options: argparse.Namespace) -> int:
@@ -60,15 +60,17 @@ def run(options: argparse.Namespace) -> int:
 
 def _closing(plan: FixPlan, options: argparse.Namespace) -> str:
     chosen = [resizing for resizing in plan.resizings if resizing.chosen]
-    resizes, repairs = sum(bool(resizing.spans) for resizing in chosen), len(plan.repaired)
+    unproven = sum(bool(repair.doubt) for repair, _, _ in plan.repaired)
+    resizes, repairs = sum(bool(resizing.spans) for resizing in chosen), len(plan.repaired) - unproven
     lines = [_CAUTION] * bool(chosen)
     if options.write and (written := (plan.now.draft if options.unsafe else plan.safe).changed):
-        count = repairs + resizes * options.unsafe
+        count = repairs + (resizes + unproven) * options.unsafe
         lines.append(f"Wrote {plural(count, 'edit')} to {', '.join(map(display_path, written))}.")
     elif repairs:
         lines.append(f"--write applies {plural(repairs, 'mechanical edit')}.")
-    if resizes and not (options.write and options.unsafe):
-        lines.append(f"--write --unsafe applies {plural(resizes, 'resize')}{' too' * bool(repairs)}.")
+    unsafe = [plural(count, noun) for count, noun in ((unproven, "unproven edit"), (resizes, "resize")) if count]
+    if unsafe and not (options.write and options.unsafe):
+        lines.append(f"--write --unsafe applies {' and '.join(unsafe)}{' too' * bool(repairs)}.")
     traced = sum(bool(linted.call.subject) for linted in plan.now.targets.values())
     left = {(f.code, f.span) for linted in plan.now.targets.values() for f in linted.findings if f.severity != "note"}
     rest = f" {plural(len(left), 'warning')} {'has' if len(left) == 1 else 'have'} no edit: see `tpulint check`."

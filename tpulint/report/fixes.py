@@ -39,7 +39,8 @@ def _repair(repair: Repair, before: Figures | None, after: Figures | None) -> Te
             sizes += (("the compiler's peak", before.compiler_peak_bytes, after.compiler_peak_bytes),)
         changes = (f"{name} {memory(old)} to {memory(new)}" for name, old, new in sizes if memory(old) != memory(new))
         effect = ", ".join(changes)
-    return _line(f"{repair.span}: {repair.what} ({repair.code}){effect and f'; estimated {effect}'}")
+    line = _line(f"{repair.span}: {repair.what} ({repair.code}){effect and f'; estimated {effect}'}")
+    return Text("\n").join([line, _line(f"  Only with --unsafe: {repair.doubt}.", "yellow")]) if repair.doubt else line
 
 
 def _resizing(resizing: Resizing) -> Iterator[Text]:

@@ -4,16 +4,15 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from tpulint.commands.fix.donation import donation_edit
+from tpulint.commands.fix.donation import donation
 from tpulint.commands.fix.edits import Edit
-from tpulint.commands.fix.promotions import promotion_edits
+from tpulint.commands.fix.promotions import promotion
 from tpulint.commands.fix.trials import Key, Linted, TrialResult, Trials
+from tpulint.commands.fix.uses import WholeProject
 from tpulint.diagnostics.findings import Finding
 from tpulint.ir.program import Frame
 from tpulint.session.unused_suppressions import unused_suppressions
 from tpulint.source.span import Span
-from tpulint.static.origins.evaluation import Evaluator
-from tpulint.static.origins.project import ProjectFiles
 
 
 class Repair(NamedTuple):
@@ -21,11 +20,13 @@ class Repair(NamedTuple):
     span: Span
     what: str
     edits: list[Edit]
-    """Empty if none is sure to be right, and then `what` says why."""
+    """Empty if there is none to make, and then `what` says why."""
     root: Path
     key: Key | None = None
     cost: float = 0.0
     """What the finding's figure must fall below."""
+    doubt: str = ""
+    """Why it may harm another user of the code, which leaves it to `--unsafe`."""
 
     @property
     def identity(self) -> object:
@@ -37,18 +38,18 @@ def repairs(outcome: TrialResult) -> Iterator[Repair]:
     for key, linted in outcome.targets.items():
         if not (subject := linted.call.subject):
             continue
-        project = ProjectFiles(subject.trace.path, subject.root, outcome.sources)
+        project = WholeProject(subject.trace.path, subject.root, outcome.sources)
         for finding in linted.findings:
+            repair = Repair(finding.code, finding.span, "", [], subject.root, key, _cost(finding))
             if finding.code == "TPU502" and subject.program.jitted:
-                edit = donation_edit(subject.trace.anchor, finding.cost["arguments"], project)
-                what = "donate the state" if edit else "not donated, since tpulint cannot prove the old value dead"
-                yield Repair(
-                    finding.code, finding.span, what, [edit] if edit else [], subject.root, key, _cost(finding)
-                )
+                if found := donation(subject.trace.anchor, finding.cost["arguments"], project):
+                    yield repair._replace(what="donate the state", edits=[found.edit], doubt=found.doubt)
+                else:
+                    yield repair._replace(what="not donated: its jit is not in sight, or already donates")
             elif finding.code == "TPU403" and (frames := _frames_of(finding, linted)):
-                what, edits = promotion_edits(finding, frames, Evaluator(project, None))
-                if edits:
-                    yield Repair(finding.code, finding.span, what, edits, subject.root, key, _cost(finding))
+                mended = promotion(finding, frames, linted, list(outcome.targets.values()), project)
+                if mended:
+                    yield repair._replace(what=mended.what, edits=mended.edits, doubt=mended.doubt)
 
 
 def comment_repairs(outcome: TrialResult, trials: Trials, files: list[Path]) -> Iterator[Repair]:

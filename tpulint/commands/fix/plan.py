@@ -19,20 +19,23 @@ class FixPlan:
     files: list[Path]
     now: TrialResult
     safe: Draft = field(default_factory=Draft)
-    """With the mechanical edits alone."""
+    """With the proven edits alone."""
     repaired: list[tuple[Repair, Figures | None, Figures | None]] = field(default_factory=list)
     """Each with the figures before and after it."""
     declined: list[Repair] = field(default_factory=list)
     resizings: list[Resizing] = field(default_factory=list)
+    _has_doubts: bool = False
 
     def make(self) -> None:
-        self._repair_all()
+        self._repair_all(with_doubts=False)
         self.safe = self.now.draft
+        if self._has_doubts:
+            self._repair_all(with_doubts=True)
         for _ in range(_MOST_ROUNDS):
             if not self._resize():
                 break
 
-    def _repair_all(self) -> None:
+    def _repair_all(self, *, with_doubts: bool) -> None:
         finders: list[Callable[[], Iterable[Repair]]] = [
             lambda: repairs(self.now),
             lambda: comment_repairs(self.now, self.trials, self.files),
@@ -40,8 +43,13 @@ class FixPlan:
         for find in finders:
             for _ in range(_MOST_ROUNDS):
                 refused = {repair.identity for repair in self.declined}
-                todo = {repair.identity: repair for repair in find()}
-                if not self._repair([repair for key, repair in todo.items() if key not in refused]):
+                # Where several targets call for one edit, a doubt from any of them holds.
+                found = {repair.identity: repair for repair in sorted(find(), key=lambda repair: bool(repair.doubt))}
+                todo = [repair for key, repair in found.items() if key not in refused]
+                self._has_doubts |= any(repair.doubt for repair in todo)
+                if with_doubts:
+                    todo = [repair._replace(doubt=repair.doubt or "it follows from an unsafe edit") for repair in todo]
+                if not self._repair([repair for repair in todo if with_doubts or not repair.doubt]):
                     break
 
     def _repair(self, todo: list[Repair]) -> bool:
