@@ -5,7 +5,7 @@ import json
 from collections import defaultdict
 from collections.abc import Iterator
 
-from tpulint.ir.program import Block, Op, Program
+from tpulint.ir.program import Block, Frame, Op, Program
 
 
 def readers_in(block: Block) -> dict[int, list[Op]]:
@@ -31,7 +31,16 @@ def every_op(block: Block) -> Iterator[Op]:
 
 def digest_of(program: Program) -> str:
     """Equal for calls that do the same work, wherever their source lies."""
-    ops = [(op.primitive, op.inputs, op.outputs, op.params, op.trips) for op in every_op(program.body)]
+    ops = [(op.primitive, op.inputs, op.outputs, _without_places(op.params), op.trips) for op in every_op(program.body)]
     mesh = program.sharding and program.sharding.mesh
     whole = ops, program.body.inputs, program.body.outputs, sorted(program.donated), program.jitted, mesh
     return hashlib.sha256(json.dumps(whole, default=sorted, skipkeys=True).encode()).hexdigest()[:16]
+
+
+def _without_places(value: object) -> object:
+    """A kernel's parameters hold its ops and their lines."""
+    if isinstance(value, dict):
+        return {key: _without_places(each) for key, each in value.items()}
+    if isinstance(value, tuple):
+        return [_without_places(each) for each in value if not isinstance(each, Frame)]
+    return value

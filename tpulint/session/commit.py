@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
+from tpulint.base.dependencies import state_of
 from tpulint.session import cache
 from tpulint.session.files import SOURCE_SUFFIXES
 from tpulint.session.session import Selection, Session
@@ -33,19 +34,20 @@ def _is_source(path: str) -> bool:
 
 
 def _readers(changed: Sequence[str], candidates: Iterable[Target]) -> Iterator[Target]:
-    """By what each read when it was last linted. One that never was is judged by its text."""
+    """By what each read when it was last linted. One whose code is newer than that is judged by its text."""
     paths = set(map(os.path.abspath, changed))
     reached, folders = paths | set(map(os.path.realpath, paths)), set(map(os.path.dirname, paths))
     inputs = [path for path in paths if not path.endswith(_NEVER_INPUTS)]
     for target in candidates if inputs else ():
-        read, root = cache.inputs_of(target.cache_entry()), str(target.settings.root)
-        if read is None:
-            yield from [target] * _may_read(target, inputs)
-            continue
+        read, root = cache.inputs_of(target.cache_entry()) or {}, str(target.settings.root)
         ours = [(kind, name) for kind, name in read if kind != "stamp" and name.startswith(root)]
         listed = {name for kind, name in ours if kind == "entries"}
         opened = {each for _, name in ours for each in (name, os.path.realpath(name))}
-        yield from [target] * bool(opened & reached or listed & folders)
+        if opened & reached or listed & folders:
+            yield target
+        elif _may_read(target, inputs):
+            sources = [key for key in ours if key[1].endswith(SOURCE_SUFFIXES)]
+            yield from [target] * (not sources or any(state_of(*key) != read[key] for key in sources))
 
 
 def _may_read(target: Target, paths: list[str]) -> bool:
