@@ -168,9 +168,10 @@ def concatenated(
     during, place = walk.current, walk.place(node)
     if not during:
         return result
-    joins = frozenset(each for piece in pieces for each in piece.joins)
-    earlier = {made.loop for at, made in joins if at == place and made not in walk.passes} & walk.loops
-    for loop in walk.loops:
+    loops, passes = walk.loops, set(walk.passes)
+    joins = frozenset((at, made) for piece in pieces for at, made in piece.joins if made.loop in loops)
+    earlier = {made.loop for at, made in joins if at == place and made not in passes}
+    for loop in loops:
         loop.growth.add((place, loop in earlier))
     if earlier:
         result = result._replace(varies=Cause(form, place, frozenset(earlier), 0 if form == "appended" else None))

@@ -23,10 +23,13 @@ from tpulint.static.flow.values import (
     join_all,
     sequence,
 )
+from tpulint.static.flow.variables import Variables
 from tpulint.static.flow.walk import Activation, Call, Walk, spelled
 from tpulint.static.flow.wrappers import call_transformed
 
 _DEEPEST = 12
+_WITH_DRAFTS = 8
+"""How many times its allowance a walk may cost, counting the drafts of deep loops."""
 _SHORT_FUNCTION = 12
 _SETS_UP = re.compile("jit|pmap|yield")
 _ARRAYS = re.compile(r"np\.|jax\.|lax\.|step|train|batch")
@@ -68,7 +71,7 @@ def _unfollowed(walk: Walk, call: Call) -> Value:
 
 def _is_worth_following(walk: Walk, function: Function, call: Call) -> bool:
     caller = walk.stack[-1]
-    if walk.spent > caller.limit or len(walk.stack) > _DEEPEST:
+    if walk.spent > caller.limit or walk.walked > _WITH_DRAFTS * walk.stack[0].limit or len(walk.stack) > _DEEPEST:
         return False
     node, module = function.node, function.scope.module
     if any(each.function and each.function.node is node for each in walk.stack):
@@ -88,7 +91,7 @@ def _call_function(walk: Walk, function: Function, call: Call) -> Value:
     node, caller = function.node, walk.stack[-1]
     # No one callee may use up what its caller has left.
     activation = Activation(function, walk.spent + (caller.limit - walk.spent) * 2 // 3, len(walk.passes))
-    scope = Scope(function.scope.module, function.scope, _bound_arguments(walk, function, call))
+    scope = Scope(function.scope.module, function.scope, Variables(_bound_arguments(walk, function, call)))
     saved = walk.scope, walk.guards, walk.skips
     walk.scope = scope
     walk.guards += function.cached
@@ -102,7 +105,8 @@ def _call_function(walk: Walk, function: Function, call: Call) -> Value:
     walk.scope, walk.guards, walk.skips = saved
     if walk.trace:
         walk.results.traced.add(node)
-    if walk.spent <= activation.limit:
+    # What a rehearsal finds is dropped, and the typical pass may have no allowance left to come here.
+    if walk.spent <= activation.limit and (walk.trace or not any(p.rehearsal or p.draft for p in walk.passes)):
         walk.results.entered.add(node)
     if activation.yields or (not activation.returns and function.scope.module.mentions(YIELDS, node)):
         return Data("list", element=join_all(activation.yields))
@@ -140,9 +144,8 @@ def construct(walk: Walk, cls: Class, call: Call) -> Value:
     body = [statement for each in reversed(lineage) for statement in each.node.body]
     fields = list(dict.fromkeys(spelled(each.target) for each in body if isinstance(each, ast.AnnAssign)))
     given = {**dict(zip(fields, call.args)), **call.keywords}
-    instance.attributes = {
-        name: given.get(name, None if call.unpacked else class_member(walk, cls, name)) or UNKNOWN for name in fields
-    }
+    for name in fields:
+        instance.attributes[name] = given.get(name, None if call.unpacked else class_member(walk, cls, name)) or UNKNOWN
     bases = foreign_bases(walk, cls)
     if fields and not any(isinstance(each, ast.FunctionDef) for each in body):
         items = tuple(instance.attributes.values()) if "typing.NamedTuple" in bases else None

@@ -17,6 +17,7 @@ from tpulint.static.flow.jitted import trace_alone
 from tpulint.static.flow.loaders import PER_EXAMPLE_METHODS
 from tpulint.static.flow.names import bound, foreign_bases, lookup, members
 from tpulint.static.flow.values import Class, Data, Function, Instance, Scope, Value, Wrapped, constant, innermost
+from tpulint.static.flow.variables import Variables
 from tpulint.static.flow.walk import Call, Exhausted, Results, Walk
 
 _SCRIPT_ALLOWANCE, _FUNCTION_ALLOWANCE = 12_000, 1_500
@@ -45,7 +46,7 @@ class _Entries:
     def __init__(self, resolver: Resolver, module: File) -> None:
         self._resolver, self._module = resolver, module
         self._imported: dict[File, Scope] = {}
-        self._scope = Scope(module, names={"__name__": constant("__main__")})
+        self._scope = Scope(module, names=Variables({"__name__": constant("__main__")}))
         self._results = Results()
         self._analysis = Analysis(self._results.faults)
         self._has_tests = bool(_TEST_FILE.fullmatch(os.path.basename(module.path)))

@@ -18,7 +18,8 @@ class Interpreter(Walk):
 
     def execute(self, body: Sequence[ast.stmt]) -> Exit:
         self.spent += len(body)
-        if self.spent > _MOST_STATEMENTS:
+        self.walked += len(body)
+        if self.walked > _MOST_STATEMENTS:
             raise Exhausted
         for statement in body:
             handler = statements.HANDLERS.get(type(statement))

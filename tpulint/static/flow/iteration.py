@@ -16,6 +16,7 @@ from tpulint.static.flow.values import UNKNOWN, Data, Scope, Value, as_data, joi
 from tpulint.static.flow.walk import Call, Exit, Walk
 
 _MOST_WALKS = 4
+_LEVELS_WITHOUT_DRAFTS = 2
 _MOST_TIMED_PASSES = 20
 _FEWEST_TRAINING_STEPS = 100
 """A script that waits fewer times in all loses only milliseconds."""
@@ -97,16 +98,16 @@ def comprehension(walk: Walk, node: ast.ListComp | ast.SetComp | ast.DictComp | 
 
 
 def repeat(walk: Walk, loop: Loop, body: Callable[[], Exit]) -> None:
-    guards, skips, before = walk.guards, walk.skips, dict(walk.scope.names)
+    guards, skips, names = walk.guards, walk.skips, walk.scope.names
+    mark = names.mark()
     if walk.trace:
         # Tracing unrolls the loop, so its passes are not steps.
         body()
         walk.guards, walk.skips = guards, skips
     else:
         _settle(walk, loop, body)
-    names = walk.scope.names
-    for name, value in names.items():
-        if isinstance(value, Data) and value is not (old := before.get(name, value if walk.trace else None)):
+    for name, old in names.replaced_since(mark).items():
+        if isinstance(value := names[name], Data) and value is not old and not (walk.trace and old is None):
             if value.known and old is not None:
                 value = as_data(join(value, as_data(old)))
             names[name] = _after(value, loop)
@@ -128,8 +129,11 @@ def call_in_loop(walk: Walk, loop: Loop, function: Value, argument: Callable[[],
 def _settle(walk: Walk, loop: Loop, body: Callable[[], Exit]) -> None:
     guards, skips, yields = walk.guards, walk.skips, walk.stack[-1].yields
     yielded = len(yields)
-    for number in range(_MOST_WALKS):
-        during, growth = Pass(loop, guards, rehearsal=not number), len(loop.growth)
+    in_draft, is_deep = any(each.draft for each in walk.passes), len(walk.passes) >= _LEVELS_WITHOUT_DRAFTS
+    walks, is_steady = 1 if in_draft else _MOST_WALKS, False
+    for number in range(walks):
+        during = Pass(loop, guards, rehearsal=not number, draft=is_deep and not is_steady and number < walks - 1)
+        growth, spent = len(loop.growth), walk.spent
         del yields[yielded:]
         walk.passes.append(during)
         leaves = body()
@@ -139,9 +143,12 @@ def _settle(walk: Walk, loop: Loop, body: Callable[[], Exit]) -> None:
             _widen(during)
         if leaves in ("break", "return", "raise") and not during.updates:
             return
-        matters = during.uses_device or len(yields) > yielded
-        if not matters or (number and len(loop.growth) == growth):
+        matters, is_steady = during.uses_device or len(yields) > yielded, len(loop.growth) == growth
+        if not matters or (number and not during.draft and (is_steady or is_deep)):
             break
+        if during.draft and len(walk.passes) - walk.stack[-1].passes >= _LEVELS_WITHOUT_DRAFTS:
+            # The typical pass of a deep nest comes last, and must still be able to follow calls.
+            walk.spent = spent
     if loop.count != 1:
         (walk.passes[-1].faults if walk.passes else walk.results.faults).extend(_faults_of(walk, during))
 

@@ -25,6 +25,9 @@ from tpulint.static.flow.values import (
 from tpulint.static.flow.walk import Call, Trace, Walk, spelled
 from tpulint.static.flow.wrappers import FILTERED, NNX_SCAN, name_of, parameters
 
+_DEEPEST_ARGUMENT = 5
+"""Containers can share their parts, so a tree of them can be exponentially larger than its source."""
+
 
 class Argument(NamedTuple):
     name: str
@@ -97,13 +100,19 @@ def _trace(walk: Walk, jit: Wrapped, call: Call, arguments: list[Argument]) -> V
         )
 
 
-def as_tracer(value: Value, sure: bool = True, filtered: bool = False, *, field: bool = False) -> Value:
+def as_tracer(
+    value: Value, sure: bool = True, filtered: bool = False, *, field: bool = False, depth: int = _DEEPEST_ARGUMENT
+) -> Value:
     """What compiled code sees of an argument. A `field` of a record may be declared static."""
     if not isinstance(value, Data) or value.kind == "text" or (value.known and value.constant is None):
         return value
     if value.kind == "list" or value.fields is not None:
+        if not depth:
+            return Data(traced=Traced.MAYBE)
         field |= value.role == "record"
-        return with_parts(value, [as_tracer(part, sure, filtered, field=field) for part in parts(value)])
+        return with_parts(
+            value, [as_tracer(part, sure, filtered, field=field, depth=depth - 1) for part in parts(value)]
+        )
     is_array = value.kind in ("device", "numpy")
     if not is_array and (filtered or field or not sure) and value.kind in ("number", "shape"):
         return value

@@ -42,6 +42,8 @@ class Pass:
     loop: Loop
     guards: int
     rehearsal: bool
+    draft: bool = False
+    """Loops inside it are only rehearsed, which keeps a deep nest from doubling the work at each level."""
     faults: list[Fault] = field(default_factory=list)
     reads: list[Fault] = field(default_factory=list)
     updates: list["Update"] = field(default_factory=list)

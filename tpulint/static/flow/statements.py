@@ -12,7 +12,7 @@ from tpulint.static.flow.iteration import for_loop, while_loop
 from tpulint.static.flow.loops import Update
 from tpulint.static.flow.names import bind, holder_of, replace_in_place
 from tpulint.static.flow.sizes import Size
-from tpulint.static.flow.values import UNKNOWN, Class, Data, Function, Instance, Value, as_data, element_of, join
+from tpulint.static.flow.values import UNKNOWN, Class, Data, Function, Instance, Value, as_data, element_of, join_all
 from tpulint.static.flow.walk import Exit, Walk, spelled
 from tpulint.static.flow.wrappers import decorate
 
@@ -122,23 +122,19 @@ def either(walk: Walk, bodies: Sequence[Sequence[ast.stmt]]) -> Exit:
         walk.scope.names,
         *(each.attributes for each in [walk.scope.names.get("self")] if type(each) is Instance),
     ]
-    before, skips = [dict(holder) for holder in holders], walk.skips
+    marks, skips = [holder.mark() for holder in holders], walk.skips
     outcomes: list[list[dict[str, Value]]] = []
     leaves: Exit = ""
     for body in bodies:
         with walk.guarded():
             leaves = walk.execute(body)
+        assigned = [holder.undo(mark) for holder, mark in zip(holders, marks)]
         if not leaves:
-            outcomes.append([dict(holder) for holder in holders])
-        for holder, saved in zip(holders, before):
-            holder.clear()
-            holder.update(saved)
+            outcomes.append(assigned)
     for holder, states in zip(holders, zip(*outcomes)):
-        holder.update(states[0])
-        for state in states[1:]:
-            for name, value in state.items():
-                if holder.setdefault(name, value) is not value:
-                    holder[name] = join(holder[name], value)
+        for name in dict.fromkeys(name for state in states for name in state):
+            values = (state.get(name, holder.get(name)) for state in states)
+            holder[name] = join_all(value for value in values if value is not None)
     walk.guards += walk.skips != skips
     return "" if outcomes else leaves
 

@@ -13,6 +13,7 @@ from tpulint.source.resolver import Library
 from tpulint.static.flow.faults import Place
 from tpulint.static.flow.loops import Cause, Loop, Pass, StepCall
 from tpulint.static.flow.sizes import Size
+from tpulint.static.flow.variables import Variables
 
 _DEEPEST = 3
 MOST_ITEMS = 16
@@ -101,7 +102,7 @@ class Data(NamedTuple):
 class Scope:
     module: File
     parent: "Scope | None" = None
-    names: dict[str, "Value"] = field(default_factory=dict)
+    names: Variables["Value"] = field(default_factory=Variables)
     outer_names: frozenset[str] = frozenset()
     """Those declared `global` or `nonlocal`."""
 
@@ -130,7 +131,7 @@ class Class:
 class Instance:
     of: Class
     birth: Birth | None = None
-    attributes: dict[str, "Value"] = field(default_factory=dict)
+    attributes: Variables["Value"] = field(default_factory=Variables)
 
 
 class Statics(NamedTuple):

@@ -95,7 +95,9 @@ class Walk(ABC):
         """The globals of each imported file, as far as they have been needed."""
         self.home = scope.module
         self.spent = 0
-        """Statements walked so far."""
+        """Statements walked so far, other than in the drafts of a deep nest."""
+        self.walked = 0
+        """All statements walked so far."""
         self.stack = [Activation(None, allowance)]
         self.passes: list[Pass] = []
         self.trace: Trace | None = None
