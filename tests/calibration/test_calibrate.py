@@ -101,6 +101,38 @@ def test_a_summary_gives_the_same_rates_and_counts_once_beside_its_details(proje
     assert rates(project.write("piped.json", both.out)) == EVERY_RATE
 
 
+def resaved(delimiter=",", spell=str, heading=str):
+    header, *rows = csv.reader(io.StringIO(summary(EVERY_KIND).decode()))
+    text = io.StringIO()
+    numbers = [[spell(float(cell)) if cell.replace(".", "").isdigit() else cell for cell in row] for row in rows]
+    csv.writer(text, delimiter=delimiter).writerows([map(heading, header), *numbers])
+    return text.getvalue()
+
+
+RESAVED = {
+    "semicolons": resaved(";"),
+    "decimal commas": resaved(";", lambda n: str(n).replace(".", ",")),
+    "decimal commas between commas": resaved(",", lambda n: f"{n:.5E}".replace(".", ",")),
+    "thousands": resaved(",", lambda n: f"{n:,.10g}"),
+    "thousands with points": resaved(";", lambda n: f"{n:,.10g}".translate(str.maketrans(",.", ".,"))),
+    "thousands with spaces": resaved(";", lambda n: f"{n:,.10g}".translate(str.maketrans(",.", "\u202f,"))),
+    "unicode text": resaved("\t").encode("utf-16"),
+    "byte order mark": resaved().encode("utf-8-sig"),
+    "old line ends": resaved().replace("\r\n", "\r"),
+    "headings in words": resaved(heading=lambda name: f" {name.replace('_', ' ').title()} "),
+    "titles and empty rows": f"sep=;\nOur v5e, March;;\n;;\n{resaved(';')};;;\n \n",
+    "last empty cells left out": "".join(line.rstrip(",") + "\n" for line in resaved().splitlines()),
+    "spaces": resaved().replace(",", ", ").replace("TPU v5", "TPU\xa0v5"),
+}
+
+
+@pytest.mark.parametrize("form", RESAVED)
+def test_a_summary_that_a_spreadsheet_saved_gives_the_same_rates(project, form):
+    project.write("run/Summary.CSV", RESAVED[form])
+    assert project.run("calibrate", "run").status == 0
+    assert rates() == EVERY_RATE
+
+
 def test_an_fp8_run_leaves_the_bf16_rate_as_published(calibrate):
     out = " ".join(calibrate(gemm(2000, chip="TPU7x")).out.split())
     assert (find_chip("chip.json").name, rates()) == ("v7x", {"fp8_flops": 2000e12})
@@ -251,7 +283,12 @@ def test_the_legacy_formats(project, name, dimensions, metrics, expected):
         ('{"version": 1, "base": "v5e"}', "it is a chip file"),
         ('{"metrics": {}, "dimensions": {"test_name": "psum"}}\n{"metr', "line 2 is not a whole"),
         ("import jax\n", "'benchmark' column"),
-        ("benchmark,m\nx\n", "fewer cells"),
+        ("benchmark,m\nx", "line 2 has fewer cells"),
+        ("benchmark,m\nx,8,192\n", "line 2 has more cells than the header, such as '192'"),
+        ("benchmark;m\nx;8.192\n", "line 2 has 8.192, which may be 8.192 or 8192. Save"),
+        ('Title\nbenchmark,m\nx,"8,192"\n', "line 3 has 8,192, which may be 8192 or 8.192. Save"),
+        ("benchmark,m,M\nx,1,2\n", "line 2 has both '1' and '2' as m"),
+        ("m,benchmark\n1,x\nTotal,\n", "line 3, with 'Total', names no benchmark"),
         ("m\tk\n1\t2\n", "names no benchmark"),
     ],
 )

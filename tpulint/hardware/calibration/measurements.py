@@ -48,7 +48,8 @@ def _rate(result: Result, key: str, unit: float) -> float:
 def _size(result: Result, key: str) -> int:
     size = result.number(key)
     if not 1 <= size < 2**63:
-        raise Unusable(f"its {key} is missing or is not a size")
+        text = result.text(key)[:20]
+        raise Unusable(f"its {key} is {f'{text}, which is not a size' if text else 'missing or is not a size'}")
     return int(size)
 
 
@@ -94,7 +95,7 @@ def _matmul(result: Result, dtype: str, key: str) -> Measurement:
 
 def _gemm(result: Result, _: Chip) -> Measurement:
     # This benchmark records a `dtype` too, and ignores it.
-    return _matmul(result, result.text("in_dtype") or "fp8", "tflops_per_sec")._replace(clock=_clock(result))
+    return _matmul(result, result.text("in_dtype").lower() or "fp8", "tflops_per_sec")._replace(clock=_clock(result))
 
 
 def _legacy_gemm(result: Result, _: Chip) -> Measurement:
@@ -191,7 +192,7 @@ def _legacy_collective(result: Result, chip: Chip) -> Measurement:
     if "rank" in result.values:
         # The Ironwood scripts count a whole chip's bytes.
         rate, size = _rate(result, "achieved_bw (GB/s)_p50", 1e9), result.number("transferred_data (GB)") * 1e9
-        cores = 1 if result.text("replica_group_type") == "parallel" else 2
+        cores = 1 if result.text("replica_group_type").lower() == "parallel" else 2
         return _over_links(rate, size, _size(result, "rank") // cores, chip)
     rate = _rate(result, "ici_bandwidth_gbyte_s_p50", 1e9)
     size = _size(result, "matrix_dim") ** 2 * _element_bytes(result)

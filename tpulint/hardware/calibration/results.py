@@ -1,7 +1,6 @@
 """Reads the suite's four file formats into flat records."""
 
 import csv
-import io
 import json
 import math
 import os
@@ -13,9 +12,10 @@ from typing import Any
 
 from tpulint.base.errors import UsageError
 from tpulint.base.paths import display_path
+from tpulint.hardware.calibration.tables import NAME_COLUMNS, Misread, key_of, plain, read_table
 
 FORMATS = "detailed.json, summary.csv, metrics_report.jsonl, or a tab-separated t_*.csv or t_*.tsv"
-_LEGACY_TABLE = re.compile(r"t_(\w+)_[A-Z0-9]+\.[ct]sv")
+_LEGACY_TABLE = re.compile(r"t_(\w+)_[A-Z0-9]+\.(?i:[ct]sv)")
 _NAMES = ("detailed.json", "summary.csv", "metrics_report.jsonl")
 _LARGEST_FILE = 2**28
 
@@ -27,10 +27,15 @@ class Result:
     file: str
     benchmark: str
     values: Mapping[str, Any]
+    """By `key_of` their names."""
+
+    @staticmethod
+    def of(file: str, benchmark: str, values: Mapping[str, Any]) -> "Result":
+        return Result(file, plain(benchmark), {key_of(key): value for key, value in values.items()})
 
     def text(self, key: str) -> str:
-        value = self.values.get(key)
-        return "" if value is None else str(value).strip()
+        value = self.values.get(key_of(key))
+        return "" if value is None else plain(str(value))
 
     def number(self, key: str) -> float:
         """NaN for anything that is missing or no number."""
@@ -52,7 +57,7 @@ def _files_at(path: Path) -> list[Path]:
         Path(folder, name)
         for folder, _, names in os.walk(path)
         for name in names
-        if name in _NAMES or _LEGACY_TABLE.fullmatch(name)
+        if name.lower() in _NAMES or _LEGACY_TABLE.fullmatch(name)
     ]
     if not found:
         raise UsageError(f"{path} holds no benchmark results. tpulint looks for {FORMATS}.")
@@ -69,19 +74,24 @@ def _read(path: Path) -> list[Result]:
     try:
         if len(data) > _LARGEST_FILE:
             raise ValueError("it is too large")
-        results = list(_parse(data.decode("utf-8-sig").lstrip(), file))
+        text = re.sub(r"\r\n?", "\n", data.decode(json.detect_encoding(data)))
+        results = list(_parse(text, file)) if text.strip() else []
         if not results:
             raise ValueError("it holds no result")
+    except Misread as error:
+        raise UsageError(f"cannot use {file}: {error}.") from None
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise UsageError(f"cannot use {file}: line {line} is not UTF-8 text. Save it as CSV UTF-8.") from None
     except (ValueError, RecursionError, csv.Error) as error:
-        cause = "it is not UTF-8 text" if isinstance(error, UnicodeError) else error
-        raise UsageError(f"cannot use {file}: {cause}. Pass the benchmark suite's {FORMATS}.") from None
+        raise UsageError(f"cannot use {file}: {error}. Pass the benchmark suite's {FORMATS}.") from None
     return results
 
 
 def _parse(text: str, file: str) -> Iterator[Result]:
-    if text.startswith("["):
+    if text.lstrip().startswith("["):
         return _detailed(text, file)
-    return _report(text, file) if text.startswith("{") else _table(text, file)
+    return _report(text, file) if text.lstrip().startswith("{") else _table(text, file)
 
 
 def _tables_in(entry: Any, keys: Sequence[str], place: str) -> list[dict[str, Any]]:
@@ -101,7 +111,7 @@ def _detailed(text: str, file: str) -> Iterator[Result]:
         params, device = _tables_in({"device_info": {}} | metadata, ("params", "device_info"), f"entry {number}")
         if not isinstance(name := metadata.get("benchmark_name"), str):
             raise ValueError(f"entry {number} has no 'benchmark_name'")
-        yield Result(file, name, params | metrics | device)
+        yield Result.of(file, name, params | metrics | device)
 
 
 def _report(text: str, file: str) -> Iterator[Result]:
@@ -117,22 +127,22 @@ def _report(text: str, file: str) -> Iterator[Result]:
         dimensions, metrics = _tables_in(entry, ("dimensions", "metrics"), f"line {number}")
         if not isinstance(name := dimensions.get("test_name"), str):
             raise ValueError(f"line {number} has no 'test_name'")
-        yield Result(file, name, dimensions | metrics)
+        yield Result.of(file, name, dimensions | metrics)
 
 
 def _table(text: str, file: str) -> Iterator[Result]:
-    is_legacy = "\t" in text.partition("\n")[0]
-    rows = csv.DictReader(io.StringIO(text, newline=""), delimiter="\t" if is_legacy else ",")
     named = _LEGACY_TABLE.fullmatch(os.path.basename(file))
-    if rows.fieldnames and not is_legacy and "benchmark" not in rows.fieldnames:
-        raise ValueError("it is neither JSON nor a table with a 'benchmark' column")
-    for row in rows:
-        if None in row or None in row.values():
-            raise ValueError(f"line {rows.line_num} has more or fewer cells than the header")
-        # A legacy table names its benchmark in a column only if a metrics report was written too.
-        name = row.get("benchmark") or row.get("test_name") or (named and named[1])
-        if not name:
+    for line, values in read_table(text):
+        if name := next(filter(None, map(values.get, NAME_COLUMNS)), None):
+            yield Result(file, name, values)
+        elif not named and not values.keys().isdisjoint(NAME_COLUMNS):
+            first = next(filter(None, values.values()), "")[:40]
+            raise Misread(f"line {line}, with {first!r}, names no benchmark. If it is a total or a note, delete it")
+        elif named:
+            # A legacy table names its benchmark in a column only if a metrics report was written too.
+            yield Result(file, named[1], values)
+        else:
             raise ValueError(
-                f"line {rows.line_num} names no benchmark, and the file's name is not t_<benchmark>_<ID>.csv"
+                f"line {line} names no benchmark: there is no 'benchmark' column, "
+                "and the file's name is not t_<benchmark>_<ID>.csv"
             )
-        yield Result(file, name, row)

@@ -81,7 +81,7 @@ def _once_each(results: Sequence[Result]) -> list[Result]:
     """The suite writes each result twice, as JSON and as a table. The same numbers mark the same result."""
 
     def identity(result: Result) -> tuple[object, ...]:
-        numbers = {key: result.number(key) for key in sorted(result.values) if key not in ("KET_ms", "throughput")}
+        numbers = {key: result.number(key) for key in sorted(result.values) if key not in ("ket_ms", "throughput")}
         dtypes = result.text("in_dtype"), result.text("op_type")
         return result.benchmark, *dtypes, *((key, f"{n:.9g}") for key, n in numbers.items() if n > 0)
 
