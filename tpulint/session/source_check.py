@@ -37,13 +37,15 @@ class SourceCheck:
     def findings(self, path: Path, settings: Settings) -> list[Finding]:
         """Some may lie in files that this one calls into. A file that cannot be parsed has none."""
         checks = {rule: rule.check_source for rule in all_rules() if rule.check_source and settings.enables(rule.code)}
+        skipped = self._sources.text(os.path.abspath(path)).skipped
+        found = [(unreadable_file.RULE, unreadable_file.skipped_cell(str(path), s, self._sources)) for s in skipped]
         if not checks:
-            return []
+            return Judge(settings, self._sources, "source").findings(found)
         resolver = Resolver(os.path.abspath(path), settings.root, self._sources.text)
         module = resolver.main
         analysis = analyse(resolver, module)
         file = SourceFile(module.path, module.tree, _causes(analysis.faults))
-        found = [(rule, problem) for rule, check in checks.items() for problem in check(file)]
+        found += [(rule, problem) for rule, check in checks.items() for problem in check(file)]
         for start, error in analysis.unfinished:
             place = frame_at(Place(module.path, start)) if start else Span(display_path(path))
             is_deep = isinstance(error, Exhausted)

@@ -26,7 +26,7 @@ class Sources:
 
     def line(self, span: Span) -> str:
         source = self.text(span.path)
-        return source.line(source.joined_line(span.cell, span.line))
+        return source.as_written(source.joined_line(span.cell, span.line))
 
     def span(self, frame: Frame) -> Span:
         """A frame with no columns covers its line's code."""

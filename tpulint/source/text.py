@@ -14,9 +14,10 @@ import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from tpulint.source import disk
+from tpulint.source.magics import foreign_magic, may_hold_python, without_magics
 
 SUBSTITUTES: dict[str, bytes] = {}
 """By real path, what a worker reads in place of a file, to try an edit."""
@@ -24,10 +25,6 @@ _MOST_MIB, _MOST_NOTEBOOK_MIB, _MOST_LEVELS = 8, 256, 1000
 _TOO_DEEP = f"the code is nested more than {_MOST_LEVELS:,} levels deep, which is tpulint's limit"
 _LEAVES = {str, bytes, int, float, complex, bool, type(None), type(...), ast.Load, ast.Store}
 _TREES_KEPT = 32
-_PYTHON_CELL_MAGICS = ("time", "timeit", "capture", "prun", "debug")
-# IPython runs these without their `%` too.
-_BARE_MAGICS = "pip|conda|ls|cd|cat|mkdir|env|matplotlib|time|timeit|prun|run|load_ext|autoreload"
-_MAGIC = re.compile(rf"\s*(([\w, ]+=\s*)?[%!]|\?|[\w.]+\?\??\s*$|({_BARE_MAGICS}) +[\w/~-])")
 # Syntax that later Pythons added, by the version that added it.
 _NEWER_SYNTAX = {
     (3, 12): r"""^\s*(type\s+\w+.*=|(async\s+)?(def|class)\s+\w+\s*\[)|\bf(["']).*\{[^}]*\4""",
@@ -42,11 +39,23 @@ class Unreadable(Exception):
         self.line, self.column = line, column
 
 
+class SkippedCell(NamedTuple):
+    """One that may hold Python. Its place is in the joined text."""
+
+    line: int
+    column: int
+    reason: str
+    is_broken: bool
+
+
 @dataclass(frozen=True)
 class SourceText:
     text: str
     cells: tuple[tuple[int, int], ...] = ()
     """For a notebook, whose code cells are joined: each one's first line, and its number among all the cells."""
+    written: tuple[str, ...] = ()
+    """A notebook's lines as they were written, with their magics."""
+    skipped: tuple[SkippedCell, ...] = ()
 
     @functools.cached_property
     def lines(self) -> list[str]:
@@ -55,6 +64,9 @@ class SourceText:
 
     def line(self, number: int) -> str:
         return self.lines[number - 1] if 0 < number <= len(self.lines) else ""
+
+    def as_written(self, number: int) -> str:
+        return self.written[number - 1] if 0 < number <= len(self.written) else self.line(number)
 
     def in_cell(self, line: int) -> tuple[int | None, int]:
         """The cell that holds a line of the joined text, and the line's number there."""
@@ -163,43 +175,33 @@ def _notebook(data: bytes) -> SourceText:
     if sum(map(len, sources.values())) > _MOST_MIB * 2**20:
         raise Unreadable(f"its code is larger than {_MOST_MIB} MiB, which is tpulint's limit")
     lines: list[str] = []
-    cells = []
+    written: list[str] = []
+    cells, skipped = [], []
     for number, source in sources.items():
         cells.append((len(lines) + 1, number))
-        lines += _without_magics(source)
-    return SourceText("\n".join(lines) + "\n", tuple(cells))
+        code, skip = _cell(source)
+        skipped += [skip._replace(line=len(lines) + skip.line)] if skip else []
+        lines += code
+        written += source.split("\n")
+    return SourceText("\n".join(lines) + "\n", tuple(cells), tuple(written), tuple(skipped))
 
 
-def _without_magics(cell: str) -> list[str]:
-    lines = cell.split("\n")
-    first = cell.lstrip()
-    if first.startswith("%%") and first[2:].split(maxsplit=1)[:1] not in ([name] for name in _PYTHON_CELL_MAGICS):
-        return [f"# {line}" for line in lines]
-    if _parses(cell):
-        return lines
-    kept: list[str] = []
-    continued = False
-    for line in lines:
-        # A line may also start with `%` or `!=` in the middle of an expression.
-        magic = _MAGIC.match(line) if continued or _is_between_statements(kept) else None
-        indent = line[: len(line) - len(line.lstrip())]
-        kept.append(f"# {line}" if continued else f"{indent}pass  # {line.strip()}" if magic else line)
-        continued = bool(magic or continued) and line.endswith("\\")
-    return kept
+def _cell(source: str) -> tuple[list[str], SkippedCell | None]:
+    """Its lines as Python. Jupyter runs each cell by itself, so one that cannot be read spoils no other."""
+    lines = source.split("\n")
+    blank = [""] * len(lines)
+    if foreign := foreign_magic(lines):
+        index, magic = foreign
+        reason = f"tpulint does not know how `%%{magic.partition(' ')[0]}` runs it"
+        return blank, SkippedCell(index + 1, 1, reason, False) if may_hold_python(magic) else None
+    if _error_in(lines) and (error := _error_in(lines := without_magics(lines))):
+        return blank, SkippedCell(min(error.line, len(lines)), error.column, str(error), True)
+    return lines, None
 
 
-def _parses(code: str) -> bool:
+def _error_in(lines: list[str]) -> Unreadable | None:
     try:
-        SourceText(code).own_tree()
-    except Unreadable:
-        return False
-    return True
-
-
-def _is_between_statements(lines: list[str]) -> bool:
-    try:
-        for _ in tokenize.generate_tokens(io.StringIO("\n".join(lines) + "\n").readline):
-            pass
-    except (tokenize.TokenError, SyntaxError):
-        return False
-    return True
+        SourceText("\n".join(lines)).own_tree()
+    except Unreadable as error:
+        return error
+    return None

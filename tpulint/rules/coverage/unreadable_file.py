@@ -5,7 +5,7 @@ from tpulint.ir.program import Frame
 from tpulint.rules.base import Rule
 from tpulint.source.files import Sources
 from tpulint.source.span import Span
-from tpulint.source.text import Unreadable
+from tpulint.source.text import SkippedCell, Unreadable
 
 RULE = Rule("TPU002", "unreadable-file", "A file could not be read or parsed")
 
@@ -14,6 +14,15 @@ def unreadable(path: str, error: Unreadable, sources: Sources) -> Problem:
     cell, line = sources.text(path).in_cell(error.line)
     span = Span(display_path(path), line, error.column, line, error.column + 1, cell)
     return Problem(span, str(error), "correct the file, or leave it out with --exclude", Refusal())
+
+
+def skipped_cell(path: str, skipped: SkippedCell, sources: Sources) -> Problem:
+    cell, line = sources.text(path).in_cell(skipped.line)
+    span = Span(display_path(path), line, skipped.column, line, skipped.column + 1, cell)
+    message = f"cell {cell} was not checked: {skipped.reason}"
+    if skipped.is_broken:
+        return Problem(span, message, "correct the cell, or make it a raw one", Refusal())
+    return Problem(span, message, "if it holds a model, move that to a plain cell", Unchecked(was_asked_for=False))
 
 
 def too_deep(place: Frame | Span) -> Problem:
