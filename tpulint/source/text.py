@@ -168,7 +168,7 @@ def _notebook(data: bytes) -> SourceText:
         sources = {
             number: _unix_lines("".join(cell["source"]))
             for number, cell in enumerate(notebook["cells"], 1)
-            if cell["cell_type"] == "code" and language.lower().startswith("python")
+            if cell["cell_type"] == "code" and "python" in language.lower()
         }
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
         raise Unreadable(f"the file is not a Jupyter notebook of format 4 ({type(error).__name__}: {error})") from None

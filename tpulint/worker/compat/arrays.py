@@ -12,6 +12,8 @@ from jax._src.random.prng import PRNGKeyArray
 
 from tpulint.worker.compat.dispatch import is_tracing
 from tpulint.worker.compat.patches import Wrapper, wrap
+from tpulint.worker.compat.virtual.arrays import placed
+from tpulint.worker.compat.virtual.devices import is_virtual
 
 ARRAY_TYPE: Any = pxla.xc.ArrayImpl  # type: ignore[attr-defined]
 
@@ -25,6 +27,8 @@ def attributes_of(value: Any) -> dict[str, Any]:
 def assemble(aval: Any, sharding: Any, make_shard: Callable[[tuple[int, ...], Any], Any], *, committed: bool) -> Any:
     """An array with `make_shard(shape, dtype)` on each device. No public function can make it weak or uncommitted."""
     stored: Any = core.physical_aval(aval)
+    if is_virtual(sharding):
+        return placed(aval, sharding, make_shard(stored.shape, stored.dtype), committed=committed)
     devices = list(sharding._addressable_device_assignment)
     shards = [make_shard(sharding.shard_shape(stored.shape), stored.dtype)] * len(devices)
     array = pxla.batched_device_put(stored, sharding, shards, devices, committed=committed)

@@ -12,6 +12,7 @@ from jax.sharding import AbstractDevice, AbstractMesh, Mesh
 from tpulint.hardware.chips import Chip
 from tpulint.worker.compat.patches import Wrapper, wrap, wrapped
 from tpulint.worker.compat.stacks import is_pallas_file
+from tpulint.worker.compat.virtual.devices import VirtualDevice
 
 
 def _answering(answer: object, is_asker: Callable[[str], bool]) -> Wrapper:
@@ -42,9 +43,10 @@ def fake_tpu(chip: Chip, is_user_file: Callable[[str], bool]) -> None:
 
         return redirected
 
-    wrap(jax.Device, "device_kind", _answering(chip.device_kind, lambda p: is_user_file(p) or is_pallas_file(p)))
-    jax.Device.num_cores = _num_cores(chip)
-    for owner in (jax.Device, sys.modules[jax.Device.__module__].Client):
+    for device in (jax.Device, VirtualDevice):
+        wrap(device, "device_kind", _answering(chip.device_kind, lambda p: is_user_file(p) or is_pallas_file(p)))
+    jax.Device.num_cores = VirtualDevice.num_cores = _num_cores(chip)
+    for owner in (jax.Device, VirtualDevice, sys.modules[jax.Device.__module__].Client):
         wrap(owner, "platform", _answering("tpu", is_user_file))
     for name in ("devices", "local_devices", "device_count", "local_device_count"):
         wrap(jax, name, on_cpu)

@@ -12,6 +12,7 @@ import jax
 from tpulint.hardware.chips import published_chip
 from tpulint.worker.compat.devices import fake_tpu
 from tpulint.worker.compat.patches import allow_set_mesh_in_trace, allow_uneven_device_put, freeze_options
+from tpulint.worker.compat.virtual import make_devices
 from tpulint.worker.runtime.frames import is_user_file
 from tpulint.worker.runtime.indivisible import uneven_in
 
@@ -28,7 +29,7 @@ _applied = dict(os.environ)
 
 def present_chip(chip: str, devices: int | None) -> None:
     if devices:
-        jax.config.update("jax_num_cpu_devices", devices)
+        make_devices(devices)
     fake_tpu(published_chip(chip), is_user_file)
     freeze_options(_FROZEN_OPTIONS)
 
