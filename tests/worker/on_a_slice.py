@@ -48,6 +48,10 @@ show("donated", jax.jit(lambda x: x + 1, donate_argnums=0)(x + 0))
 show("constrained", jax.jit(lambda x: jax.lax.with_sharding_constraint(x + 1, rows))(data))
 show("gradient", jax.grad(lambda x: (x**2).sum())(x))
 print(jax.device_get(x).tolist(), float(jax.block_until_ready(x)[1, 1]), multihost_utils.process_allgather(x, True))
+try:
+    jax.device_put(data[:3], rows)
+except ValueError as error:
+    print("indivisible", type(error))
 with jax.set_mesh(jax.make_mesh((8,), ("data",), (AxisType.Explicit,))):
     show("explicit", jnp.sin(jax.device_put(data, P("data"))) > 0)
     show("in a mesh", jnp.arange(3))

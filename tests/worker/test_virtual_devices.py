@@ -45,4 +45,4 @@ def test_the_largest_slices_are_checked_and_run_without_a_thread_for_each_device
     for command in "check", "run":
         report = json.loads(project.run(command, "--tpu", "v5p-8192", "--output-format", "json", "model.py").out)
         assert not [finding["message"] for finding in report["findings"] if finding["code"] == "TPU001"]
-        assert [target["flops"] for target in report["targets"]] == [2 * 128 * 1024 * 1024]
+        assert [target["matmul_flops"] for target in report["targets"]] == [2 * 128 * 1024 * 1024]

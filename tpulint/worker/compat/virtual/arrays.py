@@ -48,6 +48,8 @@ def _to_numpy(value: Any) -> Any:
 
 def placed(aval: Any, sharding: Any, value: Any, *, committed: bool = True) -> Any:
     """`value` is the whole array, or the whole of a PRNG key's data."""
+    # Raises jax's own error if the mesh does not divide the array.
+    sharding.shard_shape(aval.shape)
     stored = core.physical_aval(aval)
     result = _ARRAY.__new__(_ARRAY)
     if stored.dtype == aval.dtype:

@@ -23,14 +23,15 @@ _AXIS_SIZE, _DEVICE_IDS = re.compile(r'(?<="=)\d+'), re.compile(r", device_ids=.
 
 def _moved(value: Any, devices: Sequence[Any]) -> Any:
     """A mesh, a sharding or several of them, on those of `devices` that have the same ids."""
-    if isinstance(value, Mesh) and not value.empty:
+    if isinstance(value, Mesh) and value.empty:
+        return value
+    if isinstance(value, Mesh):
         return Mesh(np.array(devices)[value.device_ids], value.axis_names, value.axis_types)
     if isinstance(value, NamedSharding):
         return value.update(mesh=_moved(value.mesh, devices))
-    if isinstance(value, Sharding) and value.num_devices == 1:
-        return make_single_device_sharding(devices[next(iter(value.device_set)).id])
-    if isinstance(value, Sharding):
-        return type(value)([devices[each.id] for each in value._device_assignment], value._hlo_sharding)  # type: ignore
+    if hasattr(value, "_device_assignment"):
+        own = [devices[each.id] for each in value._device_assignment]
+        return make_single_device_sharding(own[0]) if len(own) == 1 else type(value)(own, value._hlo_sharding)
     return [_moved(each, devices) for each in value] if isinstance(value, list | tuple) else value
 
 
