@@ -14,7 +14,7 @@ SCRIPT = """
     rows = NamedSharding(mesh, PartitionSpec("data"))
     assert {device.device_kind for device in jax.devices()} == {jax.devices()[0].device_kind}
     assert jax.devices()[-1].platform == "tpu"
-    step = jax.jit(jnp.matmul)
+    step = jax.jit(lambda x, w: x @ w)
 
     def has_few_threads():
         return not os.path.isdir("/proc") or len(os.listdir("/proc/self/task")) < 1000
@@ -27,6 +27,8 @@ SCRIPT = """
     if __name__ == "__main__":
         jax.set_mesh(mesh)
         assert int(jax.device_put(np.ones(4096, np.int32), rows).sum()) == 4096
+        total = jax.shard_map(lambda x: jax.lax.psum(x, "data"), in_specs=rows.spec, out_specs=PartitionSpec())
+        assert total(jax.device_put(np.ones(4096), rows)).shape == (1,)
         x = jnp.zeros((128 * jax.device_count(), 1024), jnp.bfloat16, device=rows)
         assert step(x, jnp.ones((1024, 1024), jnp.bfloat16)).sharding == rows
         assert has_few_threads()

@@ -11,6 +11,8 @@ from typing import Any, NamedTuple
 import jax
 from jax._src import core, pjit
 
+from tpulint.worker.compat.virtual import MOST_REAL_DEVICES
+
 
 class Dispatch(NamedTuple):
     """A traced call that jax is about to compile and run."""
@@ -38,6 +40,12 @@ class Dispatch(NamedTuple):
     def is_control_flow(self) -> bool:
         """Whether it is a `scan`, `while` or `cond` that was called outside jit."""
         return getattr(self.function, "_apply_primitive", False) and self.source[0] in ("scan", "while", "cond")
+
+    @property
+    def maps_over_large_slice(self) -> bool:
+        """Whether it has code for each of more devices than are worth making real."""
+        meshes = (each.params["mesh"] for each in self.closed.jaxpr.eqns if each.primitive.name == "shard_map")
+        return any(mesh.size > MOST_REAL_DEVICES for mesh in meshes)
 
     @property
     def donated(self) -> Sequence[bool]:

@@ -40,7 +40,7 @@ class EagerCounter:
         """Indices, keys and counters need their real values. Weights do not, and each shape takes a compile."""
         avals = [*dispatch.closed.in_avals, *dispatch.closed.out_avals]
         size = max((getattr(aval, "size", 0) for aval in avals), default=0)
-        if size > LARGEST_REAL or dispatch.is_control_flow:
+        if size > LARGEST_REAL or dispatch.is_control_flow or dispatch.maps_over_large_slice:
             return False
         if size <= _TINY or not any(jax.numpy.issubdtype(aval.dtype, jax.numpy.floating) for aval in avals):
             return True
