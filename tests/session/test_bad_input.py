@@ -4,6 +4,9 @@ import venv
 
 import pytest
 
+from tpulint.cli import main
+from tpulint.session import linting
+
 GOOD = "@jax.jit\ndef f(x):\n    return x @ x\nf(jnp.ones((200, 200)))\n"
 
 
@@ -151,3 +154,16 @@ def test_a_library_that_is_broken_or_missing_gets_advice_on_the_environment(proj
     helps = {f["target"]: f["help"] for f in project.targets("f(f32[8])", "g(f32[8])").findings("TPU001")}
     assert helps["f(f32[8])"].startswith("outdated does not import beside jax")
     assert helps["g(f32[8])"].startswith("install absent, or name an interpreter that has it with --python")
+
+
+def test_a_fault_of_tpulints_own_in_one_file_leaves_the_report_on_the_others(project, monkeypatch, capsys):
+    def failing(target, *rest):
+        assert target.path.name != "a.py", "a bug"
+        return judge(target, *rest)
+
+    judge = linting._judge_calls
+    monkeypatch.setattr(linting, "_judge_calls", failing)
+    for name in ("a.py", "b.py"):
+        project.model("jax.jit(jnp.dot)(jnp.ones((128, 128)), jnp.ones((128, 128)))\n", name)
+    status, (out, err) = main(["."]), capsys.readouterr()
+    assert (status, "a.py was not checked, for a fault in tpulint" in err, "Traced 1 of 1" in out) == (2, True, True)

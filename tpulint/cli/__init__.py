@@ -3,14 +3,12 @@
 import argparse
 import gc
 import importlib
-import os
 import signal
 import sys
-import traceback
 from collections.abc import Sequence
 from typing import NoReturn
 
-from tpulint.base.errors import UsageError, suggest
+from tpulint.base.errors import UsageError, own_fault, suggest
 from tpulint.base.text import printable
 from tpulint.base.version import __version__
 from tpulint.cli.streams import guarded_streams
@@ -63,12 +61,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         except KeyboardInterrupt:
             return INTERRUPTED
         except Exception as error:
-            if os.environ.get("TPULINT_DEBUG"):
-                traceback.print_exc()
-            cause = (str(error).strip().splitlines() or [""])[-1]
-            complain(
-                f"a fault in tpulint ({type(error).__name__}: {cause}). TPULINT_DEBUG=1 shows where, for a bug report."
-            )
+            complain(own_fault(error))
         return TROUBLE
 
 

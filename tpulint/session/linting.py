@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 
 from tpulint.base.dependencies import joined
+from tpulint.base.errors import UsageError, own_fault
 from tpulint.base.parallel import map_on_cores
 from tpulint.base.paths import display_path
 from tpulint.diagnostics.findings import Finding
@@ -32,10 +33,21 @@ _RECOMPILES = ("TPU202", "TPU203", "TPU204")
 
 def lint_each(tracings: list[Tracing], config: Config, linted: Collection[str]) -> list[TargetResult]:
     """`linted` has the real paths of all the files in this run. The list is emptied, to free each trace after use."""
-    lint = functools.partial(_lint, config=config, linted=linted)
+    lint = functools.partial(_lint if len(tracings) == 1 else _lint_among_others, config=config, linted=linted)
     if not any(tracing.wait for tracing in tracings):
         return map_on_cores(functools.partial(lint, linted=()), tracings)
     return [lint(tracings.pop(0)) for _ in range(len(tracings))]
+
+
+def _lint_among_others(tracing: Tracing, config: Config, linted: Collection[str]) -> TargetResult:
+    """A fault that one file brings out does not cost the user the report on the rest."""
+    try:
+        return _lint(tracing, config, linted)
+    except UsageError:
+        raise
+    except Exception as error:
+        problem = f"{display_path(tracing.target.path)} was not checked, for {own_fault(error)}"
+        return TargetResult(is_incomplete=True, problems=(problem,))
 
 
 def _lint(tracing: Tracing, config: Config, linted: Collection[str]) -> TargetResult:

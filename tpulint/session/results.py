@@ -43,6 +43,7 @@ class TargetResult:
     remarks: list[FileRemark] = field(default_factory=list)
     is_incomplete: bool = False
     """Something that the user declared could not be looked at."""
+    problems: tuple[str, ...] = ()
     suspects: list[Suspect] = field(default_factory=list)
     witnesses: dict[str, list[Witness]] = field(default_factory=dict)
     """By the real path of the file with the comments."""

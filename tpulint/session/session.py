@@ -112,7 +112,7 @@ class Session:
             chip=settings.tpu.name,
             targets=tuple(summary for result in results for summary in result.targets),
             findings=across_targets(with_source_findings(traced, from_source)),
-            problems=tuple(self.problems),
+            problems=(*self.problems, *(problem for result in results for problem in result.problems)),
             remarks=tuple(dict.fromkeys(remarks)),
             files=len(files) + sum(not target.is_file for target in targets),
             traced=not settings.no_trace,
