@@ -91,7 +91,11 @@ def test_a_signal_ends_every_process_and_keeps_the_old_files(project, name, sent
     (scratch := project.root / "scratch").mkdir()
     options = ["model.py", "--target", "f(f32[8])", "-o", "report.txt", "--write-baseline", "base.json"]
     with subprocess.Popen(
-        [sys.executable, "-m", "tpulint", *options], env=os.environ | {"TMPDIR": str(scratch)}, stderr=subprocess.PIPE
+        [sys.executable, "-m", "tpulint", *options],
+        env=os.environ | {"TMPDIR": str(scratch)},
+        stderr=subprocess.PIPE,
+        # A shell has its background jobs ignore this signal.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     ) as process:
         wait_until(lambda: len(named(name)) > 1)
         process.send_signal(sent)

@@ -178,8 +178,11 @@ def _check_for_hidden_use(word: str, file: File) -> None:
     shown = display_path(file.path)
     if not file.tree.body and re.search(rf"^[^#\n]*\b{word}\b", file.source.text, re.MULTILINE):
         raise Doubt(f"{shown} mentions `{word}` and cannot be parsed")
-    # A notebook's magics are read as comments.
-    if re.search(rf"(^\s*(>>>|\.\.\.) |pass  # [^\n]*%)[^\n]*\b{word}\b", file.source.text, re.MULTILINE):
+    # A magic may repeat its code, or run it where no parser follows.
+    source, unseen = file.source, rf"^\s*(>>>|\.\.\.) .*\b{word}\b"
+    written, is_magic = "\n".join(source.written), rf"^[^#\n]*%[a-z].*\b{word}\b|^\s*%%timeit(?s:.*)\b{word}\b"
+    is_in_skipped = source.skipped and re.search(rf"\b{word}\b", written)
+    if re.search(unseen, source.text, re.MULTILINE) or re.search(is_magic, written, re.MULTILINE) or is_in_skipped:
         raise Doubt(f"a doctest or a magic in {shown} uses `{word}`")
     for call in file.calls:
         if last_name(call.func) == "getattr" and any(getattr(each, "value", None) == word for each in call.args[1:2]):
