@@ -209,7 +209,7 @@ UNPROVEN = {
     ),
     "a magic": ({"model.py": TRAIN, "n.ipynb": notebook("from model import *\n%timeit step(state, 1)")}, "magic"),
     "a timed cell": ({"model.py": TRAIN, "n.ipynb": notebook("%%timeit\nimport model\nmodel.step(1, 1)")}, "magic"),
-    "a broken cell": ({"model.py": TRAIN, "n.ipynb": notebook("step(s, 1")}, "n.ipynb"),
+    "a skipped cell": ({"model.py": TRAIN, "n.ipynb": notebook("%%remote\nfrom model import step")}, "n.ipynb"),
     "a broken file": ({"model.py": TRAIN, "b.py": "step(s, 1"}, "cannot be parsed"),
 }
 

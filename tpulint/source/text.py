@@ -62,6 +62,11 @@ class SourceText:
         # Not `splitlines`, which also cuts at form feeds and other marks that Python does not count.
         return self.text.split("\n")
 
+    @functools.cached_property
+    def original(self) -> str:
+        """With a notebook's magics and its skipped cells."""
+        return "\n".join(self.written) or self.text
+
     def line(self, number: int) -> str:
         return self.lines[number - 1] if 0 < number <= len(self.lines) else ""
 

@@ -64,7 +64,7 @@ class WholeProject(ProjectFiles):
     def matching(self, pattern: str) -> list[File]:
         if pattern not in self._matching:
             files = map(self.file, self._paths)
-            self._matching[pattern] = [file for file in files if re.search(pattern, file.source.text, re.MULTILINE)]
+            self._matching[pattern] = [file for file in files if re.search(pattern, file.source.original, re.MULTILINE)]
         return self._matching[pattern]
 
     def uses(self, name: str, scope: ast.AST, home: File) -> list[Use]:
@@ -78,7 +78,7 @@ class WholeProject(ProjectFiles):
         names = [name]
         for word in names:
             for file in self.matching(rf"\b{word}\b"):
-                if file is home or _module_name(home) in file.source.text or not file.tree.body:
+                if file is home or _module_name(home) in file.source.original or not file.tree.body:
                     _check_for_hidden_use(word, file)
                 for each in imports_in(file.parents, file.path):
                     if each.member == word and each.name not in names and self._is(self.follow(each), name, home):
@@ -179,10 +179,8 @@ def _check_for_hidden_use(word: str, file: File) -> None:
     if not file.tree.body and re.search(rf"^[^#\n]*\b{word}\b", file.source.text, re.MULTILINE):
         raise Doubt(f"{shown} mentions `{word}` and cannot be parsed")
     # A magic may repeat its code, or run it where no parser follows.
-    source, unseen = file.source, rf"^\s*(>>>|\.\.\.) .*\b{word}\b"
-    written, is_magic = "\n".join(source.written), rf"^[^#\n]*%[a-z].*\b{word}\b|^\s*%%timeit(?s:.*)\b{word}\b"
-    is_in_skipped = source.skipped and re.search(rf"\b{word}\b", written)
-    if re.search(unseen, source.text, re.MULTILINE) or re.search(is_magic, written, re.MULTILINE) or is_in_skipped:
+    hidden = r"^\s*(>>>|\.\.\.) .*" + r"|^[^#\n]*%[a-z].*|^\s*%%timeit(?s:.*)" * bool(file.source.cells)
+    if re.search(rf"({'' if file.source.skipped else hidden})\b{word}\b", file.source.original, re.MULTILINE):
         raise Doubt(f"a doctest or a magic in {shown} uses `{word}`")
     for call in file.calls:
         if last_name(call.func) == "getattr" and any(getattr(each, "value", None) == word for each in call.args[1:2]):
