@@ -64,7 +64,9 @@ def test_an_entry_in_a_shared_file_stays_when_its_target_is_left_out_and_goes_wi
     project.model(LAYERS.replace("x, w):", "x):\n        w = jnp.ones((4096, 1030), 'bfloat16')"), "layers.py")
     model = project.model(MODEL.replace("mlp(x, w)", "mlp(x)"))
     stored = rewrite(project, ".")
-    assert [(entry["path"], entry["found_by"]) for entry in stored] == [("layers.py", ["trace::model.py::forward"])]
+    assert [(entry["path"], entry["found_by"]) for entry in stored] == [
+        ("layers.py", ["trace::model.py::v5e::forward"])
+    ]
     assert rewrite(project, "layers.py") == stored
     model.write_text(model.read_text().replace("mlp(x)", "mlp(x).split(2)"))
     assert rewrite(project, ".") == stored
@@ -75,8 +77,17 @@ def test_an_entry_in_a_shared_file_stays_when_its_target_is_left_out_and_goes_wi
 def test_what_a_run_found_stays_until_a_run_gets_as_far(project):
     project.script(SCRIPT)
     stored = rewrite(project, "run", "train.py")
-    assert any(entry["found_by"] == ["run::train.py"] for entry in stored)
+    assert any(entry["found_by"] == ["run::train.py::v5e"] for entry in stored)
     assert rewrite(project, "run", "--steps", "2", "train.py") == stored
     assert rewrite(project, ".") == stored
     project.script(SCRIPT.replace("(n, n)", "(128, 128)"))
     assert rewrite(project, "run", "train.py") == []
+
+
+@pytest.mark.parametrize("options", [["--train"], ["--tpu", "v6e"]])
+def test_what_training_or_another_chip_found_outlasts_a_plain_run(options, project):
+    project.write("layers.py", LAYERS)
+    project.model(MODEL)
+    assert rewrite(project, "check", *options)
+    rewrite(project, "check")
+    assert project.run("check", "--baseline", "tpulint-baseline.json", *options).status == 0

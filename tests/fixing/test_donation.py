@@ -210,6 +210,10 @@ UNPROVEN = {
     "a magic": ({"model.py": TRAIN, "n.ipynb": notebook("from model import *\n%timeit step(state, 1)")}, "magic"),
     "a timed cell": ({"model.py": TRAIN, "n.ipynb": notebook("%%timeit\nimport model\nmodel.step(1, 1)")}, "magic"),
     "a skipped cell": ({"model.py": TRAIN, "n.ipynb": notebook("%%remote\nfrom model import step")}, "n.ipynb"),
+    "a script with no suffix": (
+        {"model.py": TRAIN, "bin/evaluate": "#!/usr/bin/env python\nfrom model import step\nprint(step)"},
+        "bin/evaluate",
+    ),
     "a broken file": ({"model.py": TRAIN, "b.py": "step(s, 1"}, "cannot be parsed"),
 }
 

@@ -79,3 +79,29 @@ def test_a_baseline_accepts_it_only_if_it_was_written_so(project):
     assert verdict(project.check("--baseline", "known.json")) == (1, 1)
     project.run("--write-baseline", "known.json")
     assert verdict(project.check("--baseline", "known.json")) == (0, 0)
+
+
+@pytest.mark.parametrize(("then", "status"), [("jax.jit(jax.grad(lambda x: step(x).sum()))(x)", 1), ("pass", 0)])
+def test_a_run_stopped_after_one_forward_pass_fails_if_it_would_have_trained(then, status, project):
+    project.write("safetensors.py", "def serialize_file(path): pass\n")
+    project.script(f"import safetensors\nstep(x)\nsafetensors.serialize_file('gs://bucket/0')\n{then}\n")
+    result = project.observe("train.py")
+    assert (result.status, len(result.findings("TPU005"))) == (status, status)
+
+
+def test_a_model_whose_base_class_is_not_installed_is_no_pass(project):
+    project.model("""
+        from ourlib import Base
+        class Net(Base):
+            def __call__(self, x):
+                return jnp.dot(x, self.w)
+    """)
+    (finding,) = project.check(".").findings("TPU005")
+    assert "needs ourlib" in finding["message"]
+
+
+def test_a_listed_file_that_cannot_be_traced_is_trouble_and_enters_no_baseline(project):
+    project.write("pyproject.toml", "[[tool.tpulint.targets]]\nfile = 'model.py'\n")
+    project.model("jax.jit(lambda x: x.split(2) @ x)(jnp.ones((128, 128)))\n")
+    assert project.run("--write-baseline").status == 2
+    assert not (project.root / "tpulint-baseline.json").exists()

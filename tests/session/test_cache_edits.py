@@ -115,7 +115,7 @@ def test_the_hook_lints_the_models_that_read_a_changed_file(project):
     project.model(READER.format(name='"base" + ".json"'), "computes_it.py")
     for name in ("configs/base.json", "configs/other.json", "README.md", "Makefile"):
         project.write(name, "256")
-    assert linted("configs/base.json") == ["names_it.py"]
+    assert (linted("Makefile"), linted("configs/base.json")) == ([], ["computes_it.py", "names_it.py"])
     assert project.run(".").status == 0
     project.write("configs/base.json", "300")
     assert linted("configs/base.json") == ["computes_it.py", "names_it.py"]

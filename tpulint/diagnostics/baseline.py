@@ -75,7 +75,7 @@ def _entry(finding: Finding, report: Report, folder: Path) -> Entry:
 
 def _parsed(stored: dict[str, Any]) -> Entry:
     entry = Entry(*(stored[key] for key in Entry._fields[:-1]))
-    finders = tuple(Finder(*str.split(each, "::", 2)) for each in stored.get("found_by", ()))  # type: ignore[arg-type]
+    finders = tuple(Finder(*str.split(each, "::", 3)) for each in stored.get("found_by", ()))  # type: ignore[arg-type]
     if any(finder.how not in get_args(How) for finder in finders):
         raise ValueError("an entry is malformed")
     return entry._replace(found_by=finders)

@@ -23,6 +23,8 @@ class Finder(NamedTuple):
     how: How
     path: str
     """From the baseline's folder."""
+    chip: str = ""
+    """Or the slice. With `+train` after it, if the call took gradients."""
     name: str = ""
 
 
@@ -52,12 +54,11 @@ class Checked:
     def _finder(self, target: TargetSummary, finding: Finding) -> Finder:
         path = relative(target.path, self._folder)
         if target.origin == "observed":
-            return Finder("run", path)
+            return Finder("run", path, _chip(target))
         if finding.basis == "compiler":
-            return Finder("compile", path, target.name)
-        return Finder(
-            "declared" if target.origin == "declared" else "guess" if target.guessed else "trace", path, target.name
-        )
+            return Finder("compile", path, _chip(target), target.name)
+        how: How = "declared" if target.origin == "declared" else "guess" if target.guessed else "trace"
+        return Finder(how, path, _chip(target), target.name)
 
     def has_looked(self, finder: Finder) -> bool:
         """Whether it would have given its finding again, were the fault still there."""
@@ -65,7 +66,8 @@ class Checked:
         if finder.how == "run":
             runs = [target for target in targets if target.origin == "observed"]
             if runs:
-                return not self._stopped_early and all(target.status == "traced" for target in runs)
+                is_whole = not self._stopped_early and all(target.status == "traced" for target in runs)
+                return is_whole and _is_alike(runs, finder)
             # A module that `-m` ran has no file.
             return finder.path.endswith(".py") and not self.exists(finder.path)
         if not self.exists(finder.path):
@@ -76,7 +78,9 @@ class Checked:
         same = [target for target in targets if target.name == finder.name]
         # A one-line target is named by its text, which changes with its sizes.
         same = same or [target for target in targets if "(" in finder.name and _head(target.name) == _head(finder.name)]
-        return all(_stands_for(target, finder) for target in same) if same else self._is_removed(finder)
+        if not same:
+            return self._is_removed(finder)
+        return all(_stands_for(target, finder) for target in same) and _is_alike(same, finder)
 
     def _is_removed(self, finder: Finder) -> bool:
         """A target that is not found though its code is still there may only have failed to load."""
@@ -149,6 +153,15 @@ class Checked:
             is_blank = not text and path in self._unreadable
             reached += (each for each in self.paths.difference(reached) if is_blank or _module(each) in words)
         return False
+
+
+def _chip(target: TargetSummary) -> str:
+    return (target.slice or target.chip) + "+train" * (target.role == "training")
+
+
+def _is_alike(targets: list[TargetSummary], finder: Finder) -> bool:
+    """Another chip says nothing of this one, nor does a forward pass of training."""
+    return any(finder.chip in (_chip(target), _chip(target).removesuffix("+train")) for target in targets)
 
 
 def _stands_for(target: TargetSummary, finder: Finder) -> bool:

@@ -1,5 +1,6 @@
 """What `tpulint run` asks of a worker, and what the worker saw the script do."""
 
+import re
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
@@ -144,3 +145,8 @@ class Tally:
     """The paths that the script wrote or removed, in the scratch folder only."""
     files: tuple[str, ...] = ()
     """The user's modules that were imported."""
+
+    @property
+    def is_cut_short(self) -> bool:
+        """By a timeout, Ctrl-C or a checkpoint, and not because enough steps were seen or the script failed."""
+        return bool(self.ending) and not re.search(r"^by itself|--steps|^at an error", self.ending or "")

@@ -5,9 +5,9 @@ import os
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-from tpulint.base.dependencies import state_of
+from tpulint.base.dependencies import SETTINGS_SUFFIXES, state_of
 from tpulint.session import cache
-from tpulint.session.files import SOURCE_SUFFIXES
+from tpulint.session.files import SOURCE_SUFFIXES, is_python_file
 from tpulint.session.session import Selection, Session
 from tpulint.session.target import Target
 
@@ -27,10 +27,7 @@ def targets_of_commit(session: Session, changed: Selection) -> list[Target]:
 
 
 def _is_source(path: str) -> bool:
-    if os.path.isfile(path) and not Path(path).suffix:
-        with contextlib.suppress(OSError), open(path, "rb") as file:
-            return (first := file.readline(200)).startswith(b"#!") and b"python" in first
-    return path.endswith(SOURCE_SUFFIXES) or (os.path.isdir(path) and not os.path.islink(path))
+    return is_python_file(path) or (os.path.isdir(path) and not os.path.islink(path))
 
 
 def _readers(changed: Sequence[str], candidates: Iterable[Target]) -> Iterator[Target]:
@@ -51,10 +48,11 @@ def _readers(changed: Sequence[str], candidates: Iterable[Target]) -> Iterator[T
 
 
 def _may_read(target: Target, paths: list[str]) -> bool:
-    """A declared target may read anything. Another file must at least name it."""
+    """A declared target may read anything. Another file must at least name it, or its kind, as in `f"{name}.yaml"`."""
     if not target.is_file or target.settings.targets_in(target.path):
         return True
-    names = ["tpulint_targets", *(os.path.basename(path) for path in paths if not path.endswith(".py"))]
+    others = [Path(path) for path in paths if not path.endswith(".py")]
+    names = ["tpulint_targets", *(path.suffix if path.suffix in SETTINGS_SUFFIXES else path.name for path in others)]
     with contextlib.suppress(OSError):
         text = target.path.read_bytes()
         return any(os.fsencode(name) in text for name in names)

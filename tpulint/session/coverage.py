@@ -5,6 +5,7 @@ from pathlib import Path
 
 from tpulint.base.paths import display_path
 from tpulint.diagnostics.findings import Finding
+from tpulint.diagnostics.report import FileRemark
 from tpulint.session.config import Config
 from tpulint.session.results import TargetResult
 from tpulint.session.target import Target
@@ -19,14 +20,30 @@ def unchecked_folders(
         inside = [result for target, result in results.items() if target.script or target.path.is_relative_to(folder)]
         # A model whose TPU001 is ignored or suppressed is one that the user does not expect to be checked.
         untraced = [finding for result in inside for finding in result.findings if finding.code == "TPU001"]
-        if untraced and not any(result.is_incomplete or _has_checked(result) for result in inside):
-            from tpulint.rules.coverage.nothing_checked import RULE, none_traced
+        # Without the package that its base class comes from, a model is not even recognised.
+        lacking = [] if untraced else [remark for result in inside if (remark := _lacks_package(result))]
+        if (untraced or lacking) and not any(result.is_incomplete or _has_checked(result) for result in inside):
+            from tpulint.rules.coverage.nothing_checked import RULE, none_recognised, none_traced
             from tpulint.session.judging import Judge
 
             shown = display_path(folder)
-            first = next(each.path for result in inside for each in result.targets or result.findings)
-            problem = none_traced("this folder" if shown == "." else shown, len(untraced), first)
+            where = "this folder" if shown == "." else shown
+            if untraced:
+                first = next(each.path for result in inside for each in result.targets or result.findings)
+                problem = none_traced(where, len(untraced), first)
+            else:
+                problem = none_recognised(where, lacking[0].path, lacking[0].text)
             yield from Judge(config.settings_for(folder), sources, "source").findings([(RULE, problem)])
+
+
+def _lacks_package(result: TargetResult) -> FileRemark | None:
+    return None if result.targets else next((each for each in result.remarks if each.kind == "stood in for"), None)
+
+
+def is_declared_in_vain(target: Target, result: TargetResult) -> bool:
+    """The settings list the file with no call, and none of its models could be checked."""
+    is_listed = target.is_file and target.named and not target.calls and target.settings.targets_in(target.path)
+    return bool(is_listed) and not target.settings.no_trace and not _has_checked(result)
 
 
 def _has_checked(result: TargetResult) -> bool:

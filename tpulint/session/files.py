@@ -1,5 +1,6 @@
 """Turns the paths on the command line into the files to lint."""
 
+import contextlib
 import os
 import subprocess
 from collections.abc import Iterator, Sequence
@@ -59,6 +60,14 @@ def collect_files(paths: Sequence[str], config: Config, *, with_declared: bool) 
         if Path(os.path.realpath(path)) not in reached
     ]
     return Collected({file: files[file] for file in sorted(unique.values())}, problems, remarks)
+
+
+def is_python_file(path: str) -> bool:
+    """By its suffix, or by its first line if it has none."""
+    if not Path(path).suffix and os.path.isfile(path):
+        with contextlib.suppress(OSError), open(path, "rb") as file:
+            return (first := file.readline(200)).startswith(b"#!") and b"python" in first
+    return path.endswith(SOURCE_SUFFIXES)
 
 
 def _missing(path: Path, text: str) -> str:

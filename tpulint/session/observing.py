@@ -16,7 +16,7 @@ from tpulint.session.server import Attempt, Server
 from tpulint.session.workers import TraceRequest, TraceResult
 
 _NO_NETWORK = re.compile(r"over the network|Connection refused|Network is unreachable|name resolution")
-_NOT_WRITABLE = re.compile(r"Read-only file system|readonly database|Permission denied")
+_NOT_WRITABLE = re.compile(r"Read-only file system|readonly database|Permission denied|PERMISSION_DENIED")
 _NO_STEP = "jit the step with jax.jit, nnx.jit or the like; or lint the model alone with `tpulint check`"
 
 
@@ -87,7 +87,7 @@ def _explained(failure: Failure, seen: Observation) -> Failure:
     elif "start a process" in reason:
         advice = "pass --allow-processes if the script may start programs; tpulint cannot guard what they do"
     elif _NOT_WRITABLE.search(reason):
-        advice = "if the guard kept it from writing, point it at a new file in the project: see docs/run.md"
+        advice = "the guard may have kept it from writing (see docs/limits.md): turn that write off for this run"
     elif seen.tally.faked_reads:
         advice = "the script read zeros in place of results, which may be the cause: --execute computes real values"
     else:

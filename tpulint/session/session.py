@@ -13,7 +13,7 @@ from tpulint.diagnostics.report import FileRemark, Report
 from tpulint.protocol.observations import Script
 from tpulint.session import cache
 from tpulint.session.config import Config
-from tpulint.session.coverage import unchecked_folders
+from tpulint.session.coverage import is_declared_in_vain, unchecked_folders
 from tpulint.session.declared import declared_commands, targets_of_file
 from tpulint.session.files import collect_files
 from tpulint.session.progress import Progress
@@ -116,7 +116,8 @@ class Session:
             remarks=tuple(dict.fromkeys(remarks)),
             files=len(files) + sum(not target.is_file for target in targets),
             traced=not settings.no_trace,
-            incomplete=bool(self.problems) or any(result.is_incomplete for result in results),
+            incomplete=bool(self.problems)
+            or any(result.is_incomplete or is_declared_in_vain(t, result) for t, result in by_target.items()),
             sources=sources,
             paths=(*map(str, files), *(path for result in results for path in result.imported)),
             printed="".join(result.printed for result in results),

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tpulint.base.paths import display_path
+from tpulint.session.files import is_python_file
 from tpulint.source.bindings import bindings_in, bound_names, imports_in
 from tpulint.source.files import Sources
 from tpulint.source.module import File
@@ -158,7 +159,7 @@ def _source_files(top: Path) -> Iterator[str]:
             if not child.startswith(".") and child not in _NOT_OURS
             if not any(Path(folder, child, mark).exists() for mark in ("pyvenv.cfg", "conda-meta"))
         )
-        yield from (os.path.join(folder, name) for name in sorted(names) if name.endswith((".py", ".ipynb")))
+        yield from filter(is_python_file, (os.path.join(folder, name) for name in sorted(names)))
 
 
 def _module_name(file: File) -> str:

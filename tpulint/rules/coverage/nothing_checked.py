@@ -6,7 +6,7 @@ from tpulint.base.units import plural
 from tpulint.diagnostics.impact import Unchecked
 from tpulint.diagnostics.problem import Problem
 from tpulint.diagnostics.report import NOTHING_CHECKED
-from tpulint.diagnostics.roles import is_model_step, is_set_up
+from tpulint.diagnostics.roles import is_model_step, is_set_up, role_of
 from tpulint.ir.program import Frame
 from tpulint.ir.traversal import every_op
 from tpulint.rules.base import Rule, Run
@@ -20,15 +20,19 @@ _OPT_OUT = f'if that is meant, add "{NOTHING_CHECKED}" to `ignore` in the settin
 
 def check_run(run: Run) -> Iterator[Problem]:
     """A call with no matmul may prepare data or be all that the script is for, so the rest of its source decides."""
-    if not run.programs or any(is_model_step(program, calls) for program, calls in run.programs):
+    # One forward pass, to check the model before it is saved and trained, is no step.
+    is_cut_short = run.tally.is_cut_short
+    steps = [(program, calls) for program, calls in run.programs if is_model_step(program, calls)]
+    if not run.programs or (steps and not is_cut_short) or any(role_of(*step) == "training" for step in steps):
         return
     others = [(program, calls) for program, calls in run.programs if not is_set_up(program)]
     lines_run = {frame[:2] for program, _ in others for op in every_op(program.body) for frame in op.frames}
-    missed = next((frame for path in _files(run) for frame in _model_code(run, path, lines_run)), None)
+    missed = next((frame for path in _files(run) for frame in _model_code(run, path, lines_run, bool(steps))), None)
     only_began = all(calls == 1 for _, calls in others or run.programs)
-    if not missed and not (only_began and (not others or run.tally.ending)):
+    if not missed and (steps or not (only_began and (not others or run.tally.ending))):
         return
     ending = f"was stopped {run.tally.ending}" if run.tally.ending else "ended"
+    kind = "training" if steps else "training or inference"
     names = ", ".join(dict.fromkeys(each.site.function for each in run.tally.calls))
     way = (
         "raise --timeout or --steps, or turn off what stopped it, such as a checkpoint before the first step"
@@ -37,7 +41,7 @@ def check_run(run: Run) -> Iterator[Problem]:
     )
     yield Problem(
         Frame(run.script, 1) if os.path.isfile(run.script) else run.tally.calls[0].site.frames[0],
-        f"no training or inference step was checked: the script {ending}, having called only {names}",
+        f"no {kind} step was checked: the script {ending}, having called only {names}",
         f"{way}; {_OPT_OUT}",
         Unchecked(),
         related=[(missed, "no jitted call reached this")] if missed else [],
@@ -49,7 +53,7 @@ def _files(run: Run) -> list[str]:
     return [path for path in dict.fromkeys([run.script, *callers, *run.tally.files]) if os.path.isfile(path)]
 
 
-def _model_code(run: Run, path: str, lines_run: set[tuple[str, int]]) -> Iterator[Frame]:
+def _model_code(run: Run, path: str, lines_run: set[tuple[str, int]], gradients_only: bool) -> Iterator[Frame]:
     """Gradients, modules and jitted matmuls of which no line ran."""
     try:
         nodes = list(ast.walk(run.sources.text(path).parse()))
@@ -60,6 +64,8 @@ def _model_code(run: Run, path: str, lines_run: set[tuple[str, int]]) -> Iterato
     for node in nodes:
         if isinstance(node, ast.Attribute | ast.Name) and last_name(node) in GRADIENTS:
             is_model = isinstance(node, ast.Attribute) or node.id != "grad"
+        elif gradients_only:
+            continue
         elif isinstance(node, ast.ClassDef):
             is_model = any(last_name(base) == "Module" for base in node.bases)
         elif isinstance(node, ast.FunctionDef):
@@ -85,6 +91,15 @@ def none_traced(folder: str, models: int, path: str) -> Problem:
         Span(path),
         f"nothing was checked in {folder}: it has {plural(models, 'model')}, and none was traced",
         f"TPU001 says what stopped each: mend that, or name the training script with --command; {_OPT_OUT}",
+        Unchecked(),
+    )
+
+
+def none_recognised(folder: str, path: str, package: str) -> Problem:
+    return Problem(
+        Span(path),
+        f"nothing was checked in {folder}: {path} may hold a model, but it needs {package}, which is not installed",
+        f"install it, or name the project's interpreter with --python; {_OPT_OUT}",
         Unchecked(),
     )
 
