@@ -210,6 +210,17 @@ def test_large_data_is_read_where_it_lies(project, guard):
     """)
     result = project.observe("train.py")
     assert (result.status, result.findings(), remarks(result, "left unchanged")) == (0, [], [])
+    project.script("""
+        import sqlite3
+        with sqlite3.connect("rows.db") as database:
+            database.row_factory = sqlite3.Row
+            database.cursor().execute("insert into rows values (?, 0)", (8,))
+        assert database.execute("select max(label) as top from rows").fetchone()["top"] == 8
+        step(x)
+    """)
+    before = files_in(project.root)
+    assert project.observe("train.py").status == (0 if guard == "namespace" else 2)
+    assert files_in(project.root) == before
 
 
 @pytest.mark.parametrize("guard", ["namespace"], indirect=True)
