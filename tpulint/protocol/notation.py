@@ -3,6 +3,8 @@
 import ast
 import re
 import warnings
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 from tpulint.base.errors import UsageError
 from tpulint.protocol.messages import Varying
@@ -18,17 +20,66 @@ DTYPES = {
     **{f"c{bits}": f"complex{bits}" for bits in (64, 128)},
 }
 EXAMPLE = "Model(width=512)(f32[128, 784])"
+DATA_EXAMPLE = "{'tokens': i32[256, 2048]}"
 _STRING_OR_SCALAR = re.compile(rf"""('(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*")|\b({"|".join(DTYPES)})\[\s*\]""")
 
 
-def parse_target(text: str) -> ast.expr:
+class ArraySpec(NamedTuple):
+    shape: tuple[int, ...]
+    dtype: str
+    """A key of `DTYPES`."""
+
+    def __repr__(self) -> str:
+        return f"{self.dtype}[{', '.join(map(str, self.shape))}]"
+
+
+class Data(NamedTuple):
+    batch: Any = None
+    """An `ArraySpec`, or dicts and tuples of them."""
+    sizes: Mapping[str, int] = {}
+    """Such as `vocab_size`."""
+
+
+def _parse(text: str, subject: str, advice: str) -> ast.expr:
     scalars_spelled_out = _STRING_OR_SCALAR.sub(lambda match: match[1] or f"{match[2]}[()]", text.strip())
     try:
         with warnings.catch_warnings(action="ignore"):
-            tree = ast.parse(scalars_spelled_out, mode="eval").body
+            return ast.parse(scalars_spelled_out, mode="eval").body
     except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
         cause = getattr(error, "msg", error if isinstance(error, ValueError) else "it is nested too deeply")
-        raise UsageError(f"the target {text!r} is not Python: {cause}. Write a call, such as {EXAMPLE}.") from None
+        raise UsageError(f"{subject} is not Python: {cause}. {advice}") from None
+
+
+def parse_data(text: str) -> Data:
+    """What `--data` takes: a batch, then any sizes by name, as in `{'tokens': i32[8, 512]}, vocab_size=32000`."""
+    subject, advice = f"the data {text!r}", f"Write the batch's arrays, such as {DATA_EXAMPLE}."
+    if re.search(r"[\[,=]\s*\?", text):
+        raise UsageError(f"{subject} still has a ?. Put the size in its place.")
+
+    def size(node: ast.expr) -> int:
+        if isinstance(node, ast.Constant) and type(node.value) is int and 0 < node.value < 2**40:
+            return node.value
+        raise UsageError(f"{subject} has {ast.unparse(node)} for a size. Write a whole number above 0.")
+
+    def arrays(node: ast.expr | None) -> Any:
+        match node:
+            case ast.Subscript(ast.Name(dtype), sizes) if dtype in DTYPES:
+                return ArraySpec(tuple(map(size, sizes.elts if isinstance(sizes, ast.Tuple) else [sizes])), dtype)
+            case ast.Tuple(items) | ast.List(items) if items:
+                return tuple(map(arrays, items))
+            case ast.Dict(keys, values) if keys and all(isinstance(key, ast.Constant) for key in keys):
+                return {ast.literal_eval(key): arrays(value) for key, value in zip(keys, values) if key}
+        raise UsageError(f"{subject} has {ast.unparse(node) if node else 'nothing'} for an array. {advice}")
+
+    match _parse(f"data({text})", subject, advice):
+        case ast.Call(ast.Name(), parts, named) if (parts or named) and all(each.arg for each in named):
+            batch = arrays(parts[0] if len(parts) == 1 else ast.Tuple(parts)) if parts else None
+            return Data(batch, {str(each.arg): size(each.value) for each in named})
+    raise UsageError(f"{subject} names no array. {advice}")
+
+
+def parse_target(text: str) -> ast.expr:
+    tree = _parse(text, f"the target {text!r}", f"Write a call, such as {EXAMPLE}.")
     if not any(isinstance(node, ast.Call) for node in ast.walk(tree)):
         raise UsageError(f"the target {text!r} calls nothing. Write a call with its inputs, such as {EXAMPLE}.")
     return tree

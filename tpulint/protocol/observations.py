@@ -22,6 +22,8 @@ class Script:
     allow_processes: bool = False
     folder: str = ""
     """Where it runs, if not in the current folder."""
+    data: str = ""
+    """The batch, in the notation of `parse_data`, for a script whose data is stood in for."""
 
 
 class Placement(NamedTuple):

@@ -13,7 +13,7 @@ from tpulint.session.compiling import CUT_SHORT, UNREACHED, outcomes_of
 from tpulint.session.observation import Observation
 from tpulint.session.progress import Progress
 from tpulint.session.server import Attempt, Server
-from tpulint.session.workers import TraceRequest, TraceResult
+from tpulint.session.workers import TraceRequest, TraceResult, read_by
 
 _NO_NETWORK = re.compile(r"over the network|Connection refused|Network is unreachable|name resolution")
 _NOT_WRITABLE = re.compile(r"Read-only file system|readonly database|Permission denied|PERMISSION_DENIED")
@@ -23,13 +23,16 @@ _NO_STEP = "jit the step with jax.jit, nnx.jit or the like; or lint the model al
 def observe(request: TraceRequest, progress: Progress) -> TraceResult:
     job, server = request.job, Server(request.interpreters, ())
     progress.running(display_path(job.path))
+    attempts: list[Attempt] = []
     try:
         while True:
-            seen = _gather(job, attempt := server.run(job, progress.compiling))
+            attempts.append(attempt := server.run(job, progress.compiling))
+            seen = _gather(job, attempt)
             wanted = seen.failed.failure.devices if seen.failed and seen.failed.failure else None
             if not wanted or job.on_slice or wanted <= (job.devices or 0):
                 traces = [*(trace for trace, _, _ in seen.targets()), *filter(None, [seen.failed])]
-                return TraceResult(traces, passed_over=server.why_passed_over, run=seen, guard=attempt.guard)
+                read = None if server.passed_over or seen.failed else read_by(attempts)
+                return TraceResult(traces, [], server.why_passed_over, read, seen, attempt.guard)
             # The device count is fixed once a backend starts, so more devices take a new process.
             job = replace(job, devices=wanted)
     finally:

@@ -120,7 +120,7 @@ def _trace_file(server: Server, job: Job, on_compile: Callable[[str], None]) -> 
     is_repeatable = not server.passed_over and not any(
         t.failure and _BAD_LUCK.search(t.failure.reason) for t in delivered
     )
-    read = _read_by(attempts) if is_repeatable else None
+    read = read_by(attempts) if is_repeatable else None
     return TraceResult(delivered, list(remarks), server.why_passed_over, read, guard=attempts[0].guard)
 
 
@@ -137,7 +137,7 @@ def _collect(attempt: Attempt, traces: dict[str, Trace], remarks: dict[Remark, N
     return underway
 
 
-def _read_by(attempts: list[Attempt]) -> Dependencies | None:
+def read_by(attempts: list[Attempt]) -> Dependencies | None:
     """None unless every process lived to tell."""
     told = [event.states for attempt in attempts for event in attempt.events if isinstance(event, Read)]
     if len(told) < len(attempts):

@@ -39,14 +39,14 @@ def run_job(
     guard = install_guard(kind, job, scratch)
     send(Guarded(kind))
     SUBSTITUTES.update(job.substitutes)
+    reads = Reads(scratch, installed, job.root if kind == "namespace" else None) if job.is_kept else None
     if job.script:
         # Only a script needs the hooks of jit's dispatch.
         from tpulint.worker.observe import run_script
 
         os.chdir(job.script.folder or os.curdir)
-        run_script(job, job.script, scratch, send, guard)
+        run_script(job, job.script, scratch, send, guard, reads)
     to_compile = CompileQueue(job.compile, scratch, send) if job.compile else None
-    reads = Reads(scratch, installed, job.root if kind == "namespace" else None) if job.is_kept else None
     surroundings.prepare(job.path, job.chip, job.devices)
     hooks = (to_compile.send, to_compile.keep) if to_compile else (send, None)
     AbstractScope.open(lambda abstract: _trace_file(Tracer(job, abstract, *hooks)))

@@ -15,7 +15,7 @@ from typing import Any, NoReturn
 from jax.extend.source_info_util import register_exclusion
 
 from tpulint.ir.program import Frame
-from tpulint.protocol.messages import Event, Failure, Job, Trace
+from tpulint.protocol.messages import Event, Failure, Job, Read, Trace
 from tpulint.protocol.observations import SNAPSHOT_REQUEST, Script, Tally
 from tpulint.worker.compat import dispatch
 from tpulint.worker.compat.stacks import LOWERING
@@ -29,16 +29,17 @@ from tpulint.worker.observe.substitutes import run_substitutes
 from tpulint.worker.runtime import surroundings
 from tpulint.worker.runtime.failures import describe
 from tpulint.worker.runtime.frames import HOOK_FOLDERS, claim, is_user_file, module_files
+from tpulint.worker.runtime.reading import Reads
 
+_Send = Callable[[Event | None], None]
 _SNAPSHOT_SECONDS = 0.25
 # These keep libraries away from dashboards, and away from file code that is not Python's.
 _ENVIRONMENT = {"WANDB_MODE": "disabled", "EPATH_USE_TF": "0"}
 
 
 class _Run:
-    def __init__(
-        self, job: Job, script: Script, scratch: Path, send: Callable[[Event | None], None], guard: Guard
-    ) -> None:
+    def __init__(self, job: Job, script: Script, scratch: Path, send: _Send, guard: Guard, reads: Reads | None) -> None:
+        self._reads = reads
         self._job, self._script, self._send = job, script, send
         self._lock, self._process = threading.RLock(), os.getpid()
         self._to_compile = CompileQueue(job.compile, scratch, self.send) if job.compile else None
@@ -97,6 +98,8 @@ class _Run:
         if os.getpid() == self._process:
             self._lock.acquire()
             self.send(replace(self._tally(), ending=ending, **more))
+            if self._reads:
+                self.send(Read(self._reads.so_far()))
             if self._to_compile:
                 for (site, _), traced in list(self._recorder.compiles.jaxprs.items()):
                     self._to_compile.add(site.function, traced)
@@ -130,7 +133,7 @@ class _Run:
         self.finish(None)
 
 
-def run_script(job: Job, script: Script, scratch: Path, send: Callable[[Event | None], None], guard: Guard) -> NoReturn:
+def run_script(job: Job, script: Script, scratch: Path, send: _Send, guard: Guard, reads: Reads | None) -> NoReturn:
     printed = os.open(scratch / "printed", os.O_WRONLY | os.O_CREAT | os.O_APPEND)
     os.dup2(printed, 1)
     os.dup2(printed, 2)
@@ -144,6 +147,6 @@ def run_script(job: Job, script: Script, scratch: Path, send: Callable[[Event | 
     surroundings.follow_environment()
     if job.substitutes:
         run_substitutes()
-    run = _Run(job, script, scratch, send, guard)
+    run = _Run(job, script, scratch, send, guard, reads)
     run.install()
     run.run()
