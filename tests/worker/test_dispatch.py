@@ -17,7 +17,7 @@ from jax.experimental.pallas import tpu as pltpu
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from tpulint.hardware.chips import published_chip
-from tpulint.worker.compat import arrays, devices, dispatch, jaxprs, pallas, stacks
+from tpulint.worker.compat import arrays, devices, dispatch, jaxprs, names, pallas, stacks
 from tpulint.worker.compiling.lowering import lower
 from tpulint.worker.runtime.equations import all_equations
 from tpulint.worker.tracing.calls import trace_call
@@ -33,7 +33,7 @@ def restored(monkeypatch):
 
 
 def one_device():
-    return jax.sharding.make_single_device_sharding(jax.devices()[0])
+    return names.make_single_device_sharding(jax.devices()[0])
 
 
 def one_device_mesh(axis):
@@ -42,8 +42,8 @@ def one_device_mesh(axis):
 
 def test_the_replaced_functions_have_the_expected_parameters():
     assert len(inspect.signature(pjit._run_python_pjit).parameters) == 5
-    names = inspect.signature(pjit._pjit_call_impl_python).parameters
-    assert {"jaxpr", "in_shardings", "out_shardings", "donated_invars", "ctx_mesh"} <= set(names)
+    given = inspect.signature(pjit._pjit_call_impl_python).parameters
+    assert {"jaxpr", "in_shardings", "out_shardings", "donated_invars", "ctx_mesh"} <= set(given)
 
 
 def test_an_assembled_array_can_be_weak_and_uncommitted():
@@ -71,12 +71,6 @@ def test_device_put_is_intercepted_leaf_by_leaf(restored):
     restored(jax, "device_put")
     arrays.intercept_device_put(lambda leaf: leaf == 1, lambda real, leaf, device: device)
     assert jax.device_put([(1, 2), 3], ["a", None]) == [("a", "a"), None]
-
-
-def test_a_call_compiled_ahead_of_time_is_intercepted(restored):
-    restored(jax.stages.Traced, "lower")
-    dispatch.intercept_ahead_of_time(lambda call: [(*call.names, *call.donated, call.source[0])], lambda: True)
-    assert jax.jit(lambda x: x + 1, donate_argnums=0).lower(X).compile()(X) == ("x", True, "<lambda>")
 
 
 def test_an_eager_primitive_is_marked():
@@ -113,7 +107,7 @@ def test_the_functions_that_are_looked_for_in_a_stack_exist():
     folder = Path(stacks.JAX_FOLDER, "_src")
     files = ("pjit", "pmap", "stages", "traceback_util", "numpy/util", "numpy/array_methods", "pallas/pallas_call")
     defined = {name for file in files for name in re.findall(r"def (\w+)", (folder / f"{file}.py").read_text())}
-    wanted = {*stacks.PLUMBING, *stacks.LOWERING, *stacks.KERNEL_LAUNCHERS}
+    wanted = {*stacks.PLUMBING, *stacks.KERNEL_LAUNCHERS}
     assert wanted | {stacks.ITEM, stacks.TYPE_PROMOTION, stacks.PMAP_BODY} <= defined
 
 

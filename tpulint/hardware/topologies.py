@@ -1,8 +1,10 @@
-"""How libtpu names each chip and slice, and the environment in which it stays offline."""
+"""How libtpu names each chip and slice, where it puts each device, and the environment in which it stays offline."""
 
+import functools
 import math
+from typing import NamedTuple
 
-from tpulint.hardware.slices import devices_per_chip, torus_axes
+from tpulint.hardware.slices import devices_per_chip, topology_of, torus_axes
 
 OFFLINE = {
     # With no TPU backend, jax never opens a TPU that is attached.
@@ -28,3 +30,18 @@ def topology_name(chip: str, topology: tuple[int, ...], devices: int) -> str:
     while math.prod(sides) * devices_per_chip(chip) < devices:
         sides[max(range(len(sides)), key=lambda axis: (-sides[axis], axis))] *= 2
     return f"{FAMILIES[chip]}:{'x'.join(map(str, sides))}"
+
+
+class Position(NamedTuple):
+    coords: tuple[int, int, int]
+    """Of the chip."""
+    core: int
+
+
+@functools.cache
+def position_of(chip: str, devices: int, number: int) -> Position:
+    """Of one among a slice's devices, whose ids count through a chip's cores first, and then along x, y and z."""
+    per_chip = devices_per_chip(chip)
+    width, depth = topology_of(chip, math.ceil(devices / per_chip))[:2]
+    place, core = divmod(number, per_chip)
+    return Position((place % width, place // width % depth, place // (width * depth)), core)

@@ -85,7 +85,9 @@ def _explained(failure: Failure, seen: Observation) -> Failure:
     reason, last = failure.reason, seen.printed.strip().rpartition("\n")[2]
     if "exit" in reason and last:
         reason += f", after printing: {last[:300]}"
-    if _NO_NETWORK.search(reason):
+    if failure.advice:
+        advice = failure.advice
+    elif _NO_NETWORK.search(reason):
         advice = "pass --allow-network if the script may use it, though it would also log zeros to real dashboards"
     elif "start a process" in reason:
         advice = "pass --allow-processes if the script may start programs; tpulint cannot guard what they do"

@@ -14,6 +14,7 @@ from tpulint.protocol.messages import Event, Guarded, GuardKind, Job, NoCompiler
 from tpulint.source.survey import HOOK
 from tpulint.source.text import SUBSTITUTES
 from tpulint.worker.compiling import CompileQueue, libtpu
+from tpulint.worker.compiling.estimates import answer_compiles
 from tpulint.worker.discovery import discover
 from tpulint.worker.guard.install import install_guard
 from tpulint.worker.loading.loader import ProjectLoader
@@ -47,7 +48,8 @@ def run_job(
         os.chdir(job.script.folder or os.curdir)
         run_script(job, job.script, scratch, send, guard, reads)
     to_compile = CompileQueue(job.compile, scratch, send) if job.compile else None
-    surroundings.prepare(job.path, job.chip, job.devices)
+    surroundings.prepare(job)
+    answer_compiles(job)
     hooks = (to_compile.send, to_compile.keep) if to_compile else (send, None)
     AbstractScope.open(lambda abstract: _trace_file(Tracer(job, abstract, *hooks)))
     for package in USER_IMPORTS.stood_in:

@@ -8,9 +8,9 @@ import jax
 from jax._src import core
 from jax._src.interpreters import pxla
 from jax._src.lax import lax
-from jax._src.random.prng import PRNGKeyArray
 
 from tpulint.worker.compat.dispatch import is_tracing
+from tpulint.worker.compat.names import PRNGKeyArray
 from tpulint.worker.compat.patches import Wrapper, wrap
 from tpulint.worker.compat.virtual.arrays import placed
 from tpulint.worker.compat.virtual.devices import is_virtual
@@ -62,6 +62,15 @@ def intercept_device_put(is_wanted: Callable[[Any], bool], move: Callable[[Any, 
         return jax.tree.unflatten(tree, map(functools.partial(move, real), leaves, devices))
 
     jax.device_put = put
+
+
+def intercept_gathers(gather: Callable[[Any], Any]) -> None:
+    """`gather(array)` gives the whole of it as a NumPy array, or None to have its shards joined."""
+
+    def value(real: Any) -> property:
+        return property(lambda self: real.__get__(self) if (whole := gather(self)) is None else whole)
+
+    wrap(ARRAY_TYPE, "_value", value)
 
 
 def intercept_reads(methods: Mapping[str, Wrapper], device_get: Wrapper, block_until_ready: Wrapper) -> None:

@@ -1,57 +1,82 @@
-"""Makes jax's CPU devices pass for a TPU's, to the user's code and Pallas. The rest of jax must go on seeing a CPU."""
+"""Makes jax's CPU devices pass for a TPU's. Most of jax must go on seeing a CPU, so the answer depends on who asks."""
 
 import contextlib
-import functools
 import sys
 from collections.abc import Callable, Iterator
+from types import CodeType
 from typing import Any
 
 import jax
+from jax._src import xla_bridge
 from jax.sharding import AbstractDevice, AbstractMesh, Mesh
+from jaxlib import xla_client
 
 from tpulint.hardware.chips import Chip
+from tpulint.hardware.topologies import Position, position_of
+from tpulint.worker.compat.memory_stats import MemoryStats
 from tpulint.worker.compat.patches import Wrapper, wrap, wrapped
-from tpulint.worker.compat.stacks import is_pallas_file
+from tpulint.worker.compat.stacks import is_mesh_builder, is_pallas_file
 from tpulint.worker.compat.virtual.devices import VirtualDevice
 
-
-def _answering(answer: object, is_asker: Callable[[str], bool]) -> Wrapper:
-    """Wraps a property, so that code in the files that `is_asker` accepts gets `answer`."""
-    return lambda real: property(
-        lambda self: answer if is_asker(sys._getframe(1).f_code.co_filename) else real.__get__(self)
-    )
+_Asker = Callable[[CodeType], bool]
 
 
-def _num_cores(chip: Chip) -> property:
-    def get(device: jax.Device) -> int:
-        # A real TPU has this among its attributes, to which Python turns if a property raises.
-        if not is_pallas_file(sys._getframe(1).f_code.co_filename):
-            raise AttributeError("num_cores")
-        return chip.cores
+def _answering(answer: Callable[[Any], object], is_asker: _Asker) -> Wrapper:
+    """Wraps a property, so that the code which `is_asker` accepts gets `answer(self)`."""
+    return lambda real: property(lambda self: answer(self) if is_asker(sys._getframe(1).f_code) else real.__get__(self))
+
+
+def _attribute(name: str, answer: Callable[[Any], object], is_asker: _Asker) -> property:
+    """One that a CPU device lacks."""
+
+    def get(device: Any) -> object:
+        # A real TPU has these among its attributes, to which Python turns if a property raises.
+        if not is_asker(sys._getframe(1).f_code):
+            raise AttributeError(name)
+        return answer(device)
 
     return property(get)
 
 
-def fake_tpu(chip: Chip, is_user_file: Callable[[str], bool]) -> None:
-    """For the rest of the process."""
+def _is_pallas(code: CodeType) -> bool:
+    return is_pallas_file(code.co_filename)
 
-    def on_cpu(function: Callable[..., Any]) -> Callable[..., Any]:
-        @functools.wraps(function)
-        def redirected(*args: Any, **kwargs: Any) -> Any:
-            args = tuple("cpu" if value == "tpu" else value for value in args)
-            return function(*args, **{key: "cpu" if value == "tpu" else value for key, value in kwargs.items()})
 
-        return redirected
+def fake_tpu(chip: Chip, sees_tpu: Callable[[str], bool], *, lays_out_meshes: bool) -> None:
+    """For the rest of the process, to the files that `sees_tpu` accepts, and optionally to jax's mesh builders."""
 
-    for device in (jax.Device, VirtualDevice):
-        wrap(device, "device_kind", _answering(chip.device_kind, lambda p: is_user_file(p) or is_pallas_file(p)))
-    jax.Device.num_cores = VirtualDevice.num_cores = _num_cores(chip)
-    for owner in (jax.Device, VirtualDevice, sys.modules[jax.Device.__module__].Client):
-        wrap(owner, "platform", _answering("tpu", is_user_file))
-    for name in ("devices", "local_devices", "device_count", "local_device_count"):
-        wrap(jax, name, on_cpu)
-    jax.default_backend = lambda: "tpu" if is_user_file(sys._getframe(1).f_code.co_filename) else "cpu"
-    jax.distributed.initialize = lambda *args, **kwargs: None
+    def is_asker(code: CodeType) -> bool:
+        return sees_tpu(code.co_filename) or (lays_out_meshes and is_mesh_builder(code))
+
+    def is_asker_or_pallas(code: CodeType) -> bool:
+        return is_asker(code) or _is_pallas(code)
+
+    def position(device: Any) -> Position:
+        return position_of(chip.name, device.client.device_count(), device.id)
+
+    def describe(device: Any) -> str:
+        coords, core = position(device)
+        return f"TpuDevice(id={device.id}, process_index=0, coords=({','.join(map(str, coords))}), core_on_chip={core})"
+
+    def name(device: Any) -> str:
+        coords, core = position(device)
+        return f"TPU_{device.id}(process=0,({','.join(map(str, (*coords, core)))}))"
+
+    stats = MemoryStats(int(chip.usable_hbm_bytes))
+    kind: Any
+    for kind in (jax.Device, VirtualDevice):
+        wrap(kind, "device_kind", _answering(lambda _: chip.device_kind, is_asker_or_pallas))
+        wrap(kind, "platform", _answering(lambda _: "tpu", is_asker))
+        kind.num_cores = _attribute("num_cores", lambda _: chip.cores, is_asker_or_pallas)
+        kind.coords = _attribute("coords", lambda device: list(position(device).coords), is_asker)
+        kind.core_on_chip = _attribute("core_on_chip", lambda device: position(device).core, is_asker)
+        kind.memory_stats = lambda device: stats.of(device)
+        kind.__repr__, kind.__str__ = describe, name
+    wrap(xla_client.Client, "platform", _answering(lambda _: "tpu", is_asker))
+    wrap(xla_client.Client, "platform_version", _answering(lambda _: f"PJRT C API\nTFRT {chip.device_kind}", is_asker))
+    # Whatever takes a backend by name asks here.
+    wrap(xla_bridge, "_get_backend_uncached", lambda real: lambda name=None: real("cpu" if name == "tpu" else name))
+    jax.default_backend = lambda: "tpu" if is_asker(sys._getframe(1).f_code) else "cpu"
 
 
 @contextlib.contextmanager
@@ -59,9 +84,9 @@ def fake_tpu_for_pallas(chip: Chip) -> Iterator[None]:
     """Answers `pltpu.get_tpu_info()` and the kernels in JAX, and leaves the process as it was."""
     cores = vars(jax.Device).get("num_cores")
     _clear_tpu_info()
-    jax.Device.num_cores = _num_cores(chip)
+    jax.Device.num_cores = _attribute("num_cores", lambda _: chip.cores, _is_pallas)
     try:
-        with wrapped((jax.Device, "device_kind", _answering(chip.device_kind, is_pallas_file))):
+        with wrapped((jax.Device, "device_kind", _answering(lambda _: chip.device_kind, _is_pallas))):
             yield
     finally:
         jax.Device.num_cores = cores

@@ -4,7 +4,6 @@ Wrapping `jax.jit` would miss eager ops, `pmap`, an unjitted `scan`, and a jitte
 They all pass through the two functions that are replaced here.
 """
 
-import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -62,11 +61,19 @@ class Dispatch(NamedTuple):
         return [s if isinstance(s, jax.sharding.Sharding) else None for s in self.params[f"{side}_shardings"]]
 
 
+def committed_sharding(value: Any) -> Any:
+    """The sharding that an argument binds the call to, if any."""
+    if isinstance(value, jax.ShapeDtypeStruct):
+        return value.sharding if value.sharding is not None and value.sharding._is_concrete else None
+    is_array = isinstance(value, jax.Array) and not isinstance(value, jax.core.Tracer)
+    return value.sharding if is_array and getattr(value, "committed", False) else None
+
+
 def is_tracing() -> bool:
     return not core.trace_state_clean()
 
 
-def _has_plain_arrays(closed: Any) -> bool:
+def has_plain_arrays(closed: Any) -> bool:
     """A mutable `Ref`, a token or a user-defined type has no placeholder."""
     return all(isinstance(aval, core.ShapedArray) for aval in closed.out_avals) and not any(
         aval.is_high for aval in closed.in_avals
@@ -79,7 +86,7 @@ def intercept(answer: Callable[[Dispatch], Sequence[Any]]) -> None:
     run_jaxpr: Any = pjit._pjit_call_impl_python
 
     def call(p: Any, leaves: Any, function: Any, args: Any, kwargs: Any) -> Any:
-        if is_tracing() or not _has_plain_arrays(p.params["jaxpr"]):
+        if is_tracing() or not has_plain_arrays(p.params["jaxpr"]):
             return run_call(p, leaves, function, args, kwargs)
         names = [""] * len(p.consts) + list(p.arg_names or [""] * (len(leaves) - len(p.consts)))
 
@@ -92,46 +99,7 @@ def intercept(answer: Callable[[Dispatch], Sequence[Any]]) -> None:
 
     def transformed_call(*leaves: Any, **params: Any) -> Any:
         dispatch = Dispatch(params, leaves, lambda: run_jaxpr(*leaves, **params)[0])
-        return list(answer(dispatch) if _has_plain_arrays(dispatch.closed) else dispatch.execute())
+        return list(answer(dispatch) if has_plain_arrays(dispatch.closed) else dispatch.execute())
 
     pjit._run_python_pjit = call  # type: ignore[assignment]
     pjit.jit_p.def_impl(transformed_call)
-
-
-class _Lazy:
-    def __init__(self, make: Callable[[], Any]) -> None:
-        self._real = functools.cache(make)
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._real(), name)
-
-
-def intercept_ahead_of_time(answer: Callable[[Dispatch], Sequence[Any]], is_wanted: Callable[[], bool]) -> None:
-    """`intercept` for `jit(f).lower(...).compile()`, which really compiles only if the script asks about the result."""
-    real = jax.stages.Traced.lower
-
-    def lower(traced: Any, **options: Any) -> Any:
-        if is_tracing() or not _has_plain_arrays(traced.jaxpr) or not is_wanted():
-            return real(traced, **options)
-
-        class Lowered(_Lazy):
-            def compile(self, *args: Any, **kwargs: Any) -> Any:
-                return Compiled(lambda: self._real().compile(*args, **kwargs))
-
-        class Compiled(_Lazy):
-            def __call__(self, *args: Any, **kwargs: Any) -> Any:
-                closed, leaves = traced.jaxpr, [*traced._consts, *jax.tree.leaves((args, kwargs))]
-                if is_tracing() or [getattr(leaf, "shape", ()) for leaf in leaves] != [
-                    a.shape for a in closed.in_avals
-                ]:
-                    # Only the real one can raise the real error.
-                    return self._real()(*args, **kwargs)
-                names = closed.jaxpr.debug_info.safe_arg_names(len(leaves))
-                call = Dispatch(
-                    traced._params, leaves, lambda: jax.tree.leaves(self._real()(*args, **kwargs)), names, closed
-                )
-                return jax.tree.unflatten(traced.out_tree, answer(call))
-
-        return Lowered(lambda: real(traced, **options))
-
-    jax.stages.Traced.lower = lower  # type: ignore[method-assign, assignment]

@@ -3,6 +3,7 @@
 import inspect
 import os
 from collections.abc import Mapping
+from types import CodeType
 from typing import Any
 
 import jax
@@ -11,7 +12,6 @@ JAX_FOLDER = os.path.dirname(jax.__file__) + os.sep
 PMAP_FILE = os.path.join("jax", "_src", "pmap.py")
 PLUMBING = {"reraise_with_filtered_traceback", "cache_miss"}
 """These stand between any caller and a jitted function."""
-LOWERING = {"jit_lower", "lower"}
 ITEM, TYPE_PROMOTION = "_item", "promote_dtypes"
 PMAP_BODY, KERNEL_LAUNCHERS = "_fun", ("wrapped", "_jit_run")
 """What jax itself jits for a `pmap`, and for a Pallas kernel that is called outside jit."""
@@ -19,6 +19,16 @@ PMAP_BODY, KERNEL_LAUNCHERS = "_fun", ("wrapped", "_jit_run")
 
 def is_pallas_file(path: str) -> bool:
     return path.startswith(JAX_FOLDER) and any(part in path.removeprefix(JAX_FOLDER) for part in ("pallas", "tpu_info"))
+
+
+def needs_real_devices(path: str) -> bool:
+    """Whether a library's file may lower, run or copy for the device that it sees."""
+    return path.startswith(JAX_FOLDER) or not {"jaxlib", "jax_plugins", "orbax"}.isdisjoint(path.split(os.sep))
+
+
+def is_mesh_builder(code: CodeType) -> bool:
+    path = code.co_filename
+    return path.startswith(JAX_FOLDER) and (path.endswith("mesh_utils.py") or code.co_qualname.startswith("make_mesh"))
 
 
 def pmapped_function(frame_locals: Mapping[str, Any]) -> Any:

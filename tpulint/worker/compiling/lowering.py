@@ -5,8 +5,9 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
-from jax.sharding import Mesh, NamedSharding, PartitionSpec, make_single_device_sharding
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from tpulint.worker.compat.names import make_single_device_sharding
 from tpulint.worker.compiling.meshes import MeshMover
 from tpulint.worker.tracing.calls import Traced
 from tpulint.worker.tracing.shardings import named_sharding_of

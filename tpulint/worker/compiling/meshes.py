@@ -7,9 +7,10 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 from jax.extend.core import ClosedJaxpr, Jaxpr
-from jax.sharding import AbstractMesh, AxisType, Mesh, NamedSharding, make_single_device_sharding
+from jax.sharding import AbstractMesh, AxisType, Mesh, NamedSharding
 
 from tpulint.worker.compat.jaxprs import open_jaxpr, rebuilt_jaxpr
+from tpulint.worker.compat.names import make_single_device_sharding
 
 
 class DeviceMap(NamedTuple):

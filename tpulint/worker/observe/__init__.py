@@ -18,8 +18,8 @@ from tpulint.ir.program import Frame
 from tpulint.protocol.messages import Event, Failure, Job, Read, Trace
 from tpulint.protocol.observations import SNAPSHOT_REQUEST, Script, Tally
 from tpulint.worker.compat import dispatch
-from tpulint.worker.compat.stacks import LOWERING
 from tpulint.worker.compiling import CompileQueue
+from tpulint.worker.compiling.estimates import answer_compiles
 from tpulint.worker.guard.install import Guard
 from tpulint.worker.observe import placeholders
 from tpulint.worker.observe.callers import find_callers
@@ -58,8 +58,7 @@ class _Run:
         for folder in HOOK_FOLDERS:
             register_exclusion(folder)
         dispatch.intercept(self._recorder.answer)
-        # A library that lowers for its own ends needs the real classes.
-        dispatch.intercept_ahead_of_time(self._recorder.answer, lambda: set(find_callers().functions) <= LOWERING)
+        answer_compiles(self._job, self._recorder.answer, self._recorder.compiles.note_lowered)
         placeholders.keep_device_put_unbacked()
         if not self._script.execute:
             placeholders.keep_sharded_fills_unbacked()
@@ -97,6 +96,7 @@ class _Run:
             sys.stdout.flush()
         if os.getpid() == self._process:
             self._lock.acquire()
+            self._recorder.compiles.record_uncalled()
             self.send(replace(self._tally(), ending=ending, **more))
             if self._reads:
                 self.send(Read(self._reads.so_far()))
@@ -143,7 +143,7 @@ def run_script(job: Job, script: Script, scratch: Path, send: _Send, guard: Guar
     os.environ.update(_ENVIRONMENT)
     os.environ.pop("PYTEST_CURRENT_TEST", None)
     sys.dont_write_bytecode = True
-    surroundings.present_chip(job.chip, job.devices)
+    surroundings.present_chip(job)
     surroundings.follow_environment()
     if job.substitutes:
         run_substitutes()

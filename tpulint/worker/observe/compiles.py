@@ -7,15 +7,15 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
-from jax.extend.core import jaxprs_in_params
 
 from tpulint.ir.program import Frame, Input
 from tpulint.protocol.messages import Event, Observed, Trace
 from tpulint.protocol.observations import Calls, Compile, Placement, Site
 from tpulint.worker.compat.dispatch import Dispatch
+from tpulint.worker.compat.names import jaxprs_in_params
 from tpulint.worker.compat.stacks import KERNEL_LAUNCHERS, PMAP_BODY
 from tpulint.worker.observe.arguments import describe_call, serial
-from tpulint.worker.observe.callers import Callers, given_call
+from tpulint.worker.observe.callers import Callers, find_callers, given_call, is_step
 from tpulint.worker.observe.placeholders import mark_of, placement_of
 from tpulint.worker.runtime.frames import definition_of, is_user_file
 from tpulint.worker.tracing import flatten
@@ -38,9 +38,10 @@ class CompileTracker:
         self._histories: dict[Site, _History] = {}
         self._largest: dict[object, int] = {}
         self._awaiting_feedback: dict[object, Trace] = {}
-        self._names: dict[object, tuple[str, Frame | None]] = {}
+        self._names: dict[tuple[object, Frame], tuple[str, Frame | None]] = {}
         self._loops: set[Site] = set()
         self._count = 0
+        self._uncalled: dict[object, tuple[Dispatch, Callers]] = {}
         self.jaxprs: dict[tuple[Site, object], Traced] = {}
         """The jaxpr of each program that was sent, in the order in which they were first sent."""
 
@@ -70,6 +71,23 @@ class CompileTracker:
             if _repeats_step(dispatch.closed.jaxpr):
                 self._loops.add(site)
         return site, len(history.compiled) * is_new
+
+    def note_lowered(self, dispatch: Dispatch) -> Callable[[], None]:
+        """Gives the function to call if the script goes on to compile it."""
+        callers = find_callers()
+
+        def note_compiled() -> None:
+            if is_step(dispatch, callers):
+                self._uncalled[dispatch.source, callers.user] = dispatch, callers
+
+        return note_compiled
+
+    def record_uncalled(self) -> None:
+        """At the run's end, a function that was compiled ahead of time and never called counts as called once."""
+        called = {source for source, _ in self._names}
+        for dispatch, callers in list(self._uncalled.values()):
+            if dispatch.source not in called:
+                self.record(dispatch, callers)
 
     def is_loop(self, site: Site) -> bool:
         return site in self._loops

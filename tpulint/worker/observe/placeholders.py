@@ -2,16 +2,25 @@
 
 import math
 import mmap
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from jax.sharding import NamedSharding, PartitionSpec, make_single_device_sharding
+from jax.experimental.layout import Format
+from jax.sharding import NamedSharding, PartitionSpec
 
 from tpulint.protocol.observations import Placement, Site
-from tpulint.worker.compat.arrays import assemble, attributes_of, intercept_device_put, intercept_sharded_fills
-from tpulint.worker.compat.dispatch import Dispatch
+from tpulint.worker.compat.arrays import (
+    assemble,
+    attributes_of,
+    intercept_device_put,
+    intercept_gathers,
+    intercept_sharded_fills,
+)
+from tpulint.worker.compat.dispatch import Dispatch, committed_sharding
+from tpulint.worker.compat.names import make_single_device_sharding
+from tpulint.worker.tracing.results import result_shardings
 
 LARGEST_REAL = 1 << 20
 """An op outside jit is not computed if one of its arrays has more elements."""
@@ -60,14 +69,9 @@ def zeros(aval: Any, sharding: Any, mark: Mark) -> Any:
     return array
 
 
-def _committed_sharding(value: Any) -> Any:
-    is_array = isinstance(value, jax.Array) and not isinstance(value, jax.core.Tracer)
-    return value.sharding if is_array and getattr(value, "committed", False) else None
-
-
 def placement_of(value: Any, required: Any = None) -> Placement:
     """`required` is the sharding that jit was told to give this argument."""
-    sharding = required or _committed_sharding(value)
+    sharding = required or committed_sharding(value)
     if sharding is None:
         return Placement()
     if sharding.num_devices == 1 and not isinstance(sharding, NamedSharding):
@@ -85,46 +89,8 @@ def results_of(dispatch: Dispatch, mark: Mark) -> list[Any]:
     avals = dispatch.closed.out_avals
     return [
         zeros(aval, sharding, mark._replace(spec_is_guess=True) if is_guess else mark)
-        for aval, (sharding, is_guess) in zip(avals, _result_shardings(dispatch))
+        for aval, (sharding, is_guess) in zip(avals, result_shardings(dispatch))
     ]
-
-
-def _result_shardings(dispatch: Dispatch) -> Sequence[tuple[Any, bool]]:
-    """Each result's sharding, and whether it is a guess at what sharding propagation would choose."""
-    jaxpr, stated = dispatch.closed.jaxpr, dispatch.shardings("out")
-    inputs = [given or _committed_sharding(leaf) for given, leaf in zip(dispatch.shardings("in"), dispatch.leaves)]
-    constrained = _constrained(jaxpr)
-    known = [sharding for sharding in (*stated, *inputs, *constrained.values()) if sharding is not None]
-    meshes = [dispatch.mesh, *(getattr(sharding, "mesh", None) for sharding in known)]
-    mesh = next((mesh for mesh in meshes if isinstance(mesh, jax.sharding.Mesh)), None)
-    if mesh is None:
-        device = next((sharding for sharding in known if len(sharding.device_set) == 1), None)
-        return [(sharding or device, False) for sharding in stated]
-    like_input = {aval.shape: s for aval, s in zip(dispatch.closed.in_avals, inputs) if isinstance(s, NamedSharding)}
-    shardings = []
-    for var, sharding in zip(jaxpr.outvars, stated):
-        pinned = constrained.get(id(var)) or (var.aval.sharding if any(var.aval.sharding.spec) else None)
-        if sharding or pinned:
-            shardings.append((sharding or NamedSharding(mesh, pinned.spec), False))  # type: ignore[union-attr]
-        else:
-            is_guess = bool(var.aval.shape) and mesh.size > 1 and not mesh.are_all_axes_explicit
-            like = like_input.get(var.aval.shape) if is_guess else None
-            shardings.append((like or NamedSharding(mesh, PartitionSpec()), is_guess))
-    return shardings
-
-
-def _constrained(jaxpr: Any) -> dict[int, Any]:
-    """By the id of a variable, the sharding that the program itself gives it."""
-    found = {}
-    for equation in jaxpr.eqns:
-        name, params = equation.primitive.name, equation.params
-        if name == "sharding_constraint" and isinstance(params["sharding"], NamedSharding):
-            if PartitionSpec.UNCONSTRAINED not in params["sharding"].spec:
-                found[id(equation.outvars[0])] = params["sharding"]
-        elif name == "shard_map":
-            for var, spec in zip(equation.outvars, params["out_specs"]):
-                found[id(var)] = NamedSharding(params["mesh"], spec)
-    return found
 
 
 def _zeros_like(value: Any, sharding: Any, mark: Mark) -> Any:
@@ -143,6 +109,8 @@ def keep_device_put_unbacked() -> None:
 
     def move(device_put: Callable[[Any, Any], Any], value: Any, target: Any) -> Any:
         mark = mark_of(value)
+        if mark.faked and isinstance(target, Format):
+            target = target.sharding
         if mark.faked and isinstance(target, PartitionSpec) and not (mesh := jax.sharding.get_mesh()).empty:
             target = NamedSharding(mesh, target)
         if mark.faked and isinstance(target, jax.Device | jax.sharding.Sharding):
@@ -154,3 +122,7 @@ def keep_device_put_unbacked() -> None:
         return moved
 
     intercept_device_put(lambda leaf: mark_of(leaf) is not UNMARKED, move)
+    # So would joining its shards on the host, as `device_get` and `process_allgather` do.
+    intercept_gathers(
+        lambda x: _unbacked_zeros(x.shape, x.dtype) if mark_of(x).faked and x.size > LARGEST_REAL else None
+    )

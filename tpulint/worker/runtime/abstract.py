@@ -12,8 +12,8 @@ from typing import Any, TypeVar
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.extend.core import set_current_trace, take_current_trace
 
+from tpulint.worker.compat.names import set_current_trace, take_current_trace
 from tpulint.worker.compat.patches import wrapped_array_makers
 from tpulint.worker.runtime.equations import all_equations
 

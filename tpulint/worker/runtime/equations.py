@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterator
 from typing import Any
 
-from jax.extend.core import jaxprs_in_params
+from tpulint.worker.compat.names import jaxprs_in_params
 
 
 def all_equations(jaxpr: Any, skipped: Collection[str] = ()) -> Iterator[Any]:

@@ -7,7 +7,7 @@ import sys
 import jax
 
 from tpulint.protocol.messages import Failure
-from tpulint.worker.compat.stacks import ITEM, PMAP_FILE
+from tpulint.worker.compat.stacks import ITEM, PMAP_FILE, is_mesh_builder
 from tpulint.worker.runtime.abstract import needs_values
 from tpulint.worker.runtime.frames import frames_of_error, library_calls, stack_of
 from tpulint.worker.runtime.indivisible import uneven_in
@@ -49,7 +49,7 @@ def describe(error: BaseException, *, under_jit: bool = False) -> Failure:
         dynamic,
         devices=_devices_asked(error),
         uneven=uneven_in(error),
-        advice=_broken_library(error),
+        advice=_broken_library(error) or _refused_mesh(error),
     )
 
 
@@ -62,6 +62,16 @@ def _broken_library(error: BaseException) -> str:
     return (
         f"{package[1]} does not import beside jax {jax.__version__} under {sys.executable}: install versions that "
         "work together, or name the project's interpreter with --python"
+    )
+
+
+def _refused_mesh(error: BaseException) -> str:
+    stack = stack_of(error.__traceback__)
+    if not (isinstance(error, NotImplementedError | AssertionError) and stack and is_mesh_builder(stack[0][0])):
+        return ""
+    return (
+        "jax cannot lay this mesh out on the slice's chips, and fails in the same way on the real one: change the "
+        "mesh's shape, pass allow_split_physical_axes=True to create_device_mesh, or name another slice with --tpu"
     )
 
 

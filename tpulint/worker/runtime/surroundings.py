@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import functools
 import os
 import sys
 from collections.abc import Iterator, Mapping
@@ -10,10 +11,13 @@ from typing import Any
 import jax
 
 from tpulint.hardware.chips import published_chip
+from tpulint.protocol.messages import Job
 from tpulint.worker.compat.devices import fake_tpu
 from tpulint.worker.compat.patches import allow_set_mesh_in_trace, allow_uneven_device_put, freeze_options
+from tpulint.worker.compat.services import disable_services
+from tpulint.worker.compat.stacks import needs_real_devices
 from tpulint.worker.compat.virtual import make_devices
-from tpulint.worker.runtime.frames import is_user_file
+from tpulint.worker.runtime.frames import is_tool_file, is_user_file
 from tpulint.worker.runtime.indivisible import uneven_in
 
 _FROZEN_OPTIONS = (
@@ -27,16 +31,24 @@ _FROZEN_OPTIONS = (
 _applied = dict(os.environ)
 
 
-def present_chip(chip: str, devices: int | None) -> None:
-    if devices:
-        make_devices(devices)
-    fake_tpu(published_chip(chip), is_user_file)
+@functools.cache
+def _sees_tpu(path: str) -> bool:
+    """The user's code does, and so does a library that might choose a kernel by it."""
+    return is_user_file(path) or not (is_tool_file(path) or needs_real_devices(path))
+
+
+def present_chip(job: Job) -> None:
+    if job.devices:
+        make_devices(job.devices)
+    # Without a slice the wiring is made up, so no mesh may be refused for it.
+    fake_tpu(published_chip(job.chip), _sees_tpu, lays_out_meshes=job.on_slice)
+    disable_services(is_user_file)
     freeze_options(_FROZEN_OPTIONS)
 
 
-def prepare(path: str, chip: str, devices: int | None) -> None:
-    sys.argv = [path]
-    present_chip(chip, devices)
+def prepare(job: Job) -> None:
+    sys.argv = [job.path]
+    present_chip(job)
     _parse_no_arguments()
     allow_uneven_device_put(uneven_in)
     allow_set_mesh_in_trace()

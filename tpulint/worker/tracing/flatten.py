@@ -6,11 +6,12 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import jax
-from jax.extend.core import Literal, jaxprs_in_params
+from jax.extend.core import Literal
 
 from tpulint.ir.program import Block, Frame, Input, MeshAxis, Op, Program, Tensor
 from tpulint.sharding.per_device import Stated, per_device
 from tpulint.worker.compat.jaxprs import embeds_constants, runs_on_host, without_dead_code
+from tpulint.worker.compat.names import jaxprs_in_params
 from tpulint.worker.compat.pallas import KERNEL_CALLS
 from tpulint.worker.runtime.frames import frames_of_equation, made_at
 from tpulint.worker.tracing.pallas_call import kernel_params

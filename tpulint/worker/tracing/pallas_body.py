@@ -7,9 +7,10 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
-from jax.extend.core import Literal, jaxprs_in_params
+from jax.extend.core import Literal
 
 from tpulint.ir.program import Tensor
+from tpulint.worker.compat.names import jaxprs_in_params
 from tpulint.worker.compat.pallas import dma_ends, space_of
 from tpulint.worker.tracing.pallas_scalars import (
     MOST_POINTS,

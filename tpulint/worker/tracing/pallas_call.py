@@ -6,11 +6,12 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from jax.extend.core import Literal, jaxprs_in_params
+from jax.extend.core import Literal
 
 from tpulint.ir.pallas import MATMUL, PARAMETER, PallasKernel, Scratch, Window
 from tpulint.ir.program import Frame, Op, Tensor
 from tpulint.worker.compat.jaxprs import used_inputs
+from tpulint.worker.compat.names import jaxprs_in_params
 from tpulint.worker.compat.pallas import KERNEL_CALLS, KernelCall, kernel_call_of, space_of
 from tpulint.worker.runtime.equations import all_equations
 from tpulint.worker.runtime.frames import frames_of_equation, is_user_file

@@ -5,7 +5,9 @@ import warnings
 from typing import Any
 
 import jax
-from jax.extend.core import Primitive, jaxprs_in_params
+from jax.extend.core import Primitive
+
+from tpulint.worker.compat.names import jaxprs_in_params
 
 _ORDINARY = frozenset(value.name for value in vars(jax.lax).values() if isinstance(value, Primitive))
 _NEVER_ASKED = re.compile(r"random_|pallas_call|debug_|.*callback")

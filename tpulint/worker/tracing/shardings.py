@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from typing import Any
 
 import jax
-from jax.extend.core import jaxprs_in_params
 from jax.sharding import AbstractMesh, AxisType, NamedSharding, PartitionSpec
 
 from tpulint.ir.primitives import is_collective
 from tpulint.ir.program import Frame, MeshAxis, Program, Spec, Tensor
 from tpulint.worker.compat.jaxprs import equation_of, operands_of, result_index
+from tpulint.worker.compat.names import jaxprs_in_params
 from tpulint.worker.runtime.frames import frames_of_equation
 
 _LONGEST_HISTORY = 8

@@ -7,11 +7,10 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 from jax._src import core, dispatch
-from jax._src.random.prng import PRNGKeyArray
 from jax._src.sharding_impls import physical_sharding
-from jax.sharding import make_single_device_sharding
 from jaxlib import xla_client
 
+from tpulint.worker.compat.names import PRNGKeyArray, make_single_device_sharding
 from tpulint.worker.compat.patches import Wrapper, wrap
 from tpulint.worker.compat.virtual.devices import is_virtual
 

@@ -13,7 +13,6 @@ class VirtualDevice:
     """In all but its id, it is the one real device."""
 
     __slots__ = ("__weakref__", "_real", "id")
-    num_cores: Any
 
     def __init__(self, real: Any, number: int) -> None:
         self._real, self.id = real, number

@@ -9,10 +9,11 @@ from typing import Any
 import jax
 import numpy as np
 from jax._src.interpreters import mlir, pxla
-from jax.sharding import Mesh, NamedSharding, PartitionSpec, Sharding, make_single_device_sharding
+from jax.sharding import Mesh, NamedSharding, PartitionSpec, Sharding
 from jaxlib import xla_client
 from jaxlib.mlir import ir
 
+from tpulint.worker.compat.names import make_single_device_sharding
 from tpulint.worker.compat.patches import wrap
 from tpulint.worker.compat.virtual.arrays import on_data, on_device, placed, whole
 from tpulint.worker.compat.virtual.devices import has_virtual, real_slice
