@@ -168,7 +168,7 @@ def test_results_have_the_type_and_placement_of_real_ones(project):
         ([], "name what to run"),
         (["absent.py"], "absent.py is missing"),
         (["."], "is a folder"),
-        (["python", "train.py"], "leave out 'python'"),
+        (["python", "-c", "1"], "cannot run `python -c`"),
         (["a.ipynb"], "is a notebook"),
         (["--steps", "0", "train.py"], "a whole number above 0"),
     ],

@@ -11,7 +11,8 @@ variable's value, and the names of them all."""
 Dependencies = dict[tuple[Kind, str], str]
 UNKNOWN = "changed"
 """A state that nothing is ever in, so a result with it is not used again."""
-SETTINGS_SUFFIXES = (".py", ".ipynb", ".json", ".yaml", ".yml", ".toml", ".gin", ".ini", ".cfg")
+CONFIG_SUFFIXES = (".json", ".yaml", ".yml", ".toml", ".gin")
+SETTINGS_SUFFIXES = (".py", ".ipynb", *CONFIG_SUFFIXES, ".ini", ".cfg")
 _LARGEST_SETTINGS, _LARGEST_DATA = 16 * 2**20, 2**18
 """That is read to prove it unchanged. For a larger file, its size and times do."""
 

@@ -2,18 +2,19 @@
 
 import argparse
 import os
+import re
 from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
 from tpulint.base.errors import UsageError
 from tpulint.cli.baseline import add_baseline_arguments
-from tpulint.protocol.notation import EXAMPLE, parse_target
+from tpulint.protocol.notation import DATA_EXAMPLE, EXAMPLE, parse_data, parse_target
 from tpulint.session.scripts import parse_command
 from tpulint.session.session import Selection
 from tpulint.session.settings import OUTPUT_FORMATS
 
-_NOT_SETTINGS = ("paths", "target", "command", "config", "isolated", "verbose", "pre_commit", "write_baseline")
+_NOT_SETTINGS = ("paths", "target", "command", "data", "config", "isolated", "verbose", "pre_commit", "write_baseline")
 
 
 def _commas(text: str) -> list[str]:
@@ -49,12 +50,30 @@ def add_tracing_arguments(parser: argparse.ArgumentParser, *, several_chips: boo
 
 
 def add_target_argument(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--target", action="append", metavar="CALL", help=f"a call to trace, such as '{EXAMPLE}'")
+    parser.add_argument(
+        "--target",
+        action="append",
+        metavar="CALL",
+        help=f"a call to trace, such as '{EXAMPLE}', or the name of a target in the settings",
+    )
     parser.add_argument(
         "--command",
         action="append",
         help="a script to run on placeholders, with its arguments, as one string: 'train.py --batch 256'",
     )
+    add_data_argument(parser)
+
+
+def add_data_argument(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--data", metavar="BATCH", help=f'a command\'s batch, where it cannot be inferred, such as "{DATA_EXAMPLE}"'
+    )
+
+
+def data_in(options: argparse.Namespace) -> str:
+    if options.data is not None:
+        parse_data(options.data)
+    return options.data or ""
 
 
 def add_config_arguments(parser: argparse.ArgumentParser) -> None:
@@ -91,10 +110,14 @@ def settings_in(options: argparse.Namespace, others: Collection[str] = ()) -> di
 def selection_in(options: argparse.Namespace, command: str = "tpulint") -> Selection:
     scripts, calls = list(map(parse_command, options.command or ())), options.target or []
     paths = options.paths or ["."] * (bool(calls) or not scripts)
+    if names := [call for call in calls if re.fullmatch(r"\w[^(]*", call)]:
+        if len(names) < len(calls):
+            raise UsageError(f"the target {names[0]!r} calls nothing. Give --target either calls or names, not both.")
+        return Selection(paths, scripts=scripts, names=list(dict.fromkeys(names)), data=data_in(options))
     for call in calls:
         parse_target(call)
     if calls and any(map(os.path.isdir, paths)):
         raise UsageError(
             f"--target needs the file that defines the model, as in: {command} model.py --target '{EXAMPLE}'"
         )
-    return Selection(paths, {Path(os.path.abspath(path)): calls for path in paths}, scripts)
+    return Selection(paths, {Path(os.path.abspath(path)): calls for path in paths}, scripts, data=data_in(options))

@@ -7,13 +7,13 @@ import argparse
 from pathlib import Path
 
 from tpulint.cli.check import lint
-from tpulint.cli.options import add_report_arguments, add_worker_arguments, settings_in
+from tpulint.cli.options import add_data_argument, add_report_arguments, add_worker_arguments, data_in, settings_in
 from tpulint.cli.output import check_destination
 from tpulint.session.config import Config
 from tpulint.session.scripts import script_of
 from tpulint.session.session import Selection
 
-_OWN = ("is_module", "steps", "execute", "allow_network", "allow_processes")
+_OWN = ("steps", "execute", "allow_network", "allow_processes")
 
 
 def _steps(text: str) -> int:
@@ -35,6 +35,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help="let the script start programs that the kernel cannot guard",
     )
+    add_data_argument(parser)
     add_worker_arguments(parser, "for the whole run, and then for each compile")
     add_report_arguments(parser)
     add("-v", "--verbose", action="store_true", help="show the end of the script's output, and every remark")
@@ -43,6 +44,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> int:
     check_destination("--write-baseline", Path(options.write_baseline or ""))
     words = options.command[1:] if options.command[:1] == ["--"] else options.command
-    script = script_of(words, **{key: getattr(options, key) for key in _OWN})
-    config = Config(settings_in(options, _OWN) | {"no-trace": False}, options.config, options.isolated)
+    script = script_of(
+        ["-m"] * options.is_module + words, data=data_in(options), **{key: getattr(options, key) for key in _OWN}
+    )
+    config = Config(settings_in(options, ("is_module", *_OWN)) | {"no-trace": False}, options.config, options.isolated)
     return lint(Selection(scripts=[script]), config, options)

@@ -145,3 +145,5 @@ class TargetSummary:
     compiler: CompilerSummary | None = None
     estimated: Mapping[str, int] | None = None
     """The estimate of each figure above that is the compiler's."""
+    declared_as: str | None = None
+    """The name of the command in the settings that made the call."""

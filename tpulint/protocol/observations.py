@@ -14,7 +14,7 @@ SNAPSHOT_REQUEST = "send-tally"
 @dataclass(frozen=True)
 class Script:
     command: tuple[str, ...]
-    """The script's path or the module's name, then its arguments."""
+    """The script's path, the module's name or a console script's `module:function`, then its arguments."""
     is_module: bool = False
     steps: int | None = None
     execute: bool = False
@@ -24,6 +24,8 @@ class Script:
     """Where it runs, if not in the current folder."""
     data: str = ""
     """The batch, in the notation of `parse_data`, for a script whose data is stood in for."""
+    environment: tuple[tuple[str, str], ...] = ()
+    """The variables that the command sets."""
 
 
 class Placement(NamedTuple):
@@ -147,6 +149,8 @@ class Tally:
     """The paths that the script wrote or removed, in the scratch folder only."""
     files: tuple[str, ...] = ()
     """The user's modules that were imported."""
+    configs: tuple[str, ...] = ()
+    """The config files that were read, with Python that was run by its path."""
 
     @property
     def is_cut_short(self) -> bool:

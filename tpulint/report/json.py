@@ -4,7 +4,7 @@ import dataclasses
 import json
 from typing import Any
 
-from tpulint.diagnostics.findings import Finding
+from tpulint.diagnostics.findings import Finding, TargetSummary
 from tpulint.diagnostics.report import Report
 
 JSON_VERSION = 1
@@ -18,16 +18,18 @@ def as_data(report: Report) -> dict[str, Any]:
     return {
         "version": JSON_VERSION,
         "chip": report.chip,
-        "targets": [
-            {key: list(value) if isinstance(value, tuple) else value for key, value in dataclasses.asdict(t).items()}
-            for t in report.targets
-        ],
+        "targets": [_target(target) for target in report.targets],
         "findings": [_finding(finding) for finding in report.findings],
         "remarks": [remark._asdict() for remark in report.remarks],
         "guard": report.guard,
         "in_baseline": report.in_baseline,
         "problems": list(report.problems),
     }
+
+
+def _target(target: TargetSummary) -> dict[str, Any]:
+    fields = ((key, value) for key, value in dataclasses.asdict(target).items() if value or key != "declared_as")
+    return {key: list(value) if isinstance(value, tuple) else value for key, value in fields}
 
 
 def _finding(finding: Finding) -> dict[str, Any]:

@@ -33,6 +33,7 @@ class AnalysedCall:
     compiles: int | None = None
     run_share: float = 1.0
     run_peak_bytes: int = 0
+    declared_as: str | None = None
 
     @cached_property
     def subject(self) -> Subject | None:
@@ -47,7 +48,7 @@ class AnalysedCall:
     @cached_property
     def summary(self) -> TargetSummary:
         summary = summary_of(self.trace, self.settings.tpu, self.subject)
-        return replace(summary, role=self.role, calls=self.calls, compiles=self.compiles)
+        return replace(summary, role=self.role, calls=self.calls, compiles=self.compiles, declared_as=self.declared_as)
 
     def findings(self, settings: Settings | None = None, sources: Sources | None = None) -> list[Finding]:
         """Other settings may select other rules, and other sources may have other comments."""
@@ -88,11 +89,21 @@ def analyse(target: Target, traced: TraceResult, sources: Sources) -> Iterator[A
     alone = target.named and (bool(traced.run) or not is_any_seen)
     calls = (AnalysedCall(trace, target.settings, sources, alone) for trace in traced.traces)
     if traced.run:
-        yield from _in_a_run(list(calls), {trace.name: counts for trace, *counts in traced.run.targets()})
+        for call in _in_a_run(list(calls), {trace.name: counts for trace, *counts in traced.run.targets()}):
+            yield _named(call, target.name) if target.name else call
         return
     for call in calls:
         call.role = role_of(call.trace.program, None) if call.trace.program else None
         yield call
+
+
+def _named(call: AnalysedCall, command: str) -> AnalysedCall:
+    """Two commands may run one function under different configs."""
+    call.trace, call.declared_as = replace(call.trace, name=f"{call.trace.name} [{command}]"), command
+    vars(call).pop("summary", None)
+    if call.subject:
+        call.subject = replace(call.subject, trace=call.trace)
+    return call
 
 
 def _in_a_run(calls: list[AnalysedCall], counts: dict[str, list[int]]) -> list[AnalysedCall]:

@@ -2,11 +2,14 @@
 
 import os
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
-from tpulint.base.errors import UsageError
+from tpulint.base.errors import UsageError, suggest
+from tpulint.protocol.notation import EXAMPLE
 from tpulint.session.config import Config
-from tpulint.session.scripts import parse_command, path_of
+from tpulint.session.scripts import parse_command, path_of, source_of
+from tpulint.session.settings import DeclaredCommand, Settings
 from tpulint.session.target import Target
 
 
@@ -29,10 +32,33 @@ def declared_commands(paths: Sequence[str], config: Config, problems: list[str],
         settings = config.settings_for(path)
         for declared in () if settings.no_trace else settings.commands:
             try:
-                script = parse_command(declared.command, str(declared.folder))
+                target = _target_of(declared, settings, config)
             except UsageError as error:
                 problems.append(f"a command in the settings cannot run: {error}")
                 continue
-            if every or path_of(script).is_relative_to(path):
-                targets[declared] = Target(path_of(script), config.on_chip(settings, declared.tpu), script=script)
+            if every or (target.script and source_of(target.script).is_relative_to(path)):
+                targets[declared] = target
     return list(targets.values())
+
+
+def targets_named(name: str, settings: Settings, config: Config) -> list[Target]:
+    """A name may stand for one target on several chips."""
+    found = [_target_of(each, settings, config) for each in settings.commands if each.name == name]
+    for each in (each for each in settings.targets if each.name == name):
+        own = replace(config.on_chip(settings, each.tpu), targets=(each,))
+        found.append(Target(each.file, own, calls=own.calls_in(each.file, ())))
+    if not found:
+        names = [each.name for kind in (settings.commands, settings.targets) for each in kind if each.name]
+        known = suggest(name, names) or (f" They have {', '.join(names)}." if names else "")
+        raise UsageError(
+            f"the target {name!r} calls nothing, and the settings have none of that name.{known} "
+            f"Give a name, or a file and a call such as {EXAMPLE}."
+        )
+    return found
+
+
+def _target_of(declared: DeclaredCommand, settings: Settings, config: Config) -> Target:
+    # Without a folder, it shares its place in the cache with the same command on the command line.
+    folder = "" if declared.folder == Path.cwd() else str(declared.folder)
+    script = parse_command(declared.command, folder, declared.data)
+    return Target(path_of(script), config.on_chip(settings, declared.tpu), script=script, name=declared.name)

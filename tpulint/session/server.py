@@ -62,6 +62,7 @@ class Server:
         self._process: subprocess.Popen[bytes] | None = None
         self._reader = ThreadPoolExecutor(1)
         self._closed = False
+        self._variables: dict[str, str] = {}
         self.python: str | None = None
         self.passed_over: list[str] = []
         """Why the interpreters before `python` could not be used."""
@@ -101,7 +102,7 @@ class Server:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=errors,
-            env=os.environ | _ENVIRONMENT,
+            env=os.environ | self._variables | _ENVIRONMENT,
             start_new_session=True,
         )
         # A `sitecustomize` may print before the worker gets to.
@@ -112,6 +113,10 @@ class Server:
 
     def run(self, job: Job, on_compile: Callable[[str], None] = lambda target: None) -> Attempt:
         """The timeout is for each step: loading the file, tracing a target or compiling one. A script is one step."""
+        if (variables := dict(job.script.environment if job.script else ())) != self._variables:
+            # Python and jax read theirs as they start.
+            self._stop()
+            self._variables = variables
         try:
             if not self._process:
                 self._start()

@@ -3,10 +3,12 @@
 import functools
 import os
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from tpulint.base.dependencies import state_of
+from tpulint.base.errors import UsageError
 from tpulint.diagnostics.findings import Finding
 from tpulint.diagnostics.merging import across_targets, distinct, with_source_findings
 from tpulint.diagnostics.report import FileRemark, Report
@@ -14,11 +16,11 @@ from tpulint.protocol.observations import Script
 from tpulint.session import cache
 from tpulint.session.config import Config
 from tpulint.session.coverage import is_declared_in_vain, unchecked_folders
-from tpulint.session.declared import declared_commands, targets_of_file
+from tpulint.session.declared import declared_commands, targets_named, targets_of_file
 from tpulint.session.files import collect_files
 from tpulint.session.progress import Progress
 from tpulint.session.results import TargetResult, unused_in
-from tpulint.session.scripts import path_of
+from tpulint.session.scripts import path_of, source_of
 from tpulint.session.settings import Settings
 from tpulint.session.target import Target
 from tpulint.source.files import Sources
@@ -37,6 +39,10 @@ class Selection(NamedTuple):
     scripts: Sequence[Script] = ()
     in_hook: bool = False
     """The files were named by pre-commit, and the declared targets are wanted too."""
+    names: Sequence[str] = ()
+    """Of targets in the settings. The paths then only say whose settings."""
+    data: str = ""
+    """The batch of every command."""
 
     @property
     def folder(self) -> Path:
@@ -65,11 +71,25 @@ class Session:
     def targets(self, selection: Selection, config: Config | None = None) -> list[Target]:
         """With the session's settings, unless others are given."""
         config = config or self.config
+        if selection.names:
+            settings = config.settings_for(selection.folder)
+            targets = [each for name in selection.names for each in targets_named(name, settings, config)]
+        else:
+            targets = self._targets_in_paths(selection, config)
+        places = ((path_of(script), script) for script in selection.scripts)
+        targets += [Target(path, config.settings_for(path), script=script) for path, script in places]
+        if not selection.data:
+            return targets
+        if not any(target.script for target in targets):
+            raise UsageError("--data is the batch of a command, and there is none here. Add --command 'train.py ...'.")
+        return [replace(t, script=replace(t.script, data=selection.data)) if t.script else t for t in targets]
+
+    def _targets_in_paths(self, selection: Selection, config: Config) -> list[Target]:
         files, problems, self.skipped = collect_files(selection.paths, config, with_declared=selection.in_hook)
         self._folders = [Path(os.path.abspath(path)) for path in selection.paths if os.path.isdir(path)]
         without_calls = [path for path in selection.paths if not selection.calls.get(Path(os.path.abspath(path)))]
         commands = declared_commands(without_calls, config, problems, every=selection.in_hook)
-        self.problems, run = list(dict.fromkeys(problems)), {command.path for command in commands}
+        self.problems, run = list(dict.fromkeys(problems)), {source_of(each.script) for each in commands if each.script}
         targets = []
         for path, named in files.items():
             settings, given = config.settings_for(path), selection.calls.get(path, ())
@@ -78,8 +98,7 @@ class Session:
             elif path not in run or settings.targets_in(path):
                 # Beside a script's command, discovery would only add the same calls at their default sizes.
                 targets += targets_of_file(path, config, named=named and not selection.in_hook)
-        places = ((path_of(script), script) for script in selection.scripts)
-        return targets + commands + [Target(path, config.settings_for(path), script=script) for path, script in places]
+        return targets + commands
 
     def trace(self, targets: Sequence[Target]) -> "list[Tracing]":
         """Starts them all at once, so that they share the cores."""

@@ -15,7 +15,7 @@ from tpulint.diagnostics.findings import SEVERITIES, Severity
 from tpulint.diagnostics.thresholds import KEYS, Thresholds
 from tpulint.hardware.chip_file import find_chip
 from tpulint.hardware.chips import DEFAULT_CHIP, Chip
-from tpulint.protocol.notation import parse_target
+from tpulint.protocol.notation import parse_data, parse_target
 from tpulint.rules import all_rules, rule_codes
 
 Calls = tuple[tuple[str, str], ...]
@@ -37,6 +37,8 @@ class DeclaredCommand(NamedTuple):
     folder: Path
     """That of the settings, in which it runs."""
     tpu: Chip | None = None
+    name: str = ""
+    data: str = ""
 
 
 @dataclass(frozen=True)
@@ -203,17 +205,27 @@ def _table(value: Any, keys: Iterable[str]) -> dict[str, Any]:
 
 
 def _targets(value: Any, folder: Path) -> list[DeclaredTarget | DeclaredCommand]:
-    return [_target(item, folder) for item in _expect(value, list, "[[tool.tpulint.targets]] tables")]
+    targets = [_target(item, folder) for item in _expect(value, list, "[[tool.tpulint.targets]] tables")]
+    names = [(each.name, each.tpu) for each in targets if isinstance(each, DeclaredCommand) and each.name]
+    if twice := next((name for name, chip in names if names.count((name, chip)) > 1), None):
+        raise UsageError(f"two commands are named {twice!r}. Give each its own name")
+    return targets
 
 
 def _target(value: Any, folder: Path) -> DeclaredTarget | DeclaredCommand:
-    table = _table(value, ("file", "call", "command", "name", "tpu"))
+    table = _table(value, ("file", "call", "command", "data", "name", "tpu"))
     chip = _chip(table["tpu"], folder) if "tpu" in table else None
     name = _text(table.get("name", table.get("call", "")))
     if "command" in table:
         if "file" in table or "call" in table:
             raise UsageError("a target has either a 'command' or a 'file' and its 'call'. Give each a table of its own")
-        return DeclaredCommand(_text(table["command"]), Path(os.path.abspath(folder)), chip)
+        if "data" in table:
+            parse_data(_text(table["data"]))
+        return DeclaredCommand(
+            _text(table["command"]), Path(os.path.abspath(folder)), chip, name, table.get("data", "")
+        )
+    if "data" in table:
+        raise UsageError("'data' is the batch of a 'command'. For a 'file', write the arrays in its 'call'")
     if "file" not in table:
         raise UsageError("a target lacks its 'file' or its 'command'")
     if "call" in table:

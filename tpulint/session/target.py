@@ -29,6 +29,8 @@ class Target:
     """The names of models that discovery leaves out, since the settings have a call for each."""
     script: Script | None = None
     """The command to run and observe, in place of tracing the file."""
+    name: str = ""
+    """What the settings call the command."""
     trace: Trace | None = None
     """Already made, by `tpulint.lint`."""
     substitutes: tuple[tuple[str, bytes], ...] = ()

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import pkgutil
 import runpy
 import sys
 import tempfile
@@ -24,6 +25,7 @@ from tpulint.worker.guard.install import Guard
 from tpulint.worker.observe import placeholders
 from tpulint.worker.observe.callers import find_callers
 from tpulint.worker.observe.checkpoints import stop_at_checkpoints
+from tpulint.worker.observe.configs import watch_configs
 from tpulint.worker.observe.recorder import Recorder
 from tpulint.worker.observe.substitutes import run_substitutes
 from tpulint.worker.runtime import surroundings
@@ -43,7 +45,7 @@ class _Run:
         self._job, self._script, self._send = job, script, send
         self._lock, self._process = threading.RLock(), os.getpid()
         self._to_compile = CompileQueue(job.compile, scratch, self.send) if job.compile else None
-        self._guard = guard
+        self._guard, self._configs = guard, watch_configs(scratch)
         self._request = scratch / SNAPSHOT_REQUEST
         self._recorder = Recorder(job, script, self.send, self.finish)
 
@@ -71,6 +73,7 @@ class _Run:
         return replace(
             self._recorder.tally(),
             diverted=tuple(self._guard.changed()),
+            configs=self._configs(),
             files=tuple(filter(is_user_file, module_files())),
         )
 
@@ -116,7 +119,9 @@ class _Run:
         name = self._script.command[0]
         sys.argv = list(self._script.command)
         try:
-            if self._script.is_module:
+            if self._script.is_module and ":" in name:
+                sys.exit(pkgutil.resolve_name(name)())
+            elif self._script.is_module:
                 sys.path.insert(0, os.getcwd())
                 runpy.run_module(name, run_name="__main__", alter_sys=True)
             else:
