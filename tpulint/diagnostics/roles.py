@@ -20,7 +20,8 @@ def role_of(program: Program, calls: int | None, *, beside_training: bool = Fals
         return "training"
     if _creates_state(program) and (calls == 1 or (calls is None and len(program.body.outputs) > 1)):
         return "init"
-    is_fed_back = any(argument.fed_back for argument in program.arguments.values())
+    # Keras hands every step the weights that the last one returned.
+    is_fed_back = not program.is_keras and any(argument.fed_back for argument in program.arguments.values())
     return "evaluation" if beside_training and not is_fed_back else "inference"
 
 

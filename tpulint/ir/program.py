@@ -137,6 +137,8 @@ class Program(NamedTuple):
     """By id, where an input was made, if that was seen."""
     added_gradients: int = 0
     """How many of the last results are gradients that `--train` added, with no optimizer to apply them."""
+    is_keras: bool = False
+    """It is the call of a Keras model, whose user writes no jit and few ops."""
 
     @property
     def knows_weights(self) -> bool:

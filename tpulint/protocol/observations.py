@@ -9,6 +9,8 @@ from tpulint.ir.program import Frame
 WAIT = "block_until_ready"
 SNAPSHOT_REQUEST = "send-tally"
 """A file that the session makes in the scratch folder, and the worker removes once it has sent a Tally."""
+KERAS_CALLBACK = "the Keras callback"
+"""Starts the `how` of a read that Keras makes for a callback."""
 
 
 @dataclass(frozen=True)
@@ -149,6 +151,8 @@ class Tally:
     """The paths that the script wrote or removed, in the scratch folder only."""
     files: tuple[str, ...] = ()
     """The user's modules that were imported."""
+    stood_in: tuple[str, ...] = ()
+    """The packages, files and calls that were not there."""
     configs: tuple[str, ...] = ()
     """The config files that were read, with Python that was run by its path."""
 

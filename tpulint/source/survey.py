@@ -5,6 +5,7 @@ import sys
 from typing import NamedTuple
 
 from tpulint.source.bindings import imports_in
+from tpulint.source.keras_use import other_keras
 
 _FRAMEWORKS = {"jax", "flax", "equinox", "haiku"}
 _PRELOADABLE = {"flax.linen", "flax.nnx", "equinox", "haiku", "optax"}
@@ -16,12 +17,16 @@ WRAPPERS = COMPILERS | {"transform", "transform_with_state"}
 MATMULS = {"dot", "matmul", "einsum", "dot_general", "ragged_dot", "tensordot", "conv_general_dilated", "apply"}
 _LAYERS = {"Sequential", "MLP", "Dense", "Linear", "Conv", "nets", "serial", "vmap", "grad", "init"}
 
+_KERAS_MODELS = {"Model", "Layer", "Sequential", "applications", "fit"}
+
 
 class Survey(NamedTuple):
     has_hook: bool
     may_hold_model: bool
     libraries: frozenset[str]
     uses_jax: bool
+    is_other_keras: bool = False
+    """Its Keras code is for another backend."""
 
 
 def survey(tree: ast.Module) -> Survey:
@@ -41,6 +46,7 @@ def survey(tree: ast.Module) -> Survey:
             has_module |= any(_mentions(base, "Module") for base in node.bases)
     uses_jax = any(name.partition(".")[0] in _FRAMEWORKS for name in imported)
     other_framework = any(name.partition(".")[0] in ("torch", "tensorflow", "keras") for name in imported)
+    uses_keras, is_other_keras = any(name.partition(".")[0] == "keras" for name in imported), bool(other_keras(tree))
     is_script = any(isinstance(node, ast.If) and _mentions(node.test, "__main__") for node in tree.body)
     if uses_jax:
         may_hold_model = has_layer or has_module or is_script or bool(words & (WRAPPERS | MATMULS | _LAYERS))
@@ -48,9 +54,12 @@ def survey(tree: ast.Module) -> Survey:
         # A layer may get jax only through the project's own base class.
         packages = {"." if each.level else each.module.partition(".")[0] for each in imports_in(tree.body)}
         may_hold_model = has_layer and not other_framework and bool(packages - sys.stdlib_module_names)
+    if uses_keras and not is_other_keras:
+        uses_jax = True
+        may_hold_model |= bool(_KERAS_MODELS & words.union(*(name.split(".") for name in imported)))
     libraries = {library for library in _PRELOADABLE if any(f"{name}.".startswith(f"{library}.") for name in imported)}
     has_hook |= HOOK in words
-    return Survey(has_hook, may_hold_model or has_hook, frozenset(libraries), uses_jax)
+    return Survey(has_hook, may_hold_model or has_hook, frozenset(libraries), uses_jax, is_other_keras)
 
 
 def _mentions(expression: ast.expr, word: str) -> bool:

@@ -10,13 +10,15 @@ from typing import Any
 
 from tpulint.base.dependencies import Dependencies
 from tpulint.ir.program import Frame
-from tpulint.protocol.messages import Event, Guarded, GuardKind, Job, NoCompiler, Read, Remark, Started, Trace
+from tpulint.protocol.messages import Event, Failure, Guarded, GuardKind, Job, NoCompiler, Read, Remark, Started, Trace
+from tpulint.source.keras_use import other_keras
 from tpulint.source.survey import HOOK
-from tpulint.source.text import SUBSTITUTES
+from tpulint.source.text import SUBSTITUTES, Unreadable, read_source
 from tpulint.worker.compiling import CompileQueue, libtpu
 from tpulint.worker.compiling.estimates import answer_compiles
 from tpulint.worker.discovery import discover
 from tpulint.worker.guard.install import install_guard
+from tpulint.worker.loading.keras_models import build_keras_abstractly
 from tpulint.worker.loading.loader import ProjectLoader
 from tpulint.worker.loading.scope import Unbound, scope_of
 from tpulint.worker.runtime import surroundings
@@ -41,6 +43,10 @@ def run_job(
     send(Guarded(kind))
     SUBSTITUTES.update(job.substitutes)
     reads = Reads(scratch, installed, job.root if kind == "namespace" else None) if job.is_kept else None
+    if not job.calls and not job.has_hook and (failure := _not_for_jax(job.path)):
+        whole = job.unstarted()[0]
+        send(replace(whole, origin="observed" if job.script else whole.origin, failure=failure))
+        return
     if job.script:
         # Only a script needs the hooks of jit's dispatch.
         from tpulint.worker.observe import run_script
@@ -60,9 +66,18 @@ def run_job(
         to_compile.compile_all()
 
 
+def _not_for_jax(path: str) -> Failure | None:
+    try:
+        other = other_keras(read_source(Path(path)).parse()) if os.path.isfile(path) else None
+    except Unreadable:
+        return None
+    return Failure(other.reason, (Frame(path, other.line),), advice=other.advice) if other else None
+
+
 def _trace_file(tracer: Tracer) -> None:
     job = tracer.job
     limit_host_arrays(tracer.abstract)
+    build_keras_abstractly(tracer.abstract)
     project = ProjectLoader(tracer.abstract, job.path, Path(job.root))
     try:
         module = project.load(Path(job.path))

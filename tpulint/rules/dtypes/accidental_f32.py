@@ -71,6 +71,9 @@ def _source(site: Site) -> str:
 def _explained(site: Site, program: Program) -> tuple[str, str]:
     """What brings the f32 in, and how to mend it."""
     dtype = _DTYPES[site.narrow.dtype]
+    if program.is_keras:
+        what = "an f32 scalar" if _source(site) == "scalar" else "an f32 array"
+        return what, "cast it to the layer's dtype, with `keras.ops.cast(x, self.compute_dtype)`"
     if site.reason != "implied" or not site.wide:
         statistics = "; its statistics stay in f32" if site.reason == "norm" else ""
         advice = f"give the layer `dtype={dtype}`{statistics}, or `dtype=jnp.float32` if you mean that"

@@ -84,12 +84,13 @@ def check(subject: Subject) -> Iterator[Problem]:
     names = " or ".join(narrow)
     worst, *others = found.lines
     first_step = "; bf16 weights would get two thirds of that" if found.dtype == "f32" else ""
+    how = "`model.quantize('int8')`" if subject.program.is_keras else "`(x @ w.astype(x.dtype)) * scale`"
     yield Problem(
         frame_of(worst),
         f"the MXU waits for {found.dtype} weights in {plural(found.occurrences, 'matmul')}; "
         f"{names} weights would save up to {percent(found.saving.time_share)} of the time on {subject.chip.name}",
         f"store them as {names} with a scale for each output channel, as in "
-        f"`(x @ w.astype(x.dtype)) * scale`, and check the accuracy{first_step}; or raise the batch",
+        f"{how}, and check the accuracy{first_step}; or raise the batch",
         Saves(found.saving.seconds),
         occurrences=found.occurrences,
         label=operands(worst),

@@ -4,12 +4,23 @@ from dataclasses import replace
 from tpulint.base.units import plural
 from tpulint.diagnostics.impact import Stalls
 from tpulint.diagnostics.problem import Problem, measure
-from tpulint.protocol.observations import WAIT
+from tpulint.protocol.observations import KERAS_CALLBACK, WAIT
 from tpulint.rules.base import Rule, Run, SourceFile
 from tpulint.rules.source_faults import frame_at, problem_of
 
 _ADVICE = "keep it on the device, in a sum or a list, and read it once every N steps"
 _FOR_BRANCH = "test it once every N steps, or move the loop into jit with lax.while_loop"
+
+
+def _advice(how: str) -> str:
+    if how.startswith(KERAS_CALLBACK):
+        return (
+            "Keras reads each step's logs for a callback that has an end-of-batch method: raise `steps_per_execution`, "
+            "or set `async_safe = True` on the callback if that method leaves the model alone"
+        )
+    if how.endswith("_on_batch"):
+        return "give the batches to `fit`, `evaluate` or `predict`, as a generator or a PyDataset"
+    return _FOR_BRANCH if how == "a branch" else _ADVICE
 
 
 def check_run(run: Run) -> Iterator[Problem]:
@@ -25,7 +36,7 @@ def check_run(run: Run) -> Iterator[Problem]:
         yield Problem(
             first.frame,
             f"the host waits for {site.function} on every step, through {first.how}",
-            _FOR_BRANCH if first.how == "a branch" else _ADVICE,
+            _advice(first.how),
             Stalls(),
             target=site.function,
             occurrences=first.total,

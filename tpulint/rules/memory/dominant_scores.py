@@ -19,6 +19,11 @@ _WORDS = {
     ),
     "logits": ("logits", "compute the loss over chunks of the tokens, with lax.map and jax.checkpoint"),
 }
+_FOR_KERAS = {
+    "scores": "Keras uses a fused kernel for attention with no mask, no dropout and no returned scores, at a length "
+    "that is a multiple of 128; else lower the batch, or build the layer in a keras.RematScope",
+    "logits": "lower the batch, or compute the loss over chunks of the tokens, with keras.ops.map and keras.remat",
+}
 _LISTED_FROM = 1 / 8
 _BLOCKS = 8
 """Into which the remedy is taken to cut them."""
@@ -68,7 +73,7 @@ def check(subject: Subject) -> Iterator[Problem]:
         yield Problem(
             frame_of(holder.op),
             f"{what} take {percent(share)} of the estimated peak memory",
-            advice,
+            _FOR_KERAS[holder.kind] if subject.program.is_keras else advice,
             Saves(
                 peak_bytes=holder.bytes - holder.bytes // _BLOCKS,
                 obstacle="the step has room, and blocks cost FLOPs" * has_room,

@@ -90,7 +90,7 @@ def _problem(
     return Problem(
         frame,
         message,
-        _advice(use, can_donate=can_donate),
+        _advice(use, can_donate=can_donate, is_keras=subject.program.is_keras),
         impact,
         label=_in_words(largest),
         detail=f"at the peak: {use.roles_in_words()}",
@@ -120,8 +120,15 @@ def _in_words(arrays: list[LiveArray]) -> str:
     )
 
 
-def _advice(use: MemoryUse, *, can_donate: bool) -> str:
+def _advice(use: MemoryUse, *, can_donate: bool, is_keras: bool) -> str:
     share = use.by_role().get("temporary", 0) / use.peak_bytes
+    if is_keras and share > 0.5:
+        return (
+            "lower batch_size (the optimizer's gradient_accumulation_steps makes up for it), use the mixed_bfloat16 "
+            "policy, build layers in a keras.RematScope, or split the step with keras.distribution"
+        )
+    if is_keras:
+        return f"variables and data are {percent(1 - share)} of it: shard them with keras.distribution.ModelParallel"
     if share > 0.5:
         advice = "lower the batch or accumulate gradients, wrap layers in jax.checkpoint, or shard the step"
     else:

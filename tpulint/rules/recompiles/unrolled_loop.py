@@ -12,6 +12,8 @@ from tpulint.rules.base import Rule, Subject
 from tpulint.source.loops import loops_around
 
 _LARGE_PROGRAM = 1000
+_ADVICE = "use lax.scan (or nn.scan, nnx.scan), which compiles the body once; use vmap if the passes are independent"
+_FOR_KERAS = "write the loop with keras.ops.scan, in a layer's `call`, which compiles the body once"
 
 
 class Unrolled(NamedTuple):
@@ -55,14 +57,15 @@ def check(subject: Subject) -> Iterator[Problem]:
         return
     around = functools.cache(lambda frame: loops_around(subject.sources.text(frame.path), frame))
     for loop in unrolled_loops(ops, around):
-        if loop.passes < max(least, 2):
+        # Keras has no way to scan over layers.
+        if loop.passes < max(least, 2) or (subject.program.is_keras and not loop.shares_weights):
             continue
         is_layers = not loop.shares_weights and loop.passes < 2 * least
         size, inside = len(loop.ops), {op.frames for op in loop.ops}
         yield Problem(
             loop.loop,
             f"a Python loop is unrolled {loop.passes:,} times, into {size:,} ops",
-            "use lax.scan (or nn.scan, nnx.scan), which compiles the body once; use vmap if the passes are independent",
+            _FOR_KERAS if subject.program.is_keras else _ADVICE,
             Compiles(),
             label=f"{size:,} of the program's {len(ops):,} ops",
             detail="compile time and code size grow with the number of passes",

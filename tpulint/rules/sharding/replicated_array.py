@@ -46,10 +46,12 @@ def check(subject: Subject) -> Iterator[Problem]:
     message = f"each of {sharding.devices} devices holds all {memory(largest.bytes)} of {_named(largest)}{more}"
     frame = frame_of(op_of(largest))
     places = {frame_of(op_of(array)): array for array in reversed(others[:_MOST_RELATED])}
+    axis = sharding.mesh[-1].name
+    how = "a LayoutMap for keras.distribution.ModelParallel" if subject.program.is_keras else f"PartitionSpec({axis!r})"
     yield Problem(
         frame,
         message,
-        f"split it over a mesh axis, as in PartitionSpec({sharding.mesh[-1].name!r}), at the price of a collective",
+        f"split it over a mesh axis, as in {how}, at the price of a collective",
         Saves(peak_bytes=saved, obstacle="the step fits, and no one array is worth a collective" * (is_usual and fits)),
         occurrences=1 + len(others),
         label=f"{largest.tensor} is replicated",

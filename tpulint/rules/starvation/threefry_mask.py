@@ -67,6 +67,9 @@ def check(subject: Subject) -> Iterator[Problem]:
     is_worth_pricing = whole.share >= subject.thresholds.saving_share
     saved = min(whole.seconds, reprice(timeline, change=with_rbg).seconds) if is_worth_pricing else whole.seconds
     problem = line_problem(subject, whole, wording, Saves(saved))
+    if subject.program.is_keras:
+        remedy = "use dropout in fewer layers, or on smaller arrays"
+        problem = replace(problem, remedy=remedy, caveat="Keras's seeds fit no other generator")
     yield replace(problem, related=other_lines(by_line(masks, timeline, skip), whole))
 
 

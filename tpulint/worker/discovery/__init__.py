@@ -13,6 +13,7 @@ from tpulint.protocol.messages import Remark, Trace
 from tpulint.worker.discovery import models
 from tpulint.worker.discovery.constructors import settings_of
 from tpulint.worker.discovery.evidence import Evidence
+from tpulint.worker.discovery.keras_search import KerasSearch
 from tpulint.worker.discovery.models import Definition
 from tpulint.worker.discovery.probing import Prober, in_place_of
 from tpulint.worker.discovery.script import Script
@@ -28,14 +29,17 @@ def discover(scope: Scope, project: ProjectLoader, tracer: Tracer) -> None:
     """The script's own calls come first. Modules and functions that those did not reach are then probed."""
     evidence = Evidence(scope, project, Path(tracer.job.root))
     search = _Search(scope, tracer, evidence)
+    sketcher = Sketcher(scope, evidence, search.bindings, tracer.job.train)
+    keras = KerasSearch(scope, sketcher, search.model)
     try:
-        Script(scope, search.bindings, search.script_call).follow(scope)
+        Script(scope, search.bindings, search.script_call, keras.follow_loop).follow(scope)
     except CAUGHT as error:
         # Such as a `with mesh:` around the script's calls, whose mesh needs more devices.
         tracer.send(replace(tracer.job.unstarted()[0], failure=describe(error)))
     search.prober.hold_settings()
-    sketcher = Sketcher(scope, evidence, search.bindings, tracer.job.train)
+    keras.trace_assigned(frozenset(search.reached))
     unreached = [model for definition, model in models.top_level_models(scope) if not search.has_reached(definition)]
+    unreached = [model for model in unreached if not keras.has_traced(model)]
     for base, family in models.families(unreached, scope):
         family = family if len(family) > 1 else sketcher.with_config_presets((family or [base])[0])
         chosen = models.representative(family, settings_of(evidence.config[0]) if evidence.config else {})
@@ -69,13 +73,13 @@ class _Search:
         self._calls: set[tuple[str, object]] = set()
         self._shown: list[str] = []
         self._found: list[str] = []
-        self._reached: set[int] = set()
+        self.reached: set[int] = set()
         self._script_failures: dict[str, Trace] = {}
 
     def has_reached(self, definition: Definition) -> bool:
         lines = range(definition.node.lineno, (definition.node.end_lineno or 0) + 1)
         called = any(re.search(rf"(^|[(, ]){definition.name}\b", call) for call in self._shown)
-        return called or definition.name in self._names or any(line in self._reached for line in lines)
+        return called or definition.name in self._names or any(line in self.reached for line in lines)
 
     def _unique(self, name: str) -> str:
         names = itertools.chain([name], (f"{name} #{number}" for number in itertools.count(2)))
@@ -87,7 +91,7 @@ class _Search:
         self._shown += [trace.call] if trace.call and trace.program else []
         chains = {op.frames for op in every_op(trace.program.body)} if trace.program else set()
         chains |= {trace.failure.frames} if trace.failure and trace.failure.dynamic else set()
-        self._reached |= {frame.line for chain in chains for frame in chain if frame.path == self._scope.path}
+        self.reached |= {frame.line for chain in chains for frame in chain if frame.path == self._scope.path}
         self._tracer.send(trace)
 
     def _start(self, name: str, anchor: Frame) -> bool:
@@ -159,7 +163,7 @@ class _Search:
         """A class whose own definition raised is a model that nobody would otherwise hear of."""
         for name, node, position in models.definitions(self._scope):
             methods = {getattr(member, "name", "") for member in getattr(node, "body", ())}
-            if isinstance(node, ast.ClassDef) and node.bases and methods & {"__call__", "setup"}:
+            if isinstance(node, ast.ClassDef) and node.bases and methods & {"__call__", "setup", "call"}:
                 try:
                     if self._scope.is_reached(position):
                         self._scope.run(position)

@@ -23,6 +23,7 @@ from tpulint.worker.discovery.sketch import NOWHERE, Bindings, Option, Slot
 from tpulint.worker.discovery.spelling import array_literal
 from tpulint.worker.discovery.structures import structured_options
 from tpulint.worker.loading.scope import Scope
+from tpulint.worker.runtime.frames import definition_of
 from tpulint.worker.tracing.frameworks import framework_of
 
 _JAXTYPES = {"Float": "f32", "BFloat16": "bf16", "Float16": "f16", "Bool": "bool", "UInt8": "u8", "UInt32": "u32"}
@@ -87,7 +88,7 @@ def _usual_inputs(name: str, body: str, hints: Mapping[str, Any], per_example: b
     clues = {
         "tokens": 4 * bool(_TOKENS.search(name)) + 2 * bool(re.search(r"Embed(ding)?\(|vocab", body)),
         "images": 4 * bool(_IMAGES.search(name)) + 3 * bool(re.search(r"[cC]onv(2[dD]|Transpose)?\b|patch", body)),
-        "sequences": bool(re.search(r"[aA]ttention|attn|LSTM|GRU|RNN|scan|heads", body)),
+        "sequences": bool(re.search(r"[aA]ttention|attn|Conv1D|LSTM|GRU|RNN|scan|heads", body)),
         "vectors": 0.5,
     }
     if re.search(r"transpose\(\w+, \(0, 2, 3, 1\)|NCHW|b c h w ->", body) and not per_example:
@@ -117,7 +118,7 @@ def input_slot(
         return Slot(name, [Option(plain)])
     hints = {**home.constants(), **hints}
     arrays = [p.name for p in parameters_of(callee, method) if p.default is p.empty and not _WEIGHTS.fullmatch(p.name)]
-    body = source_of(kind) if framework_of(kind) else ""
+    body = source_of(kind) if framework_of(kind) and (framework_of(kind) != "keras" or definition_of(kind)) else ""
     usual = _usual_inputs(name, f"{body} {hints.get('<layers>', '')} {source_of(function)}", hints, per_example)
     options = []
     if typed := _annotated(annotation, hints):

@@ -10,12 +10,14 @@ from typing import Any, NamedTuple
 
 from tpulint.source.survey import GRADIENTS, WRAPPERS
 from tpulint.source.syntax import calls_in, dotted_name, last_name, names_in, words_in
+from tpulint.worker.compat.keras import defines_call
 from tpulint.worker.discovery.constructors import required_parameters
-from tpulint.worker.discovery.sites import defined_value
+from tpulint.worker.discovery.parameters import source_of
+from tpulint.worker.discovery.sites import defined_value, makes_keras_model
 from tpulint.worker.discovery.sketch import Option
 from tpulint.worker.loading.scope import Scope
 from tpulint.worker.runtime.frames import definition_of
-from tpulint.worker.tracing.frameworks import framework_of
+from tpulint.worker.tracing.frameworks import framework_of, library
 from tpulint.worker.tracing.tracer import CAUGHT
 
 MOST_PRESETS = 3
@@ -35,7 +37,7 @@ class Model(NamedTuple):
     name: str
     maker: Any
     """None for an instance."""
-    kind: type
+    kind: Any
     config: tuple[str, Option] | None = None
     """An argument, and the preset that it takes."""
     line: int = 1
@@ -61,7 +63,7 @@ def definitions(scope: Scope) -> list[Definition]:
     return list(latest.values())
 
 
-def _assigned_calls(scope: Scope) -> Iterator[tuple[Definition, ast.Call]]:
+def assigned_calls(scope: Scope) -> Iterator[tuple[Definition, ast.Call]]:
     """Each `name = call(...)` outside a loop or a `try`."""
     for position, statement in enumerate(scope.statements):
         match statement.node:
@@ -70,6 +72,10 @@ def _assigned_calls(scope: Scope) -> Iterator[tuple[Definition, ast.Call]]:
 
 
 def entry_point(kind: type) -> str | None:
+    if framework_of(kind) == "keras":
+        # A functional model gets its `call` when it is made.
+        is_functional = not definition_of(kind) or re.search(r"__init__\([^)]*(inputs|outputs)", source_of(kind))
+        return "__call__" if is_functional or defines_call(kind) else None
     defined = {name for base in kind.__mro__[:-1] for name in vars(base)}
     return next((name for name in _ENTRY_POINTS if name in defined), None)
 
@@ -93,13 +99,16 @@ def _modules(scope: Scope) -> Iterator[tuple[Definition, Model]]:
     for definition in definitions(scope):
         value, returned = scope.namespace.get(definition.name), _returned_call(definition.node)
         kind = defined_value(scope, returned, scope.end) if returned and dotted_name(returned) not in own else value
+        kind = library("keras").Model if makes_keras_model(kind) else kind
         # A function that only configures one of the framework's own layers makes no model.
         is_layer = returned and not definition_of(kind) and not re.search("Sequential|MLP|Net", dotted_name(returned))
+        if inspect.isclass(kind) and issubclass(kind, getattr(library("keras"), "Model", ())):
+            is_layer = False
         if framework_of(kind) and inspect.isclass(kind) and entry_point(kind) and not is_layer:
             yield definition, Model(definition.name, value, kind, line=definition.node.lineno)
-    for definition, call in _assigned_calls(scope):
+    for definition, call in assigned_calls(scope):
         kind = None if dotted_name(call.func) in own else defined_value(scope, call.func, definition.position)
-        if kind is not None and framework_of(kind) not in (None, "haiku") and entry_point(kind):
+        if kind is not None and framework_of(kind) not in (None, "haiku", "keras") and entry_point(kind):
             yield definition, Model(definition.name, None, kind, line=definition.node.lineno)
 
 
@@ -155,7 +164,8 @@ def families(models: Sequence[Model], scope: Scope) -> Iterator[tuple[Model, lis
     subclasses: dict[type, list[Model]] = {}
     for model in models:
         base = model.kind.__mro__[1]
-        if model.maker is model.kind and "__call__" not in vars(model.kind) and definition_of(base):
+        own = "call" if framework_of(model.kind) == "keras" else "__call__"
+        if model.maker is model.kind and own not in vars(model.kind) and definition_of(base):
             subclasses.setdefault(base, []).append(model)
         else:
             yield model, presets(model, scope)
@@ -184,7 +194,7 @@ def entry_functions(scope: Scope) -> list[Definition]:
         if caller in entries or isinstance(caller.node, ast.ClassDef):
             reached = scope.reach(caller.node, scope.end, through_values=False)
             called |= {name for _, code, _ in reached for name in names_in(code) if name != caller.name}
-    for definition, call in _assigned_calls(scope):
+    for definition, call in assigned_calls(scope):
         wrappers = (each for each in calls_in(call) if words_in(each.func) & WRAPPERS)
         if any(isinstance(argument, ast.Lambda) for wrapper in wrappers for argument in wrapper.args[:1]):
             entries.append(definition)

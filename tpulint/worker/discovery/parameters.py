@@ -22,7 +22,8 @@ def called_function(callee: Any, method: str = "") -> Any:
         # Haiku keeps the function under this private name; a test pins it.
         return getattr(callee.init, "_original_fn", lambda x: x)
     if inspect.isclass(callee) or (framework_of(type(callee)) and not is_jitted(callee)):
-        return getattr(callee if inspect.isclass(callee) else type(callee), method or "__call__")
+        kind = callee if inspect.isclass(callee) else type(callee)
+        return getattr(kind, method or ("call" if framework_of(kind) == "keras" else "__call__"))
     return callee
 
 

@@ -17,11 +17,12 @@ from tpulint.ir.program import Program
 from tpulint.protocol.messages import Failure, Trace
 from tpulint.worker.discovery.constructors import settings_of
 from tpulint.worker.discovery.sizes import BATCH, GUESS, settle
-from tpulint.worker.discovery.sketch import NOWHERE, Bindings, Choice, Option, Sketch, Slot, neighbours
+from tpulint.worker.discovery.sketch import KERAS_MODEL, NOWHERE, Bindings, Choice, Option, Sketch, Slot, neighbours
 from tpulint.worker.loading.scope import Scope
 from tpulint.worker.runtime.failures import describe
 from tpulint.worker.runtime.surroundings import restore_settings
 from tpulint.worker.tracing.declared import OneLineTarget
+from tpulint.worker.tracing.frameworks import framework_of
 from tpulint.worker.tracing.tracer import CAUGHT, Tracer
 
 MOST_SECONDS = 20
@@ -79,12 +80,14 @@ class Prober:
     def _hints(self, built: str) -> dict[str, Any]:
         """The model's own settings. Sizes that were guessed are left out, so that they stay guesses."""
         written = {name: int(size) for name, size in re.findall(r"(\w+)=(\d+)", self._bindings.shown(built))}
+        keras = {}
         with contextlib.suppress(*CAUGHT):
             target = OneLineTarget(f"{settle(built)}()", self._lookup, self._tracer.abstract)
             model = self._tracer.abstract.build(target.call(self._built).make_callee)
             written |= settings_of(getattr(model, "__self__", model))
+            keras = {KERAS_MODEL: (model, built)} if framework_of(type(model)) == "keras" else {}
         guessed = {guess[1] for guess in GUESS.finditer(built)}
-        return {name: value for name, value in written.items() if type(value) is int and str(value) not in guessed}
+        return keras | {name: size for name, size in written.items() if type(size) is int and str(size) not in guessed}
 
     def probe(self, sketch: Sketch, name: str) -> Trace:
         """The first try that traces, or else the one that got furthest."""

@@ -12,6 +12,7 @@ import jax
 from tpulint.source.bindings import positional_names
 from tpulint.source.survey import COMPILERS
 from tpulint.source.syntax import calls_in, dotted_name, last_name, own_nodes, root_name, words_in
+from tpulint.worker.compat.keras import LOOPS
 from tpulint.worker.discovery.inputs import input_slot
 from tpulint.worker.discovery.parameters import parameters_of
 from tpulint.worker.discovery.sites import CallSite, Unknown, is_jitted, sites_in
@@ -21,7 +22,8 @@ from tpulint.worker.loading.references import ScopedNode
 from tpulint.worker.loading.scope import Scope, browsing, scope_of
 from tpulint.worker.loading.script_jobs import called_words, function_of, has_chores, loops_over_a_job
 from tpulint.worker.runtime.frames import definition_of
-from tpulint.worker.tracing.frameworks import framework_of, is_array, is_transformed
+from tpulint.worker.tracing.frameworks import framework_of, is_array, is_transformed, library
+from tpulint.worker.tracing.keras_state import is_variable
 from tpulint.worker.tracing.tracer import CAUGHT
 
 _DEEPEST = 4
@@ -29,11 +31,13 @@ _SETS_UP = re.compile(r"^(?!.*step$)(.*_)?(init|initiali[sz]e|create|build|make|
 _RUNNERS = re.compile(r"(^|\.)(run|Fire|cli|launch)$")
 Try = Callable[[Sketch, bool], bool]
 """Traces a sketch, and says whether it traced or failed for a known reason. The flag keeps a failure quiet."""
+TryKeras = Callable[[CallSite], bool]
+"""Traces the Keras model, if it is one, whose `fit` or the like this calls."""
 
 
 class Script:
-    def __init__(self, home: Scope, bindings: Bindings, attempt: Try) -> None:
-        self._home, self._bindings, self._attempt = home, bindings, attempt
+    def __init__(self, home: Scope, bindings: Bindings, attempt: Try, keras: TryKeras) -> None:
+        self._home, self._bindings, self._attempt, self._keras = home, bindings, attempt, keras
         self._entered: set[ast.AST] = set()
 
     def follow(self, scope: Scope, depth: int = 0) -> bool:
@@ -52,6 +56,8 @@ class Script:
         if _RUNNERS.search(dotted_name(call.func)) and call.args:
             main = function_of(site.scope, ast.Call(call.args[0], [], []), site.position)
             return bool(main) and self._descend(site, main, None, depth)
+        if library("keras") and isinstance(call.func, ast.Attribute) and call.func.attr in LOOPS:
+            return site.leads_to_model(call.func.value) and self._keras(site)
         if not self._may_be_users(site):
             return False
         if self._is_model_call(site):
@@ -79,7 +85,8 @@ class Script:
             return site.leads_to_model(site.call) and self._descend(site, function, site.call, depth)
         returns = any(isinstance(n, ast.Return) and n.value for n in own_nodes(node.body))
         drives = not returns or _SETS_UP.search(node.name) or loops_over_a_job(function)
-        if drives or not (site.call.args or site.call.keywords):
+        fits = library("keras") and called_words(function.scope, node, function.scope.end) & LOOPS
+        if drives or fits or not (site.call.args or site.call.keywords):
             return self._descend(site, function, site.call, depth)
         if (has_chores(node) or _jits(function)) and self._descend(site, function, site.call, depth):
             return True
@@ -163,7 +170,8 @@ def _is_taken(site: CallSite) -> bool:
 
 def _holds_data(value: Any) -> bool:
     try:
-        return bool(framework_of(type(value))) or any(is_array(x) and not is_key(x) for x in jax.tree.leaves(value))
+        arrays = (is_variable(x) or (is_array(x) and not is_key(x)) for x in jax.tree.leaves(value))
+        return bool(framework_of(type(value))) or any(arrays)
     except CAUGHT:
         return False
 
@@ -183,6 +191,15 @@ def _title(site: CallSite, callee: Any) -> str:
     )
 
 
+def _wires_keras_model(callee: Any, values: list[Any]) -> bool:
+    """A call on symbolic tensors only adds to a functional model. So may one whose tensors could not be made."""
+    if not library("keras"):
+        return False
+    items = [item for value in values for item in (value if type(value) in (list, tuple) else [value])]
+    is_part = framework_of(type(callee)) == "keras" and not isinstance(callee, library("keras").Model)
+    return any(isinstance(x, library("keras").KerasTensor) or (is_part and isinstance(x, Unknown)) for x in items)
+
+
 def sketch_of_site(site: CallSite, home: Scope, bindings: Bindings, *, compiled: bool) -> Sketch | None:
     """None for a call that is given no arrays, and so is no model call."""
     callee = site.value(site.call.func)
@@ -190,6 +207,8 @@ def sketch_of_site(site: CallSite, home: Scope, bindings: Bindings, *, compiled:
         return None
     args, kwargs = site.arguments()
     values = [value for value, _ in (*args, *kwargs.values())]
+    if _wires_keras_model(callee, values):
+        return None
     if not any(_holds_data(value) or (compiled and (isinstance(value, Unknown) or is_key(value))) for value in values):
         return None
     source = site.location(home)

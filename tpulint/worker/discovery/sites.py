@@ -86,7 +86,16 @@ class CallSite(NamedTuple):
                     value = defined_value(scope, child, position)
                     if framework_of(value) or framework_of(type(value)) or (is_jitted(value) and definition_of(value)):
                         return True
+                    if makes_keras_model(value):
+                        return True
         return False
+
+
+def makes_keras_model(value: Any) -> bool:
+    """Whether it is one of Keras's functions that return a model, such as `keras.applications.ResNet50`."""
+    if not inspect.isfunction(value) or not value.__module__.startswith("keras."):
+        return False
+    return value.__name__ == "clone_model" or (".applications." in value.__module__ and value.__name__[0].isupper())
 
 
 def is_jitted(value: Any) -> bool:

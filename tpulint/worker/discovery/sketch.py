@@ -10,6 +10,8 @@ from tpulint.worker.discovery.sizes import settle
 
 NOWHERE = "nowhere"
 """The source of a placeholder, for an object that nothing in the project shows how to make."""
+KERAS_MODEL = "<keras>"
+"""Among the hints, a Keras model, which may know its own inputs, and the code that built it."""
 
 
 class Option(NamedTuple):

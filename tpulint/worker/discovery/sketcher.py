@@ -4,7 +4,7 @@ import ast
 import inspect
 import itertools
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 from tpulint.ir.program import Frame
@@ -14,6 +14,7 @@ from tpulint.worker.discovery.constructors import PRESET, Builder, defaults_of, 
 from tpulint.worker.discovery.evidence import Evidence, is_test
 from tpulint.worker.discovery.feeds import fed_arrays, is_feed
 from tpulint.worker.discovery.inputs import input_slot
+from tpulint.worker.discovery.keras_inputs import Inputs, feeds_keras_model, keras_inputs
 from tpulint.worker.discovery.models import Definition, Model, definitions, entry_point
 from tpulint.worker.discovery.parameters import is_supplied, parameters_of, source_of
 from tpulint.worker.discovery.script import sketch_of_site
@@ -68,15 +69,29 @@ class Sketcher:
             feeding = sorted(
                 feeds, key=lambda feed: (not site or feed.scope is not site.scope, is_test(feed.scope.path))
             )
+            inputs = self._inputs(model.kind, method, [] if model.config else feeding[:_MOST_CALLS])
+            if framework_of(model.kind) == "keras":
+                inputs = keras_inputs(self._keras_feeds(names), inputs, self._home)
             yield Sketch(
                 model.title,
                 Frame(self._home.path, model.line),
                 model.name,
                 slots if model.maker else None,
-                self._inputs(model.kind, method, [] if model.config else feeding[:_MOST_CALLS]),
+                inputs,
                 method,
                 per_example=framework_of(model.kind) == "equinox",
             )
+
+    def of_keras_model(self, model: Any, name: str, code: str, anchor: Frame, feed: CallSite | None = None) -> Sketch:
+        """For one that the script has made. `code` is how the file spells it, and `feed` a call that gives it data."""
+        feeds = [feed] if feed else self._keras_feeds({code})
+        inputs = keras_inputs(feeds, self._inputs(type(model), "", []), self._home)
+        return Sketch(name, anchor, self._bindings.bind(model, code), None, inputs)
+
+    def _keras_feeds(self, names: set[str]) -> list[CallSite]:
+        sites = (site for site in self._evidence.sites(names) if feeds_keras_model(site, names))
+        # Training decides the cost.
+        return sorted(sites, key=lambda site: (is_test(site.scope.path), last_name(site.call.func) != "fit"))
 
     def _config_for(self, model: Model) -> tuple[Any, str] | None:
         """The project's default config, unless only another one has the arguments that the model requires."""
@@ -108,11 +123,11 @@ class Sketcher:
                 given[name] = Option(doubtful(default))
         return given
 
-    def _inputs(self, callee: Any, method: str, sites: list[CallSite]) -> Callable[[dict[str, Any]], list[Slot]]:
+    def _inputs(self, callee: Any, method: str, sites: list[CallSite]) -> Inputs:
         parameters = parameters_of(callee, method)
 
         def inputs(hints: dict[str, Any]) -> list[Slot]:
-            hints = {"<layers>": self._layers(callee)} | hints
+            hints = hints | {"<layers>": self._layers(callee) + hints.get("<layers>", "")}
             seen = [fed_arrays(site, parameters, framework_of(callee) == "equinox", self._home) for site in sites]
             slots, by_keyword = [], False
             # A model whose inputs are all optional does nothing without one.

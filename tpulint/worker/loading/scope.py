@@ -21,6 +21,7 @@ from typing import Any
 from tpulint.source.bindings import imports_in
 from tpulint.source.syntax import calls_in, dotted_name, names_in
 from tpulint.worker.loading import script_jobs as jobs
+from tpulint.worker.loading.keras_models import current_policy, policy_set_to
 from tpulint.worker.loading.references import StaticScope
 from tpulint.worker.loading.statements import Statement
 from tpulint.worker.runtime.abstract import AbstractScope, concretely
@@ -94,6 +95,8 @@ class Scope(StaticScope):
         self._flags: int = self.parent._flags if self.parent else __future__.annotations.compiler_flag * postponed
         self._outcomes: dict[object, Any] = {}
         self._running: set[int] = set()
+        self._policies: dict[int, Any] = {}
+        """By the position of each setting that changed Keras's dtype policy, the policy before it."""
 
     def lookup(self, name: str, position: int | None = None) -> Any:
         """The value that `name` has just before the statement at `position`."""
@@ -161,7 +164,7 @@ class Scope(StaticScope):
 
     def apply_settings(self, index: int, depth: int = 0) -> None:
         """Runs the statement if it is a setting, or the settings in the function that it calls."""
-        statement = self.statements[index]
+        statement, policy = self.statements[index], current_policy()
         with contextlib.suppress(Exception, SystemExit):
             inner = None if statement.is_setting or depth > 2 else self._called_for_effects(index)
             inside = (
@@ -174,6 +177,8 @@ class Scope(StaticScope):
                 for position in inside:
                     assert inner
                     inner.apply_settings(position, depth + 1)
+        if current_policy() is not policy:
+            self._policies[index] = policy
 
     def _inherited(self, name: str) -> Any:
         if name in self.arguments:
@@ -252,6 +257,9 @@ class Scope(StaticScope):
         before, self.position = self.position, position
         try:
             with contextlib.ExitStack() as stack:
+                # Settings run first, but a Keras layer keeps the policy that was in force at its own line.
+                if later := [index for index in self._policies if index > position]:
+                    stack.enter_context(policy_set_to(self._policies[min(later)]))
                 for context in self.statements[position].contexts if position < self.end else ():
                     with concretely():
                         stack.enter_context(self._evaluate(context, position))

@@ -7,7 +7,9 @@ from tpulint.source.survey import COMPILERS, GRADIENTS
 from tpulint.source.syntax import IMPORTS, calls_in, dotted_name, own_nodes, words_in
 from tpulint.worker.loading.references import S, ScopedNode, StaticScope
 
-SETTINGS = frozenset({"config", "environ", "set_mesh", "set_logical_axis_rules"})
+SETTINGS = frozenset(
+    {"config", "environ", "set_mesh", "set_logical_axis_rules", "set_global_policy", "set_distribution"}
+)
 _CHORE = re.compile(r"(^|[._])(tqdm|trange|sleep|save\w*|wandb\.\w+|download\w*|input)$")
 _OUTSIDE = re.compile(
     r"urlopen|urlretrieve|requests|socket|\w*download\w*|load_dataset|tfds|from_pretrained|sleep|subprocess|_exit"

@@ -10,13 +10,17 @@ from tpulint.source.syntax import DEFINITIONS, IMPORTS, dotted_name, is_main_gua
 
 _BUILDING_METHOD = re.compile(
     r"append|extend|insert|update(_\w+)?|add(_\w+)?|setdefault|set_\w+|register\w*|pop|remove|sort|reverse|lock"
-    r"|unlock|def(jvp|vjp|_\w+)s?|eval|parse_args"
+    r"|unlock|def(jvp|vjp|_\w+)s?|eval|parse_args|build"
 )
 _SETTING = re.compile(
     r"\b(config\.(update|parse_flags_with_absl)|DEFINE_\w+|environ\.\w+|putenv|sys\.path\.\w+|set_mesh|setattr"
-    r"|use_eager_sharding|\w*register\w*|__all__\.\w+)$"
+    r"|use_eager_sharding|\w*register\w*|__all__\.\w+"
+    r"|set_(global_policy|dtype_policy|floatx|image_data_format|distribution)|(en|dis)able_flash_attention)$"
 )
-_TRACE_CONTEXT = re.compile(r"mesh|precision|axis_rules|x64|promotion|prng|threefry|sharding", re.IGNORECASE)
+_TRACE_CONTEXT = re.compile(
+    r"mesh|precision|axis_rules|x64|promotion|prng|threefry|sharding|RematScope|(distribution|parallel)\w*\.scope",
+    re.IGNORECASE,
+)
 
 
 @dataclass(frozen=True, eq=False)

@@ -26,6 +26,7 @@ from tpulint.worker.observe import placeholders
 from tpulint.worker.observe.callers import find_callers
 from tpulint.worker.observe.checkpoints import stop_at_checkpoints
 from tpulint.worker.observe.configs import watch_configs
+from tpulint.worker.observe.keras_script import prepare_keras
 from tpulint.worker.observe.recorder import Recorder
 from tpulint.worker.observe.substitutes import run_substitutes
 from tpulint.worker.runtime import surroundings
@@ -47,6 +48,7 @@ class _Run:
         self._to_compile = CompileQueue(job.compile, scratch, self.send) if job.compile else None
         self._guard, self._configs = guard, watch_configs(scratch)
         self._request = scratch / SNAPSHOT_REQUEST
+        self._stood_in: dict[str, None] = {}
         self._recorder = Recorder(job, script, self.send, self.finish)
 
     def send(self, event: Event | None) -> None:
@@ -64,6 +66,7 @@ class _Run:
         placeholders.keep_device_put_unbacked()
         if not self._script.execute:
             placeholders.keep_sharded_fills_unbacked()
+        prepare_keras(self._script, self._stood_in.setdefault)
         self._recorder.reads.watch()
         is_contained = self._guard.kind == "namespace" and not self._script.allow_network
         stop_at_checkpoints(self._stop_at_checkpoint, is_contained=is_contained)
@@ -75,6 +78,7 @@ class _Run:
             diverted=tuple(self._guard.changed()),
             configs=self._configs(),
             files=tuple(filter(is_user_file, module_files())),
+            stood_in=tuple(self._stood_in),
         )
 
     def _send_snapshots(self) -> None:

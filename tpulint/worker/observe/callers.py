@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 from tpulint.ir.program import Frame
 from tpulint.worker.compat.dispatch import Dispatch
 from tpulint.worker.compat.stacks import JAX_FOLDER, PLUMBING, PMAP_FILE, pmapped_function
-from tpulint.worker.runtime.frames import HOOK_FOLDERS, frame_at, is_user_file
+from tpulint.worker.observe import keras_loop
+from tpulint.worker.runtime.frames import HOOK_FOLDERS, frame_at, is_users_own
 from tpulint.worker.tracing.pallas_call import first_kernel_name
 
 _CONTROL_FLOW = {"scan", "while_loop", "fori_loop", "map", "cond", "switch"}
@@ -17,7 +18,7 @@ _WRAPPER_FILES = tuple(
     path.replace("/", os.sep)
     for path in ("flax/nnx/transforms/compilation.py", "equinox/_jit.py", "equinox/_vmap_pmap.py", PMAP_FILE)
 )
-_HELPER_LIBRARIES = ("flax", "equinox", "haiku", "optax", "chex", "orbax")
+_HELPER_LIBRARIES = ("flax", "equinox", "haiku", "optax", "chex", "orbax", "keras")
 
 
 class Callers(NamedTuple):
@@ -58,7 +59,7 @@ def find_callers() -> Callers:
     frame: FrameType | None = sys._getframe(1)
     while frame:
         code = frame.f_code
-        if is_user_file(code.co_filename):
+        if is_users_own(code):
             user.append(frame_at(frame))
         elif not code.co_filename.startswith(HOOK_FOLDERS):
             over_leaves |= code.co_name in ("tree_map", "tree_map_with_path")
@@ -83,7 +84,7 @@ def is_step(dispatch: Dispatch, callers: Callers) -> bool:
     """
     if not callers.user:
         return False
-    if callers.wrapper or first_kernel_name(dispatch.closed.jaxpr):
+    if callers.wrapper or first_kernel_name(dispatch.closed.jaxpr) or keras_loop.is_step(dispatch, callers.library):
         return True
     if dispatch.is_control_flow:
         return callers.calls_jax_directly and bool(_CONTROL_FLOW.intersection(callers.functions[:1]))

@@ -14,6 +14,7 @@ from tpulint.protocol.observations import Calls, Compile, Placement, Site
 from tpulint.worker.compat.dispatch import Dispatch
 from tpulint.worker.compat.names import jaxprs_in_params
 from tpulint.worker.compat.stacks import KERNEL_LAUNCHERS, PMAP_BODY
+from tpulint.worker.observe import keras_loop
 from tpulint.worker.observe.arguments import describe_call, serial
 from tpulint.worker.observe.callers import Callers, find_callers, given_call, is_step
 from tpulint.worker.observe.placeholders import mark_of, placement_of
@@ -38,7 +39,7 @@ class CompileTracker:
         self._histories: dict[Site, _History] = {}
         self._largest: dict[object, int] = {}
         self._awaiting_feedback: dict[object, Trace] = {}
-        self._names: dict[tuple[object, Frame], tuple[str, Frame | None]] = {}
+        self._names: dict[tuple[object, object], tuple[str, Frame | None]] = {}
         self._loops: set[Site] = set()
         self._count = 0
         self._uncalled: dict[object, tuple[Dispatch, Callers]] = {}
@@ -57,12 +58,13 @@ class CompileTracker:
         if used is None:
             function, args, kwargs = given_call(dispatch, callers)
             self._count += 1
+            dispatch = keras_loop.with_names(dispatch, callers.library)
             arguments, statics = describe_call(dispatch, placements, function, args, kwargs)
             used = Compile(self._count, serial(dispatch.function), _structure(dispatch.closed), arguments, statics)
             entries.append((placements, used))
             history.compiled.append(used.id)
             self._send(used)
-            self._send_if_largest(site, used, dispatch)
+            self._send_if_largest(site, used, dispatch, keras_loop.is_step(dispatch, callers.library))
         self._note_feedback(site, used, dispatch)
         if history.runs and history.runs[-1][0] == used.id:
             history.runs[-1][1] += 1
@@ -100,7 +102,7 @@ class CompileTracker:
         )
 
     def _site(self, dispatch: Dispatch, callers: Callers) -> Site:
-        key = dispatch.source, callers.user[0]
+        key = dispatch.source, (callers.user[0], keras_loop.model_of(callers.library))
         if key not in self._names:
             self._names[key] = _name_and_definition(dispatch, callers)
         test = os.environ.get("PYTEST_CURRENT_TEST", "").rpartition(" (")[0]
@@ -108,7 +110,7 @@ class CompileTracker:
         is_mapped = bool(callers.wrapper and "pmap" in os.path.basename(callers.wrapper.f_code.co_filename))
         return Site(*self._names[key], callers.user, test, callers.over_leaves, part, int(is_mapped))
 
-    def _send_if_largest(self, site: Site, used: Compile, dispatch: Dispatch) -> None:
+    def _send_if_largest(self, site: Site, used: Compile, dispatch: Dispatch, is_keras: bool) -> None:
         size = sum(aval.size for aval in (*dispatch.closed.in_avals, *dispatch.closed.out_avals))
         if size > self._largest.get((site, used.choices), -1):
             self._largest[site, used.choices] = size
@@ -123,7 +125,7 @@ class CompileTracker:
             where = flatten.Placement(self._devices, values, dispatch.shardings("out"))
             program = flatten.to_program(
                 dispatch.closed, donated, jitted_at=site.frames, arguments=arguments, placement=where
-            )
+            )._replace(is_keras=is_keras)
             trace = Trace(site.function, self._script, "observed", site.definition or site.frames[0], program)
             self._awaiting_feedback[site, used.choices] = trace
             shardings = input_shardings(program, values), tuple(dispatch.shardings("out"))
@@ -143,6 +145,8 @@ class CompileTracker:
 
 
 def _name_and_definition(dispatch: Dispatch, callers: Callers) -> tuple[str, Frame | None]:
+    if in_keras := keras_loop.name_and_definition(dispatch, callers.library):
+        return in_keras
     name, path, line = dispatch.source
     function = given_call(dispatch, callers)[0]
     owner = getattr(function, "__self__", None)

@@ -10,6 +10,7 @@ import jax
 from tpulint.ir.program import Frame
 from tpulint.protocol.observations import EagerOps
 from tpulint.worker.compat.dispatch import Dispatch
+from tpulint.worker.observe import keras_loop
 from tpulint.worker.observe.callers import Callers
 from tpulint.worker.observe.placeholders import LARGEST_REAL
 from tpulint.worker.runtime.failures import SIZED_BY_DATA
@@ -51,7 +52,7 @@ class EagerCounter:
     def record(self, dispatch: Dispatch, callers: Callers) -> int:
         """Counts the op. Returns how many of its line's calls have compiled, or 0 if this one does not."""
         functions = callers.functions
-        if not callers.user or _is_bookkeeping(dispatch, callers):
+        if not callers.user or _is_bookkeeping(dispatch, callers) or keras_loop.is_bookkeeping(callers.library):
             return 0
         line = self._lines.setdefault(callers.user[0], _Line())
         if callers.jax_call is not self._last_call:

@@ -13,6 +13,7 @@ from tpulint.ir.program import Frame
 from tpulint.protocol.observations import WAIT, Reads, Site
 from tpulint.worker.compat.arrays import intercept_reads
 from tpulint.worker.compat.patches import Wrapper, wrap
+from tpulint.worker.observe import keras_loop
 from tpulint.worker.observe.callers import Callers, find_callers
 from tpulint.worker.observe.placeholders import UNMARKED, Mark, mark_of
 
@@ -82,7 +83,10 @@ class HostReads:
         # A framework's jit may wait on its own account, and then only on a CPU.
         if not callers.user or callers.wrapper:
             return
-        frame, mark = callers.user[0], max(marks, key=lambda mark: mark.step)
+        how, asked_at = keras_loop.read_by(callers.library) or (how, None)
+        if not how:
+            return
+        frame, mark = asked_at or callers.user[0], max(marks, key=lambda mark: mark.step)
         if how != WAIT and any(mark.faked for mark in marks):
             self.faked[frame] = None
         # A thread that waits holds up no step.

@@ -11,6 +11,7 @@ from tpulint.worker.compat.stacks import ITEM, PMAP_FILE, is_mesh_builder
 from tpulint.worker.runtime.abstract import needs_values
 from tpulint.worker.runtime.frames import frames_of_error, library_calls, stack_of
 from tpulint.worker.runtime.indivisible import uneven_in
+from tpulint.worker.runtime.keras_import import NotOnJax
 
 _LONGEST_REASON = 600
 _MOST_DEVICES = 1024
@@ -42,6 +43,8 @@ SIZED_BY_DATA = {
 
 def describe(error: BaseException, *, under_jit: bool = False) -> Failure:
     """`under_jit` says that the code which raised is meant to be compiled, so it may not need its data's values."""
+    if isinstance(error, NotOnJax):
+        return Failure(error.other.reason, frames_of_error(error), advice=error.other.advice)
     dynamic = _dynamic_construct(error) if under_jit else None
     return Failure(
         reason_of(error),

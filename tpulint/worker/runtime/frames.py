@@ -18,8 +18,9 @@ _TOOL = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__
 HOOK_FOLDERS = tuple(os.path.join(_TOOL, "worker", name) + os.sep for name in ("compat", "observe"))
 """Their functions replace jax's, and so stand in the middle of the user's stack."""
 _STANDARD_LIBRARY = os.path.realpath(sysconfig.get_path("stdlib")) + os.sep
-_FRAMEWORKS = ("jax", "flax", "equinox", "haiku", "optax")
+_FRAMEWORKS = ("jax", "flax", "equinox", "haiku", "optax", "keras")
 _claimed: set[str] = set()
+_stands_for: dict[str, tuple[Frame, ...]] = {}
 
 
 def claim(path: str) -> None:
@@ -61,8 +62,35 @@ def _frame(path: str, code: CodeType, instruction: int) -> Frame:
     return Frame(path, line or code.co_firstlineno, column, end_line, end_column, code.co_qualname)
 
 
+def name_standing_for(frames: tuple[Frame, ...]) -> str:
+    """A name for a function that, wherever it is on a stack, counts as these lines of the user's."""
+    name = f"<layer {len(_stands_for)}>"
+    _stands_for[name] = frames
+    return name
+
+
+def is_users_own(code: CodeType) -> bool:
+    return is_user_file(code.co_filename) and code.co_name not in _stands_for
+
+
 def _user_frames(stack: Iterable[tuple[CodeType, int]]) -> tuple[Frame, ...]:
-    return tuple(_frame(code.co_filename, code, at) for code, at in stack if is_user_file(code.co_filename))
+    frames: list[Frame] = []
+    for code, at in stack:
+        if is_users_own(code):
+            frames.append(_frame(code.co_filename, code, at))
+        elif code.co_name in _stands_for:
+            # A layer's lines take in those of the layers around it.
+            frames += [frame for frame in _stands_for[code.co_name] if frame not in frames]
+    return tuple(frames)
+
+
+def frames_from(frame: FrameType | None) -> tuple[Frame, ...]:
+    """The user's frames, from this one outwards."""
+    stack = []
+    while frame:
+        stack.append((frame.f_code, frame.f_lasti))
+        frame = frame.f_back
+    return _user_frames(stack)
 
 
 def library_calls(stack: Iterable[tuple[CodeType, int]]) -> list[CodeType]:

@@ -98,7 +98,7 @@ def _trace(
     made: list[Pure] = []
 
     def prepare() -> None:
-        made.append(purify_haiku(call) if in_haiku else purify(callee, call.args, call.kwargs))
+        made.append(purify_haiku(call) if in_haiku else purify(callee, call.args, call.kwargs, train=train))
 
     # Initialising a module runs it, so that needs the axes too.
     jax.make_jaxpr(prepare, axis_env=axis_env)() if axis_env else prepare()
@@ -126,7 +126,7 @@ def _trace(
     ]
     placement = Placement(devices, pure.arrays, bound_axes=axis_env, returns_gradients=train)
     program = to_program(closed, arguments=arguments, placement=placement)._replace(
-        jitted=_is_jitted(callee) and not train, added_gradients=gradients
+        jitted=_is_jitted(callee) and not train, added_gradients=gradients, is_keras=pure.is_keras
     )
     places = {tensor.id: frames for tensor, frames in zip(program.body.inputs, pure.made_at) if frames}
     program = program._replace(made_at={**program.made_at, **places})
@@ -137,7 +137,9 @@ def _trace(
 
 def _is_jitted(callee: Any) -> bool:
     callee = without_partials(callee, (), {})[0]
-    return framework_of(type(callee)) not in ("linen", "nnx", "haiku") and callable(getattr(callee, "lower", None))
+    return framework_of(type(callee)) not in ("linen", "nnx", "haiku", "keras") and callable(
+        getattr(callee, "lower", None)
+    )
 
 
 def _has_matmul(jaxpr: Any) -> bool:

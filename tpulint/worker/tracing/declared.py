@@ -20,6 +20,7 @@ from tpulint.worker.loading.scope import Names, Unbound
 from tpulint.worker.runtime.abstract import AbstractScope
 from tpulint.worker.runtime.frames import TARGET_FILE, definition_of
 from tpulint.worker.tracing.frameworks import Call, framework_of, is_transformed
+from tpulint.worker.tracing.keras_state import is_built
 
 _OWN_NAMES = (*DTYPES, "jax", "key", "rngs")
 
@@ -93,7 +94,10 @@ class OneLineTarget:
             code = ast.unparse(tree.func)
             callee = built[code] if code in built else self._evaluate(tree.func)
             # A Haiku module belongs to the one transform in which it was made.
-            if framework_of(type(getattr(callee, "__self__", callee))) in ("linen", "nnx", "equinox"):
+            owner = getattr(callee, "__self__", callee)
+            framework = framework_of(type(owner))
+            # A Keras model that is not yet built takes its sizes from its first call.
+            if framework in ("linen", "nnx", "equinox") or (framework == "keras" and is_built([owner])):
                 built[code] = callee
             return callee
 

@@ -1,4 +1,4 @@
-"""Makes a call on a Linen, NNX, Equinox or Haiku model a pure function of arrays."""
+"""Makes a call on a Linen, NNX, Equinox, Haiku or Keras model a pure function of arrays."""
 
 import functools
 import inspect
@@ -12,9 +12,11 @@ import numpy as np
 
 from tpulint.ir.program import Frame
 from tpulint.worker.runtime.frames import made_at
+from tpulint.worker.runtime.keras_import import keras_package, require_jax_backend
+from tpulint.worker.tracing import keras_state
 from tpulint.worker.tracing.nnx_metadata import with_stated_shardings
 
-Framework = Literal["linen", "nnx", "equinox", "haiku"]
+Framework = Literal["linen", "nnx", "equinox", "haiku", "keras"]
 _PACKAGES: dict[Framework, str] = {"linen": "flax.linen", "nnx": "flax.nnx", "equinox": "equinox", "haiku": "haiku"}
 Namer = Callable[[Sequence[Any]], str]
 
@@ -37,15 +39,19 @@ class Pure(NamedTuple):
     """Which of the arrays a module holds as its parameters."""
     names: list[str]
     made_at: list[tuple[Frame, ...]]
+    is_keras: bool = False
 
 
 def library(framework: Framework) -> Any:
     """The framework's package if it has been imported. None is imported just to ask."""
-    return sys.modules.get(_PACKAGES[framework])
+    return keras_package() if framework == "keras" else sys.modules.get(_PACKAGES[framework])
 
 
 def framework_of(kind: Any) -> Framework | None:
     if inspect.isclass(kind):
+        # First, since a Keras layer can be an NNX module too.
+        if issubclass(kind, getattr(library("keras"), "Layer", ())):
+            return "keras"
         for framework in _PACKAGES:
             if issubclass(kind, getattr(library(framework), "Module", ())):
                 return framework
@@ -134,7 +140,7 @@ def positional_names(callee: Any) -> list[str]:
     return [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
 
 
-def purify(callee: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Pure:
+def purify(callee: Any, args: tuple[Any, ...], kwargs: dict[str, Any], *, train: bool = False) -> Pure:
     callee, args, kwargs = without_partials(callee, args, kwargs)
     owner, method = (callee.__self__, callee.__name__) if inspect.ismethod(callee) else (callee, "__call__")
     if (
@@ -147,6 +153,8 @@ def purify(callee: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Pure:
         return _haiku(callee, args, kwargs)
     if not callable(callee):
         raise TypeError(f"a value of type {type(callee).__name__} cannot be called")
+    if library("keras") and (pure := _keras(callee, args, kwargs, train)):
+        return pure
     if _is_nnx_object(owner):
         unbound = getattr(type(owner), method, None)
         return _plain(lambda self, *args, **kw: getattr(self, method)(*args, **kw), (owner, *args), kwargs, unbound)
@@ -220,6 +228,43 @@ def _linen(module: Any, method: str, args: tuple[Any, ...], kwargs: dict[str, An
         return result, state
 
     return _lift(params, state, (args, kwargs), run, _module_namer(getattr(module, method, None)), places)
+
+
+def _keras(callee: Any, args: tuple[Any, ...], kwargs: dict[str, Any], train: bool) -> Pure | None:
+    """None for a call with another framework's modules. A Keras model that it only closes over gives weights too."""
+    owner = callee.__self__ if inspect.ismethod(callee) else callee
+    leaves = jax.tree.leaves((owner, args, kwargs), is_leaf=lambda value: bool(framework_of(type(value))))
+    layers = [leaf for leaf in leaves if framework_of(type(leaf))]
+    if any(framework_of(type(layer)) != "keras" for layer in layers):
+        return None
+    if layers:
+        require_jax_backend()
+    elif library("keras").config.backend() != "jax":
+        return None
+    if owner is not callee and callee.__name__.startswith("stateless_"):
+        # It is given its variables.
+        layers = []
+    is_layer = framework_of(type(callee)) == "keras"
+    signed = callee.call if is_layer else callee
+    if is_layer and train and "training" not in positional_names(signed)[: len(args)]:
+        kwargs = {"training": True} | kwargs
+    inputs = jax.tree.map(lambda x: keras_state.array_of(x) if keras_state.is_variable(x) else x, (args, kwargs))
+    if not keras_state.is_built(layers):
+        first = _lift(None, None, inputs, lambda _weights, _state, given: (callee(*given[0], **given[1]), None))
+        with library("keras").StatelessScope():
+            jax.eval_shape(lambda *arrays: first.function(*arrays)[1], *first.arrays)
+    groups = keras_state.variables_of(layers)
+
+    def run(weights: Any, state: Any, inputs: Any) -> tuple[Any, Any]:
+        with keras_state.stateless([*groups[0], *groups[1]], [*weights, *state]) as assigned:
+            return callee(*inputs[0], **inputs[1]), assigned()
+
+    def name(path: Sequence[Any]) -> str:
+        is_input = path[0].idx == 2
+        return _argument_namer(signed)(path[1:]) if is_input else keras_state.name_of(groups[path[0].idx][path[1].idx])
+
+    weights, state = ([keras_state.array_of(variable) for variable in group] for group in groups)
+    return _lift(weights, state, inputs, run, name, keras_state.places_of(layers))._replace(is_keras=bool(layers))
 
 
 def _plain(callee: Any, args: tuple[Any, ...], kwargs: dict[str, Any], signed: Any = None) -> Pure:

@@ -1,5 +1,6 @@
 """Traces calls for one job, and turns whatever the user's code raises into a result."""
 
+import contextlib
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
@@ -9,8 +10,10 @@ from tpulint.protocol.messages import Event, Job, Started, Trace
 from tpulint.worker.runtime.abstract import AbstractScope
 from tpulint.worker.runtime.failures import describe
 from tpulint.worker.runtime.frames import frames_of_error
+from tpulint.worker.runtime.keras_places import placed
 from tpulint.worker.tracing.calls import Builder, SetUpFailed, Traced, trace_call
-from tpulint.worker.tracing.frameworks import Call
+from tpulint.worker.tracing.frameworks import Call, framework_of
+from tpulint.worker.tracing.keras_sources import likely_places
 
 CAUGHT = (Exception, SystemExit, KeyboardInterrupt)
 
@@ -44,8 +47,11 @@ def trace_here(trace: Trace, call: Call, *, train: bool, devices: int = 1) -> Tr
     filtering = jax.config.values["jax_traceback_filtering"]
     # The frames that jax hides tell which construct failed.
     jax.config.update("jax_traceback_filtering", "off")
+    models = [each for each in (call.make_callee(), *call.args) if framework_of(type(each)) == "keras"]
+    places = {layer: place for model in models for layer, place in likely_places(model).items()}
     try:
-        return _attempt(trace, call, train, lambda make: make(), (Exception, SystemExit), devices)
+        with placed(places) if models else contextlib.nullcontext():
+            return _attempt(trace, call, train, lambda make: make(), (Exception, SystemExit), devices)
     finally:
         jax.config.update("jax_traceback_filtering", filtering)
 

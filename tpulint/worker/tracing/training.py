@@ -33,7 +33,8 @@ def with_gradients(
     arrays = [*closed.consts, *pure.arrays]
     is_weight = [isinstance(value, jax.core.Tracer) and _is_float(value) for value in closed.consts] + pure.weights
     assumed: tuple[str, ...] = ()
-    if not any(is_weight):
+    # A Keras model with no trainable weights is frozen on purpose.
+    if not any(is_weight) and not pure.is_keras:
         names, chosen = _weight_arguments(callee, call)
         is_weight = [False] * len(closed.consts) + chosen
         assumed = (f"--train takes {', '.join(names)} as the weights",) if names else ()

@@ -1,0 +1,81 @@
+"""Recognises Keras's `fit`, `evaluate` and `predict` on the stack, to tell their steps from their bookkeeping.
+
+`frames` are those between the user's innermost line and a hook, outermost first.
+"""
+
+from collections.abc import Sequence
+from types import FrameType
+from typing import Any
+
+import jax
+
+from tpulint.ir.program import Frame
+from tpulint.protocol.observations import KERAS_CALLBACK
+from tpulint.worker.compat import keras as compat
+from tpulint.worker.compat.dispatch import Dispatch
+from tpulint.worker.runtime.frames import definition_of
+from tpulint.worker.tracing.keras_state import name_of
+
+_STEPS = ("train_step", "test_step", "predict_step", compat.SEVERAL_STEPS)
+
+
+def _loop(frames: Sequence[FrameType]) -> FrameType | None:
+    """The innermost, since `fit` calls `evaluate`."""
+    return next((frame for frame in reversed(frames) if compat.is_loop(frame.f_code)), None)
+
+
+def is_step(dispatch: Dispatch, frames: Sequence[FrameType]) -> bool:
+    return dispatch.source[0] in _STEPS and _loop(frames) is not None
+
+
+def model_of(frames: Sequence[FrameType]) -> Any:
+    loop = _loop(frames)
+    return loop.f_locals["self"] if loop else None
+
+
+def name_and_definition(dispatch: Dispatch, frames: Sequence[FrameType]) -> tuple[str, Frame | None] | None:
+    """Such as `mlp.fit`, with the user's own `train_step` if there is one."""
+    loop = _loop(frames)
+    if not loop or dispatch.source[0] not in _STEPS:
+        return None
+    model, method = loop.f_locals["self"], loop.f_code.co_name
+    title = type(model).__name__ if compat.has_automatic_name(model) else model.name
+    step = (
+        "train_step" if method in ("fit", "train_on_batch") else "predict_step" if "predict" in method else "test_step"
+    )
+    several = f" ({model.steps_per_execution} steps)" if dispatch.source[0] == compat.SEVERAL_STEPS else ""
+    return f"{title}.{method}{several}", definition_of(getattr(type(model), step))
+
+
+def with_names(dispatch: Dispatch, frames: Sequence[FrameType]) -> Dispatch:
+    """Keras passes its step bare lists, where `state[0][3]` says nothing of a weight."""
+    loop = _loop(frames)
+    if not loop or dispatch.source[0] not in _STEPS or len(dispatch.args) != 2:
+        return dispatch
+    model, (state, data) = loop.f_locals["self"], dispatch.args
+    groups = [("params", model.trainable_variables), ("state", model.non_trainable_variables)]
+    if len(state) == 4:
+        groups.append(("opt_state", model.optimizer.variables))
+    if len(state) > 2:
+        groups.append(("metrics", model.metrics_variables))
+    names = [f"{group}.{name_of(variable)}" for group, variables in groups for variable in variables]
+    for name, part in zip(("x", "y", "sample_weight"), data if isinstance(data, tuple | list) else [data]):
+        names += [name + jax.tree_util.keystr(path) for path, _ in jax.tree.leaves_with_path(part)]
+    return dispatch._replace(names=names) if len(names) == len(dispatch.leaves) else dispatch
+
+
+def is_bookkeeping(frames: Sequence[FrameType]) -> bool:
+    """Whether an op outside jit is no part of a step, but one that resets Keras's metrics or cuts its batches."""
+    return _loop(frames) is not None and not any(frame.f_code.co_name in _STEPS for frame in frames)
+
+
+def read_by(frames: Sequence[FrameType]) -> tuple[str, Frame | None] | None:
+    """For a read that Keras's loop makes: what the user wrote that asks for it, or "" if nothing does."""
+    loop = _loop(frames)
+    if not loop:
+        return None
+    if loop.f_code.co_name.endswith("_on_batch"):
+        return f"Keras's {loop.f_code.co_name}", None
+    at_batch_end = next((frame for frame in frames if frame.f_code.co_name in compat.BATCH_ENDS), None)
+    callback: Any = at_batch_end and compat.blocking_callback(at_batch_end)
+    return (f"{KERAS_CALLBACK} {type(callback).__name__}", definition_of(callback)) if callback else ("", None)
