@@ -5,12 +5,16 @@ import os
 import stat
 from typing import Literal
 
-Kind = Literal["content", "status", "stamp", "listing", "entries", "presence", "variable", "variables"]
-"""A status is the content and the times. Entries are a listing with each one's stamp. The last two are one environment
-variable's value, and the names of them all."""
+from tpulint.base.git_queries import answer_to
+
+Kind = Literal["content", "status", "stamp", "listing", "entries", "presence", "variable", "variables", "git"]
+"""A status is the content and the times. Entries are a listing with each one's stamp. The last three are one
+environment variable's value, the names of them all, and git's answer to a query."""
+NOT_PATHS = ("variable", "variables", "git")
 Dependencies = dict[tuple[Kind, str], str]
 UNKNOWN = "changed"
 """A state that nothing is ever in, so a result with it is not used again."""
+MISSING = FileNotFoundError.__name__
 CONFIG_SUFFIXES = (".json", ".yaml", ".yml", ".toml", ".gin")
 SETTINGS_SUFFIXES = (".py", ".ipynb", *CONFIG_SUFFIXES, ".ini", ".cfg")
 _LARGEST_SETTINGS, _LARGEST_DATA = 16 * 2**20, 2**18
@@ -24,6 +28,8 @@ def state_of(kind: Kind, name: str) -> str:
             return _digest(ascii(os.environ.get(name)))
         if kind == "variables":
             return _digest("=".join(sorted(os.environ)))
+        if kind == "git":
+            return _digest(answer_to(name))
         if kind in ("listing", "entries"):
             names = sorted(entry for entry in os.listdir(name) if entry != "__pycache__")
             stamps = (state_of("stamp", os.path.join(name, each)) for each in names if kind == "entries")

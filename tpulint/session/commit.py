@@ -42,6 +42,9 @@ def _readers(changed: Sequence[str], candidates: Iterable[Target]) -> Iterator[T
         opened = {each for _, name in ours for each in (name, os.path.realpath(name))}
         if opened & reached or listed & folders:
             yield target
+        elif target.script:
+            # An older record does not say what the command reads now.
+            yield from [target] * (not read or any(state_of(*key) != read[key] for key in read if key[0] != "git"))
         elif _may_read(target, inputs):
             sources = [key for key in ours if key[1].endswith(SOURCE_SUFFIXES)]
             yield from [target] * (not sources or any(state_of(*key) != read[key] for key in sources))
@@ -49,7 +52,7 @@ def _readers(changed: Sequence[str], candidates: Iterable[Target]) -> Iterator[T
 
 def _may_read(target: Target, paths: list[str]) -> bool:
     """A declared target may read anything. Another file must at least name it, or its kind, as in `f"{name}.yaml"`."""
-    if not target.is_file or target.settings.targets_in(target.path):
+    if target.settings.targets_in(target.path):
         return True
     others = [Path(path) for path in paths if not path.endswith(".py")]
     names = ["tpulint_targets", *(path.suffix if path.suffix in SETTINGS_SUFFIXES else path.name for path in others)]

@@ -1,5 +1,6 @@
 """Runs the rules on one target: on its text, on its traces, and on what its script did."""
 
+import contextlib
 import functools
 import os
 from collections.abc import Collection, Iterator
@@ -102,12 +103,20 @@ def _judge_calls(
                 result.unexamined.add(commented)
 
 
+def _note_settings_of(path: Path, script: Path) -> None:
+    """The cache's key holds only the script's own settings, and a file that it imports may have others."""
+    for folder in (folder for folder in path.parents if not script.is_relative_to(folder)):
+        with contextlib.suppress(OSError):
+            disk.read_bytes(folder / "pyproject.toml", 0)
+
+
 def _read_after_run(target: Target, seen: Observation, config: Config, sources: Sources) -> Iterator[Finding]:
     """The run's counts overrule the source's guess about a call that it saw repeat."""
     check = SourceCheck(sources)
     repeated = {(display_path(c.site.frames[0].path), c.site.frames[0].line) for c in seen.tally.calls if c.total > 1}
     for path in dict.fromkeys([target.path, *map(Path, seen.tally.files)]):
         if path.suffix == ".py" and os.path.isfile(path):
+            _note_settings_of(path, target.path)
             for finding in check.findings(path, config.settings_for(path)):
                 was_seen = any((span.path, span.line) in repeated for span in finding.spans)
                 if not (seen.finished and was_seen and finding.code in _RECOMPILES):

@@ -40,12 +40,17 @@ class Target:
     def is_file(self) -> bool:
         return not self.script and not self.trace
 
+    def cache_folder(self) -> str | None:
+        """None for a script that may use the network or unguarded programs, or whose course follows real values."""
+        script = self.script
+        is_open = script and (script.execute or script.allow_network or script.allow_processes)
+        return None if self.trace or is_open else cache.cache_folder(self.settings)
+
     def cache_entry(self) -> Path | None:
         """Where its findings are kept. `--compile` has a cache of its own, and reports when that was used."""
         settings = self.settings
-        if not self.is_file or settings.compile or not (folder := cache.cache_folder(settings)):
+        if settings.compile or not (folder := self.cache_folder()):
             return None
         pythons = () if settings.no_trace else candidate_interpreters(settings.python, settings.root)
-        return cache.entry_for(
-            folder, self.path, self.named, settings.for_one_file(), self.calls, sorted(self.skip), pythons
-        )
+        own = self.path, self.named, self.calls, sorted(self.skip), self.script, self.name
+        return cache.entry_for(folder, own, settings.for_one_file(), pythons)

@@ -9,11 +9,10 @@ from tpulint.base.dependencies import Dependencies
 from tpulint.base.paths import display_path
 from tpulint.diagnostics.report import FileRemark
 from tpulint.protocol.messages import Job
-from tpulint.session.cache import cache_folder
 from tpulint.session.chip_dependence import asks_for_chip
 from tpulint.session.compiling import with_request
 from tpulint.session.interpreter import candidate_interpreters
-from tpulint.session.observing import observe
+from tpulint.session.kept_runs import observe_or_recall
 from tpulint.session.progress import Progress
 from tpulint.session.target import Target
 from tpulint.session.workers import TraceRequest, TraceResult, WorkerPool
@@ -72,7 +71,7 @@ class Tracer:
                 each.wait = functools.partial(TraceResult, [each.target.trace])
             elif each.request and each.target.script:
                 # In the caller's thread, which alone sees Ctrl-C.
-                each.wait = functools.partial(observe, each.request, self._progress)
+                each.wait = functools.partial(observe_or_recall, each.request, self._progress)
             elif each.request:
                 each.wait = futures[each.request].result
         return tracings
@@ -88,7 +87,7 @@ def _prepared(target: Target) -> Tracing:
         return tracing
     path = script.command[0] if script and script.is_module else str(target.path)
     job = Job(path, str(settings.root), timeout=settings.timeout, script=script, substitutes=target.substitutes)
-    libraries: frozenset[str] = frozenset()
+    job, libraries = replace(job, cache=target.cache_folder()), frozenset[str]()
     if not script:
         try:
             with disk.noting(tracing.read):
@@ -103,7 +102,7 @@ def _prepared(target: Target) -> Tracing:
         if not (is_wanted or found.has_hook) and _TEST_FILE.fullmatch(target.path.stem):
             return replace(tracing, remarks=[FileRemark(shown, "skipped tests (name one to lint it)", shown)])
         job = replace(job, calls=target.calls, skip=target.skip, has_hook=found.has_hook, train=settings.train)
-        job, libraries = replace(job, cache=cache_folder(settings), max_memory=settings.max_memory), found.libraries
+        job, libraries = replace(job, max_memory=settings.max_memory), found.libraries
     pythons = candidate_interpreters(settings.python, settings.root)
     return replace(tracing, request=TraceRequest(with_request(job.on(settings.tpu), settings), pythons, libraries))
 

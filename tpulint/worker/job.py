@@ -52,6 +52,8 @@ def run_job(
         from tpulint.worker.observe import run_script
 
         os.chdir(job.script.folder or os.curdir)
+        if reads:
+            reads.note_arguments(job.script.command[1:])
         run_script(job, job.script, scratch, send, guard, reads)
     to_compile = CompileQueue(job.compile, scratch, send) if job.compile else None
     surroundings.prepare(job)

@@ -6,16 +6,18 @@ import itertools
 import os
 import re
 import sys
+import threading
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 from tpulint.base.dependencies import SETTINGS_SUFFIXES, UNKNOWN, Dependencies, Kind, state_of
+from tpulint.base.git_queries import query_of
 from tpulint.worker.runtime.frames import is_library_file, is_tool_file, is_user_file, module_files
 from tpulint.worker.runtime.opened_files import OpenedFiles
 
-_EVENTS: dict[str, Kind] = {"open": "content", "os.listdir": "listing", "os.scandir": "entries"}
+_EVENTS: dict[str, Kind] = {"open": "content", "os.listdir": "listing", "os.scandir": "entries", "os.mkdir": "presence"}
 STARTS_PROGRAM = {"subprocess.Popen", "os.system", "os.exec", "os.posix_spawn", "os.spawn", "os.forkpty"}
 _FILE_NAME = re.compile(r"""(?:["']|: )([\w./~-]+\.\w+)(?=["']|\s*$)""", re.MULTILINE)
 _LONGEST_SEARCHED = 2**20
@@ -32,6 +34,12 @@ def installed() -> Dependencies:
     }
 
 
+class _Noting(threading.local):
+    """Taking a note reads too. That must not hide what another thread reads meanwhile."""
+
+    is_on = False
+
+
 class Reads:
     """A job's dependencies. Each is noted before it is read, so an edit during the job invalidates the cache."""
 
@@ -42,7 +50,8 @@ class Reads:
         self._opened = OpenedFiles(watched) if watched else None
         self._transient = (str(scratch), "/proc/", "/sys/", "/dev/")
         self._seen: set[tuple[Kind, str]] = set()
-        self._is_noting = False
+        self._written: set[str] = set()
+        self._noting = _Noting()
         self._is_library = functools.cache(is_library_file)
         sys.addaudithook(self._audit)
         # The content too, since code may go on to hand the file to a native reader.
@@ -52,10 +61,15 @@ class Reads:
         self._wrap(os, "readlink", "presence")
         self._watch_environment()
 
+    def note_arguments(self, words: Iterable[str]) -> None:
+        """A command's may be paths, which native code looks for unseen."""
+        for word in words:
+            self._note("content", os.path.expanduser(word.rpartition("=")[2]))
+
     def _note(self, kind: Kind, name: Any) -> None:
-        if self._is_noting or not isinstance(name, str | bytes | os.PathLike):
+        if self._noting.is_on or not isinstance(name, str | bytes | os.PathLike):
             return
-        self._is_noting = True
+        self._noting.is_on = True
         try:
             # Not `abspath`, which is wrong about a `..` that follows a link.
             path = str(Path(os.fsdecode(name)).absolute())
@@ -70,18 +84,32 @@ class Reads:
                 elif kind in ("content", "status"):
                     self._states.setdefault(("stamp", path), state_of("stamp", path))
         finally:
-            self._is_noting = False
+            self._noting.is_on = False
 
     def _audit(self, event: str, args: tuple[Any, ...]) -> None:
-        if event in _EVENTS:
+        if event == "open" and args[2] & os.O_WRONLY and isinstance(args[0], str | bytes | os.PathLike):
+            # A log that a real run adds to is no input.
+            self._written.add(os.path.abspath(os.fsdecode(args[0])))
+            self._note("presence", args[0])
+        elif event in _EVENTS:
             self._note(_EVENTS[event], "." if args[0] is None else args[0])
         elif event == "sqlite3.connect":
             path = os.fsdecode(args[0]).removeprefix("file:").partition("?")[0]
             self._note("content", path)
             self._note("content", f"{path}-wal")
-        elif (event in STARTS_PROGRAM or event == "os.fork") and not _is_importing_library():
+        elif (event in STARTS_PROGRAM or event == "os.fork") and not (self._noting.is_on or _is_importing_library()):
+            self._note_program(_git_query(event, args))
+
+    def _note_program(self, query: str | None) -> None:
+        if not query:
             # Nothing tells what another process reads.
             self._states["presence", os.sep] = UNKNOWN
+        elif ("git", query) not in self._states:
+            self._noting.is_on = True
+            try:
+                self._states["git", query] = state_of("git", query)
+            finally:
+                self._noting.is_on = False
 
     def _wrap(self, owner: Any, name: str, kind: Kind) -> None:
         """For the functions that raise no audit event."""
@@ -92,6 +120,9 @@ class Reads:
             return real(path, *args, **kwargs)
 
         setattr(owner, name, noting)
+        # `shutil` asks these before it passes such an option.
+        for supported in (os.supports_dir_fd, os.supports_fd, os.supports_follow_symlinks):
+            supported.update([noting] * (real in supported))
 
     def _watch_environment(self) -> None:
         """Notes which variables are read. The session adds the values, since it has them as the user set them."""
@@ -110,14 +141,16 @@ class Reads:
         mapping.__getitem__, mapping.__iter__ = noting_look_up, noting_go_through  # type: ignore[method-assign]
 
     def so_far(self) -> Dependencies:
-        self._is_noting = True
-        texts = [
-            path for kind, path in self._states if kind in ("content", "status") and path.endswith(SETTINGS_SUFFIXES)
-        ]
-        named: Dependencies = {("content", path): state_of("content", path) for t in texts for path in _named_in(t)}
-        unseen = [path for path in module_files() if not {("content", path), ("stamp", path)} & self._states.keys()]
+        self._noting.is_on = True
+        # A script's threads may still be reading.
+        states = self._states.copy()
+        texts = [path for kind, path in states if kind in ("content", "status") and path.endswith(SETTINGS_SUFFIXES)]
+        inputs = {path for text in texts for path in _named_in(text)} - self._written
+        named: Dependencies = {("content", path): state_of("content", path) for path in sorted(inputs)}
+        unseen = [path for path in module_files() if not {("content", path), ("stamp", path)} & states.keys()]
+        unseen = [path for path in unseen if not path.startswith(self._transient)]
         stamps: Dependencies = {("stamp", path): state_of("stamp", path) for path in unseen}
-        return named | stamps | dict(self._opened_natively()) | self._states
+        return named | stamps | dict(self._opened_natively()) | states
 
     def _opened_natively(self) -> Iterator[tuple[tuple[Kind, str], str]]:
         """These are known only afterwards, so one that has changed since the job began may have been read too early."""
@@ -125,16 +158,28 @@ class Reads:
             return
         yield from ((("presence", link), state_of("presence", link)) for link in self._opened.links)
         for path in self._opened.so_far():
-            if ("content", path) not in self._states:
+            if ("content", path) not in self._states and path not in self._written:
                 is_settled = os.path.isfile(path) and os.stat(path).st_ctime_ns <= self._started_ns
                 yield ("content", path), state_of("content", path) if is_settled else UNKNOWN
 
 
 def _is_importing_library() -> bool:
     """Many ask a program about the machine as they load."""
-    codes = (frame.f_code for frame, _ in traceback.walk_stack(None))
-    inner = itertools.takewhile(lambda code: not is_user_file(code.co_filename), codes)
-    return any(code.co_name == "<module>" for code in inner)
+    frames = (frame for frame, _ in traceback.walk_stack(None))
+    inner = itertools.takewhile(lambda frame: not is_user_file(frame.f_code.co_filename), frames)
+    # A library that is run with `-m` is not loading.
+    return any(each.f_code.co_name == "<module>" and each.f_globals.get("__name__") != "__main__" for each in inner)
+
+
+def _git_query(event: str, args: tuple[Any, ...]) -> str | None:
+    match event, args:
+        case ("subprocess.Popen", (_, list(words), folder, None)):
+            return query_of(list(map(os.fsdecode, words)), os.fsdecode(folder or "."))
+        case ("os.posix_spawn", (_, list(words), environment)) if environment is None or environment is os.environ:
+            return query_of(list(map(os.fsdecode, words)), ".")
+        case ("os.system", (command,)):
+            return query_of(["sh", "-c", os.fsdecode(command)], ".")
+    return None
 
 
 def _named_in(path: str) -> Iterator[str]:
