@@ -154,7 +154,7 @@ def test_keras_on_another_backend_is_said_not_to_be_checked(project, code, reaso
         (finding,) = result.findings()
         assert (finding["code"], finding["line"], result.status > 0) == ("TPU001", 2, True)
         assert reason in finding["message"]
-    assert "Not checked (Keras, but not on jax): model.py" in project.run(".").out
+    assert "Not checked (keras on another backend): model.py" in project.run(".").out
 
 
 def test_a_backend_that_is_chosen_as_the_file_runs_is_named(project):

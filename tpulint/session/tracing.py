@@ -96,7 +96,7 @@ def _prepared(target: Target) -> Tracing:
             return replace(tracing, unreadable=error)
         shown, is_wanted = display_path(path), target.calls or target.named
         if found.is_other_keras and not (is_wanted or found.has_hook):
-            return replace(tracing, remarks=[FileRemark(shown, "not checked (Keras, but not on jax)", shown)])
+            return replace(tracing, remarks=[FileRemark(shown, "not checked (keras on another backend)", shown)])
         if not (is_wanted or found.may_hold_model):
             return replace(tracing, remarks=[FileRemark(shown, "no model in", shown)] * found.uses_jax)
         if not (is_wanted or found.has_hook) and _TEST_FILE.fullmatch(target.path.stem):
