@@ -22,6 +22,7 @@ def render(plan: FixPlan) -> Iterator[Text]:
         *(list(_resizing(resizing)) for resizing in plan.resizings),
         [_line(line, _DIFF_STYLES.get(line[:1], "")) for line in plan.now.draft.diff()],
         [_line(f"Change the target {old} to {new}", "bold") for old, new in plan.now.draft.calls.items()],
+        [_line(f"Change the command {old} to {new}", "bold") for old, new in plan.now.draft.commands.items()],
     ]
     for section in filter(None, sections):
         yield from (*section, Text())
@@ -45,7 +46,8 @@ def _repair(repair: Repair, before: Figures | None, after: Figures | None) -> Te
 
 def _resizing(resizing: Resizing) -> Iterator[Text]:
     origin, before = resizing.origin, resizing.before
-    where = ", ".join([*map(str, resizing.spans), *["the target"] * resizing.is_in_target])
+    outside = "the command line" if resizing.key[0].script else "the target"
+    where = ", ".join([*map(str, resizing.spans), *[outside] * resizing.is_in_target])
     yield _line(f"{origin.name + ' = ' if origin.name else ''}{origin.size}, set at {where}", "bold")
     share = percent(resizing.finding.cost["model_share"])
     yield _line(f"  Its padding is {share} of the MXU work in {resizing.key[1]} ({resizing.finding.code}).")

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from tpulint.protocol.observations import Compile, Tally
     from tpulint.static.flow.faults import Fault
     from tpulint.static.origins.sizes import SizeOrigins
+    from tpulint.static.origins.values import Launch
 
 T = TypeVar("T")
 EXAMPLE_BATCH = "the batch may be only an example's"
@@ -43,6 +44,8 @@ class Subject:
     rival: Timeline | None = None
     """The call priced with other guesses."""
     compiled: Compilation | None = None
+    launch: Launch | None = None
+    """For a call that a script made."""
 
     @property
     def program(self) -> Program:
@@ -56,7 +59,7 @@ class Subject:
     def origins(self) -> SizeOrigins:
         from tpulint.static.origins.sizes import SizeOrigins
 
-        return SizeOrigins(self.trace, self.timeline, self.sources, self.root)
+        return SizeOrigins(self.trace, self.timeline, self.sources, self.root, self.launch)
 
     def silenced(self, code: str) -> Callable[[Op], bool]:
         """A comment on any line of an op's call chain silences it."""

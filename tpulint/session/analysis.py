@@ -19,6 +19,7 @@ from tpulint.session.summary import summary_of
 from tpulint.session.target import Target
 from tpulint.session.workers import TraceResult
 from tpulint.source.files import Sources
+from tpulint.static.origins.values import Launch
 
 
 @dataclass
@@ -28,6 +29,7 @@ class AnalysedCall:
     sources: Sources
     alone: bool
     """Its failure, if it has one, leaves the user with less than they asked for."""
+    launch: Launch | None = None
     role: CallRole | None = None
     calls: int | None = None
     compiles: int | None = None
@@ -43,7 +45,7 @@ class AnalysedCall:
             return None
         timeline, rival = Timeline(trace.program, settings.tpu), trace.rival and Timeline(trace.rival, settings.tpu)
         compiled = read_outcome(trace.compiled, timeline) if trace.compiled else None
-        return Subject(trace, timeline, settings.thresholds, self.sources, settings.root, rival, compiled)
+        return Subject(trace, timeline, settings.thresholds, self.sources, settings.root, rival, compiled, self.launch)
 
     @cached_property
     def summary(self) -> TargetSummary:
@@ -87,7 +89,9 @@ class AnalysedCall:
 def analyse(target: Target, traced: TraceResult, sources: Sources) -> Iterator[AnalysedCall]:
     is_any_seen = any(trace.program or (trace.failure and trace.failure.is_explained) for trace in traced.traces)
     alone = target.named and (bool(traced.run) or not is_any_seen)
-    calls = (AnalysedCall(trace, target.settings, sources, alone) for trace in traced.traces)
+    tally = traced.run.tally if traced.run else None
+    launch = Launch(target.script.command, (*tally.files, *tally.configs)) if target.script and tally else None
+    calls = (AnalysedCall(trace, target.settings, sources, alone, launch) for trace in traced.traces)
     if traced.run:
         for call in _in_a_run(list(calls), {trace.name: counts for trace, *counts in traced.run.targets()}):
             yield _named(call, target.name) if target.name else call

@@ -9,11 +9,12 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from tpulint.base.atomic import staged
+from tpulint.base.dependencies import CONFIG_SUFFIXES
 from tpulint.base.errors import UsageError
 from tpulint.base.paths import display_path
-from tpulint.commands.fix.edits import Edit, Uneditable, edited
+from tpulint.commands.fix.edits import Edit, Uneditable, edited, with_numbers
 from tpulint.source.text import decoded
-from tpulint.static.origins.project import TARGET
+from tpulint.static.origins.values import COMMAND, TARGET
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,8 @@ class Draft:
     """By real path."""
     calls: Mapping[str, str] = field(default_factory=dict)
     """For each one-line target that was changed, what it has become."""
+    commands: Mapping[str, str] = field(default_factory=dict)
+    """Likewise for each command."""
     on_disk: dict[str, bytes] = field(default_factory=dict)
     """Each file as it was first read. All the drafts of a run share this."""
 
@@ -32,23 +35,27 @@ class Draft:
         return self.files.get(real, self.on_disk[real])
 
     def edited(self, edits: Sequence[Edit], root: Path, call: str | None = None) -> "Draft":
-        """`call` is the target, as it was first written, to which any edits of a target belong."""
+        """`call` is the target or the command, as it was first written, to which any edits outside files belong."""
         by_path: dict[str, list[Edit]] = defaultdict(list)
         for edit in edits:
             by_path[edit.place.path].append(edit)
-        files, calls = dict(self.files), dict(self.calls)
+        files, calls, commands = dict(self.files), dict(self.calls), dict(self.commands)
         for path, its_edits in by_path.items():
             if path == TARGET:
                 assert call
                 calls[call] = edited(calls.get(call, call).encode(), its_edits).decode()
                 continue
+            if path == COMMAND:
+                assert call
+                commands[call] = os.fsdecode(with_numbers(os.fsencode(commands.get(call, call)), its_edits))
+                continue
             real = Path(path).resolve()
             if not real.is_relative_to(root.resolve()) or {"site-packages", "dist-packages"} & set(real.parts):
                 raise Uneditable(f"{display_path(real)} is outside the project")
-            if real.suffix != ".py":
+            if real.suffix not in (".py", *CONFIG_SUFFIXES):
                 raise Uneditable("tpulint does not edit notebooks")
-            files[str(real)] = edited(self.read(path), its_edits)
-        return replace(self, files=files, calls=calls)
+            files[str(real)] = (edited if real.suffix == ".py" else with_numbers)(self.read(path), its_edits)
+        return replace(self, files=files, calls=calls, commands=commands)
 
     @property
     def changed(self) -> list[str]:

@@ -1,6 +1,7 @@
 """Rewrites single expressions with libcst, so that every other byte of the file stays."""
 
 import ast
+import codecs
 import io
 import re
 import tokenize
@@ -12,6 +13,7 @@ from libcst.helpers import parse_template_expression
 from libcst.metadata import MetadataWrapper, PositionProvider
 
 from tpulint.ir.program import Frame
+from tpulint.static.origins.values import COMMAND
 
 
 class Edit(NamedTuple):
@@ -35,6 +37,20 @@ def edited(data: bytes, edits: Sequence[Edit]) -> bytes:
     for edit in sorted((edit for edit in edits if edit.how == "comment"), reverse=True):
         lines[edit.place.line - 1] = _with_comment_edit(lines[edit.place.line - 1], edit)
     return "".join(lines).encode(encoding)
+
+
+def with_numbers(data: bytes, edits: Sequence[Edit]) -> bytes:
+    """For a config file or a command, in which only a number is ever replaced."""
+    mark = codecs.BOM_UTF8 * data.startswith(codecs.BOM_UTF8)
+    lines = data.removeprefix(mark).splitlines(keepends=True)
+    for place, _, text in sorted(edits, reverse=True):
+        # A command is one line, whatever its arguments hold.
+        lines = [b"".join(lines)] if place.path == COMMAND else lines
+        line = lines[place.line - 1] if place.line <= len(lines) else b""
+        if not re.fullmatch(rb"[\d_.]+", line[place.column : place.end_column]):
+            raise Uneditable(f"there is no such number on line {place.line}")
+        lines[place.line - 1] = line[: place.column] + text.encode() + line[place.end_column :]
+    return mark + b"".join(lines)
 
 
 def _lines(text: str) -> list[str]:

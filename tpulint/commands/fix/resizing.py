@@ -1,5 +1,6 @@
 """Tries the good sizes for each origin, and chooses among those that build."""
 
+import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -11,8 +12,8 @@ from tpulint.commands.fix.trials import Figures, Key, Linted, TrialResult, Trial
 from tpulint.diagnostics.findings import Finding
 from tpulint.ir.matmul import ROLES
 from tpulint.source.span import Span
-from tpulint.static.origins.project import TARGET
 from tpulint.static.origins.sizes import SizeOrigin
+from tpulint.static.origins.values import is_in_file
 
 _CODES = ("TPU101", "TPU102")
 _LEAST_SHARE = 0.01
@@ -40,7 +41,7 @@ class Resizing:
 
     @property
     def is_in_target(self) -> bool:
-        return any(place.path == TARGET for place in self.origin.places)
+        return not all(map(is_in_file, self.origin.places))
 
     def choose(self) -> None:
         cheaper = (choice for choice in self.choices if choice.figures and is_cheaper(choice.figures, self.before))
@@ -63,9 +64,11 @@ def resizings(outcome: TrialResult) -> list[Resizing]:
             alike = sum(each.cost["model_share"] for each in padding if each.cost["size"] == finding.cost["size"])
             origin = _origin_of(finding, linted) if alike >= _LEAST_SHARE else None
             if origin:
-                spans = [outcome.sources.span(place) for place in origin.places if place.path != TARGET]
+                spans = [outcome.sources.span(place) for place in origin.places if is_in_file(place)]
                 resizing = Resizing(origin, key, finding, linted.figures, spans)
-                known = found.setdefault((*origin.places, key if resizing.is_in_target else None), resizing)
+                # All the calls of a command share its arguments.
+                owner = key[0] if key[0].script else key
+                known = found.setdefault((*origin.places, owner if resizing.is_in_target else None), resizing)
                 if _worth(finding) > _worth(known.finding):
                     known.key, known.finding, known.before = key, finding, resizing.before
     return sorted(found.values(), key=lambda resizing: _worth(resizing.finding), reverse=True)
@@ -77,8 +80,9 @@ def _worth(finding: Finding) -> tuple[float, float]:
 
 def _origin_of(finding: Finding, linted: Linted) -> SizeOrigin | None:
     figures = finding.cost.get("origin")
-    origins = linted.subject.origins.all if figures else ()
-    return next((origin for origin in origins if origin.figures(linted.subject.sources) == figures), None)
+    subject = linted.subject
+    origins = subject.origins.all if figures else ()
+    return next((origin for origin in origins if origin.figures(subject.sources, subject.launch) == figures), None)
 
 
 def try_sizes(todo: list[Resizing], base: TrialResult, trials: Trials) -> None:
@@ -114,7 +118,8 @@ def _next(resizing: Resizing, rest: Iterator[Candidate], base: TrialResult) -> l
 
 def resized(draft: Draft, resizing: Resizing, candidate: Candidate) -> Draft:
     target, name = resizing.key
-    return draft.edited(candidate.edits, target.settings.root, dict(target.calls).get(name))
+    written = shlex.join(target.script.command) if target.script else dict(target.calls).get(name)
+    return draft.edited(candidate.edits, target.settings.root, written)
 
 
 def _unproved(resizing: Resizing, before: TrialResult, after: TrialResult) -> str | None:

@@ -1,6 +1,7 @@
 """Lints the project as drafts of it would be."""
 
 import re
+import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -90,11 +91,14 @@ class Trials:
         for result in results:
             for target, tracing in zip(result.traced, started):
                 traced = tracing.result()
-                for call in analyse(target, traced, result.sources) if traced else ():
+                for call in analyse(tracing.target, traced, result.sources) if traced else ():
                     result.targets[target, call.trace.name] = Linted(call, call.findings())
         return results
 
 
 def _with(target: Target, draft: Draft) -> Target:
     calls = tuple((name, draft.calls.get(call, call)) for name, call in target.calls)
-    return replace(target, calls=calls, substitutes=tuple(draft.files.items()))
+    script = target.script
+    if script and (command := draft.commands.get(shlex.join(script.command))):
+        script = replace(script, command=tuple(shlex.split(command)))
+    return replace(target, calls=calls, script=script, substitutes=tuple(draft.files.items()))

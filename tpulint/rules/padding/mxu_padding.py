@@ -12,8 +12,8 @@ from tpulint.ir.program import Frame
 from tpulint.rules.base import EXAMPLE_BATCH, Subject
 from tpulint.rules.padding.causes import Blame, Cause, Misfit, Resize, padding_causes, runs_of
 from tpulint.rules.padding.remedies import Remedy, best_remedy
-from tpulint.static.origins.project import TARGET
 from tpulint.static.origins.sizes import SizeOrigin
+from tpulint.static.origins.values import is_in_file
 
 _MOST_RELATED = 8
 _LEAST_SHARES = {"shard": 0.0, "batch": 0.01}
@@ -45,7 +45,7 @@ def check_padding(
     causes = padding_causes(subject.timeline, convolutions=convolutions, skip=skip, source_of=subject.origins.of)
     for cause in causes:
         origin = subject.origins.of(cause.worst.use.op, cause.role)
-        places = [place for place in (origin.places if origin else ()) if place.path != TARGET]
+        places = [place for place in (origin.places if origin else ()) if is_in_file(place)]
         if any(subject.sources.silences(code, place.path, place.line) for place in places):
             continue
         if cause.blame != blame or (cause.split and cause.model_share <= _LEAST_SHARES[blame]):
@@ -61,22 +61,23 @@ def check_padding(
         padded = wording.padded_size or cause.padded_size
         pads = f", which {subject.chip.name} pads to {padded}" if cause.wasted_flops and padded > cause.size else ""
         sizes = _good_sizes(cause, origin) if wording.suggests_sizes else ""
+        given = " and ".join(f"`{each}`" for each in origin.arguments(subject.launch)) if origin else ""
         yield Problem(
             cause.worst.site,
             wording.subject + f"{pads} ({_misalignment(cause.size, subject.chip)})" * (cause.size > 1),
-            "; ".join(filter(None, (wording.advice, sizes))),
+            "; ".join(filter(None, (given and f"the command sets it, with {given}", wording.advice, sizes))),
             remedy.saves,
             occurrences=runs_of(cause.lines[0]),
             label=wording.label + _times(runs_of(cause.lines[0])),
             detail=_cost_in_words(cause, "convolution" if convolutions else "matmul"),
             cost=_figures(cause)
             | {"priced_size": remedy.size, "is_charged": bool(cause.wasted_flops and not wording.caveat)}
-            | ({"origin": origin.figures(subject.sources)} if origin else {}),
+            | ({"origin": origin.figures(subject.sources, subject.launch)} if origin else {}),
             related=[
                 *((place, _set_here(origin, place)) for place in places[:_MOST_RELATED] if origin),
                 *((line[0].site, _here_too(cause, line)) for line in cause.lines[1 : _MOST_RELATED + 1]),
             ],
-            cause=(cause.size, *places) if places else None,
+            cause=(cause.size, *places) if places else (cause.size, given) if given else None,
             caveat=caveat,
             measures=[measure(padding_share=share)],
             holds_at_any_size=is_models_own,

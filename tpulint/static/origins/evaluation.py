@@ -3,18 +3,42 @@
 import ast
 import functools
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 from tpulint.source.bindings import bindings_in, imports_in, parameters, positional_names
 from tpulint.source.module import File
 from tpulint.source.resolver import FRAMEWORKS, Library, Referent, Symbol
 from tpulint.source.syntax import IMPORTS, Function, last_name, own_nodes
-from tpulint.static.origins.arguments import calls_of, default_in, fields, passed, settings_named
+from tpulint.static.origins.arguments import (
+    calls_of,
+    default_in,
+    fields,
+    is_module,
+    names_of_flag,
+    passed,
+    sections_around,
+    settings_named,
+)
+from tpulint.static.origins.entries import Entry, Layer, telling
+from tpulint.static.origins.overrides import Overrides
 from tpulint.static.origins.project import ProjectFiles
-from tpulint.static.origins.values import ARITHMETIC, Code, Context, Instance, Number, Value, computed
+from tpulint.static.origins.values import (
+    ARITHMETIC,
+    Code,
+    Context,
+    Instance,
+    Keys,
+    Listed,
+    Number,
+    Section,
+    Value,
+    computed,
+)
 
-_MOST_VALUES, _DEEPEST = 32, 40
+_MOST_VALUES, _DEEPEST, _MOST_SECTIONS = 32, 40, 4
 _HOLD_NO_SETTINGS = FRAMEWORKS | {"math"}
+_OF_ARRAYS = ("shape", "size", "ndim")
+_COPIES = ("dict", "to_container", "to_dict", "asdict", "vars", "deepcopy", "ConfigDict", "FrozenConfigDict")
 _SEQUENCES = ("zip", "enumerate", "pairwise", "reversed", "list", "tuple")
 
 
@@ -27,6 +51,8 @@ class Evaluator:
         self._bindings = functools.cache(bindings_in)
         self._known: dict[Code, list[Value]] = {}
         self._depth = 0
+        self._overrides = Overrides(project.launch, project) if project.launch else None
+        self._settings_named = functools.cache(lambda name, file: list(settings_named(name, file)))
 
     def values(self, node: ast.AST, context: Context) -> list[Value]:
         key = Code(node, context)
@@ -105,6 +131,9 @@ class Evaluator:
             for index in indices:
                 values = [item for value in values for item in self.items(value, index)]
             found += values
+        if self._overrides and isinstance(scope, ast.Module) and "globals()" in context.file.source.text:
+            # Such a script lets its arguments replace its globals.
+            found = self._overrides.flag([name], found)
         return _named(found, name.rpartition(".")[2])
 
     def _resolved(self, candidates: list[Referent]) -> list[Value]:
@@ -118,6 +147,8 @@ class Evaluator:
 
     def items(self, value: Value, index: object = None, within: tuple[Value, ...] = ()) -> list[Value]:
         """A container's item at this index. With no index, all of its items."""
+        if isinstance(value, Listed):
+            return [value.items[index]] if type(index) is int and index < len(value.items) else list(value.items)
         # After `sizes = (*sizes, n)`, one container may seem to hold itself.
         if not isinstance(value, Code) or value in within:
             return []
@@ -144,12 +175,15 @@ class Evaluator:
             return containers
         index = index if isinstance(index, int | str) else None
         found = [item for container in containers for item in self.items(container, index)]
-        return _named(found or self._setting(index, context.file), index) if isinstance(index, str) else found
+        if not isinstance(index, str):
+            return found
+        is_open = not found or any(isinstance(each, Section) for each in containers)
+        return _named(self._setting(index, context.file, containers, found) if is_open else found, index)
 
     def _Attribute(self, node: ast.Attribute, context: Context) -> list[Value]:
         owners = self.values(node.value, context)
         found: list[Value] = []
-        is_known = node.attr in ("shape", "size", "ndim")
+        is_known = node.attr in _OF_ARRAYS
         for owner in owners:
             if isinstance(owner, Instance):
                 found, is_known = found + self._member(owner, node.attr), True
@@ -162,19 +196,53 @@ class Evaluator:
                 found, is_known = found + self._resolved(self.project.members([owner.context.file], [node.attr])), True
             elif isinstance(owner, Code) and isinstance(owner.node, ast.ClassDef):
                 found, is_known = found + (self._bound(owner.node, node.attr, owner.context) or []), True
-            elif isinstance(owner, Number) and node.attr == "value":
+            elif isinstance(owner, Number | Listed) and node.attr == "value":
                 return owners
         is_called = getattr(context.file.parents.get(node), "func", None) is node
-        settings = [] if is_known or is_called else self._setting(node.attr, context.file)
+        is_known &= node.attr in _OF_ARRAYS or not any(isinstance(owner, Section) for owner in owners)
+        settings = [] if is_known or is_called else self._setting(node.attr, context.file, owners, found)
         return _named(settings or found, node.attr)
 
-    def _setting(self, name: str, near: File) -> list[Value]:
+    def _setting(
+        self, name: str, near: File, owners: Sequence[Value] = (), default: Sequence[Value] = ()
+    ) -> list[Value]:
         """An attribute of an object that cannot be followed, such as flags or a config, found by its name alone."""
+        if self._overrides:
+            own = [*self._set_in_code(name), *[Entry((name,), Layer.DEFAULT, tuple(default))] * bool(default)]
+            paths: list[Keys] = [each.keys for each in owners if isinstance(each, Section)] or [()]
+            sections = [Section(telling((*keys, name))[-_MOST_SECTIONS:]) for keys in paths]
+            return [*(value for keys in paths for value in self._overrides.chosen((*keys, name), own)), *sections]
         for files in self.project.files_mentioning(name, near):
             values = (value for file in files for value in self._each(settings_named(name, file), Context(file)))
             if found := list(filter(lambda value: not isinstance(value, Library), values)):
                 return found
         return []
+
+    def _set_in_code(self, name: str) -> Iterator[Entry]:
+        for file in self.project.run_files(name):
+            for node in self._settings_named(name, file):
+                statement = next(each for each in file.around(node) if isinstance(each, ast.stmt))
+                layer = Layer.DEFAULT if isinstance(file.parents[statement], ast.ClassDef) else Layer.CODE
+                values = (each for each in self.values(node, Context(file)) if not isinstance(each, Library | Section))
+                yield Entry((*telling(sections_around(node, file)), name), layer, tuple(values), file=file.path)
+
+    def _spread(self, call: Code, name: str) -> list[Value]:
+        """The argument that a `**` may hold."""
+        spread = (each.value for each in getattr(call.node, "keywords", ()) if not each.arg)
+        return self._setting(name, call.context.file, self._each(spread, call.context) if self._overrides else ())
+
+    def _unless_set(self, owner: ast.AST, name: str, default: list[Value], *, is_call_seen: bool) -> list[Value]:
+        """A default, or what the command's config system passes in its place."""
+        if not self._overrides:
+            return default
+        if (bound := self._overrides.bound(getattr(owner, "name", ""), name, default)) is not None:
+            return bound
+        # Nobody configures the arguments of a function that jax or a framework calls.
+        if not is_call_seen and (default or isinstance(owner, ast.ClassDef) or getattr(owner, "name", "") == "main"):
+            return self._overrides.chosen((name,), [Entry((name,), Layer.DEFAULT, tuple(default))])
+        # A config's fields may be set after it is made, so the default is sure only while nothing else has its value.
+        is_config = isinstance(owner, ast.ClassDef) and name in fields(owner) and not is_module(owner)
+        return default + (self._overrides.chosen((name,)) if is_config else [])
 
     def _Call(self, node: ast.Call, context: Context) -> Iterator[Value]:
         name, call = last_name(node.func), Code(node, context)
@@ -182,8 +250,20 @@ class Evaluator:
             yield from self._arithmetic(name, node, node.args, context)
             return
         if default := default_in(node):
-            yield from self.values(default, context)
+            values, names = self.values(default, context), names_of_flag(node)
+            yield from self._overrides.flag(names, values) if self._overrides else values
             return
+        if self._overrides:
+            match node:
+                case ast.Call(ast.Attribute(owner, "get"), [ast.Constant(str(key)), *rest]) if (
+                    last_name(owner) != "environ"
+                ):
+                    held = [item for each in self.values(owner, context) for item in self.items(each, key)]
+                    fallback = held or self._each(rest, context)
+                    yield from _named(self._setting(key, context.file, self.values(owner, context), fallback), key)
+                    return
+            copied = self._each([*node.args[:1], getattr(node.func, "value", None)], context) if name in _COPIES else ()
+            yield from (each for each in copied if isinstance(each, Section))
         callees = self.values(node.args[0] if name == "partial" and node.args else node.func, context)
         known = [c for c in callees if isinstance(c, Code) and isinstance(c.node, ast.ClassDef | ast.FunctionDef)]
         for callee in known:
@@ -217,7 +297,7 @@ class Evaluator:
         if name in names and instance.call and isinstance(instance.call.node, ast.Call):
             argument = passed(instance.call.node, list(dict.fromkeys(names)), name)
             if argument is True:
-                return self._setting(name, instance.call.context.file)
+                return self._spread(instance.call, name)
             if argument:
                 return self.values(argument, instance.call.context)
         for kind, context in lineage:
@@ -235,6 +315,9 @@ class Evaluator:
                     found += self._bound(method, f"self.{name}", inside) or []
             if found:
                 break
+        if name in names:
+            is_seen = bool(instance.call)
+            found = self._unless_set(instance.kind.node, name, found, is_call_seen=is_seen)
         # A required field that no call is seen to pass comes from a config.
         return found or (self._setting(name, instance.kind.context.file) if name in names and not instance.call else [])
 
@@ -248,15 +331,17 @@ class Evaluator:
             names = names[1:]
         callee = owner if getattr(function, "name", "") == "__init__" else function
         calls, found = self._calls(callee, context), []
+        default = self._each([defaults[name]], Context(context.file))
         for call in calls:
             argument = passed(call.node, names, name) if isinstance(call.node, ast.Call) else True
             if argument is False:
-                found += self._each([defaults[name]], Context(context.file))
+                # With no default, a decorator such as click's must pass it.
+                found += self._unless_set(callee, name, default, is_call_seen=bool(defaults[name]))
             elif argument is True:
-                found += self._setting(name, call.context.file)
+                found += self._spread(call, name)
             else:
                 found += self.values(argument, call.context)
-        return found if calls else self._each([defaults[name]], Context(context.file))
+        return found if calls else self._unless_set(callee, name, default, is_call_seen=False)
 
     def _calls(self, callee: ast.AST, context: Context) -> list[Code]:
         """The calls that construct this class, or run this function."""

@@ -9,15 +9,22 @@ from tpulint.source import disk
 from tpulint.source.files import Sources
 from tpulint.source.module import File
 from tpulint.source.resolver import Resolver
+from tpulint.static.origins.values import Launch
 
-TARGET = "<target>"
 _MOST_NEARBY = 200
 _NOT_SETTINGS = re.compile(r"(^|_)tests?($|_)|^conftest$|benchmark")
 
 
 class ProjectFiles(Resolver):
-    def __init__(self, path: str, root: Path, sources: Sources) -> None:
+    def __init__(self, path: str, root: Path, sources: Sources, launch: Launch | None = None) -> None:
         super().__init__(path, root, sources.text)
+        self.launch = launch
+
+    def run_files(self, word: str) -> list[File]:
+        """The code with this word that the command ran. Any other script or config has no say."""
+        paths = (path for path in (self.launch.files if self.launch else ()) if path.endswith(".py"))
+        files = dict.fromkeys([self.main, *map(self.file, paths)])
+        return [file for file in files if word in file.source.text or word.replace("_", "-") in file.source.text]
 
     @cached_property
     def _nearby(self) -> list[str]:
@@ -34,6 +41,9 @@ class ProjectFiles(Resolver):
         """In two batches: `first` with the main file, then the nearby files with this word, read only if asked for."""
         at_hand = list(dict.fromkeys((first, self.main)))
         yield at_hand
+        if self.launch:
+            yield [file for file in self.run_files(word) if file not in at_hand]
+            return
         nearby = map(self.file, dict.fromkeys([*self.files, *self._nearby]))
         yield [file for file in list(nearby) if file not in at_hand and word in file.source.text.replace("-", "_")]
 

@@ -2,7 +2,7 @@
 
 import ast
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from tpulint.ir.program import Frame
 from tpulint.source.module import File
@@ -34,13 +34,13 @@ class SizeFinder:
         """The number for this axis, in a shape that is written out there."""
         file = self._evaluator.project.file(frames[0].path)
         node = file.node_at(frames[0])
-        return self._in_shapes(list(ast.walk(node)) if node else [], Context(file, frames[1:]), shape, axis)
+        return _only(self._in_shapes(list(ast.walk(node)) if node else [], Context(file, frames[1:]), shape, axis))
 
-    def anywhere(self, file: File, shape: tuple[int, ...], axis: int) -> Number | None:
-        """The number for this axis, if all the places in the file that write out the whole shape agree."""
-        return self._in_shapes(list(file.parents), Context(file), shape, axis)
+    def anywhere(self, files: Iterable[File], shape: tuple[int, ...], axis: int) -> Number | None:
+        """The number for this axis, if all the places in the files that write out the whole shape agree."""
+        return _only([n for file in files for n in self._in_shapes(list(file.parents), Context(file), shape, axis)])
 
-    def _in_shapes(self, nodes: list[ast.AST], context: Context, shape: tuple[int, ...], axis: int) -> Number | None:
+    def _in_shapes(self, nodes: list[ast.AST], context: Context, shape: tuple[int, ...], axis: int) -> list[Number]:
         found: list[Number] = []
         for node in nodes:
             sizes = (
@@ -52,7 +52,7 @@ class SizeFinder:
                 )
                 if all(matches := list(options)):
                     found += matches[axis]
-        return _only(found)
+        return found
 
     def _constructors(self, frames: tuple[Frame, ...]) -> Iterator[tuple[ast.Call, Context]]:
         file = self._evaluator.project.file(frames[0].path)

@@ -1,6 +1,7 @@
 """Joins a dimension of the trace to the number in the source that sets it."""
 
 import math
+import os
 import re
 from collections.abc import Iterable
 from pathlib import Path
@@ -16,11 +17,12 @@ from tpulint.sharding.data_parallel import BATCH_NAME
 from tpulint.source.files import Sources
 from tpulint.source.module import File
 from tpulint.source.text import SourceText
+from tpulint.static.origins.command_words import argument_at
 from tpulint.static.origins.dimensions import Dimension, Dimensions
 from tpulint.static.origins.evaluation import Evaluator
-from tpulint.static.origins.project import TARGET, ProjectFiles
+from tpulint.static.origins.project import ProjectFiles
 from tpulint.static.origins.sites import SizeFinder
-from tpulint.static.origins.values import Number
+from tpulint.static.origins.values import COMMAND, TARGET, Launch, Number, is_in_file
 
 _LEAST_SIDE = 14
 _OF_THE_TASK = re.compile(r"(?i)class|label|vocab|action|categor|target")
@@ -42,22 +44,32 @@ class SizeOrigin(NamedTuple):
     def name(self) -> str:
         return max(number.name for number in self.numbers)
 
-    def figures(self, sources: Sources) -> dict[str, Any]:
-        spans = [sources.span(place) for place in self.places if place.path != TARGET]
+    def arguments(self, launch: Launch | None) -> list[str]:
+        """Those of the command that set it."""
+        columns = (place.column or 0 for place in self.places if place.path == COMMAND)
+        return [argument_at(launch.words, column) for column in columns if launch]
+
+    def figures(self, sources: Sources, launch: Launch | None) -> dict[str, Any]:
+        spans = [sources.span(place) for place in self.places if is_in_file(place)]
         places = [{"path": span.path, "line": span.line, "column": span.column} for span in spans]
-        return {"size": self.size, "name": self.name, "fixed_by": self.fixed_by or None, "places": places}
+        figures = {"size": self.size, "name": self.name, "fixed_by": self.fixed_by or None, "places": places}
+        return figures | ({"arguments": given} if (given := self.arguments(launch)) else {})
 
 
 class SizeOrigins:
-    def __init__(self, trace: Trace, timeline: Timeline, sources: Sources, root: Path) -> None:
+    def __init__(self, trace: Trace, timeline: Timeline, sources: Sources, root: Path, launch: Launch | None) -> None:
         self._program = timeline.program
         self._layers = [u for u in timeline.matmuls if not is_backward(u.op) and u.op.primitive != KERNEL_MATMUL]
         sizes = {use.shape.size(role) for use in timeline.matmuls for role in ROLES}
         self.dimensions = Dimensions(self._program, {n for n in sizes if n > 1 and n % timeline.chip.mxu_width})
-        project = ProjectFiles(trace.path, root, sources)
+        # A command that names a module has no file of its own.
+        project = ProjectFiles(
+            trace.path if not launch or os.path.isabs(trace.path) else trace.anchor.path, root, sources, launch
+        )
         is_declared = trace.origin == "declared" and trace.call
         self._target = File(TARGET, SourceText(trace.call or "")) if is_declared else None
-        self._main, self._sites = project.main, SizeFinder(Evaluator(project, self._target))
+        self._homes = dict.fromkeys([self._target or project.main, *[project.file(trace.anchor.path)] * bool(launch)])
+        self._sites = SizeFinder(Evaluator(project, self._target))
         uses = ((use.op, role) for use in timeline.matmuls if use.op.primitive != KERNEL_MATMUL for role in ROLES)
         found = dict.fromkeys(filter(None, (self.dimensions.of(*use) for use in uses)))
         self._known = self._merged({dimension: numbers for dimension in found if (numbers := self._numbers(dimension))})
@@ -147,7 +159,7 @@ class SizeOrigins:
         unseen = {(tensor.shape, axis) for tensor, axis, frames in inputs if not frames}
         # A one-line target shows its arrays exactly. In a whole file, a shape is the last resort.
         shapes = unseen if self._target or not used else ()
-        return used | _found(sites.anywhere(self._target or self._main, *each) for each in shapes)
+        return used | _found(sites.anywhere(self._homes, *each) for each in shapes)
 
     def _fixed_by(self, dimension: Dimension, numbers: frozenset[Number]) -> str:
         names = [number.name for number in numbers]

@@ -4,11 +4,28 @@ import ast
 import math
 import operator
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from tpulint.ir.program import Frame
 from tpulint.source.module import File
 from tpulint.source.resolver import Library
+
+TARGET, COMMAND = "<target>", "<command>"
+"""The paths of places in a one-line target, and among a command's arguments."""
+Keys = tuple[str, ...]
+
+
+def is_in_file(place: Frame) -> bool:
+    return place.path not in (TARGET, COMMAND)
+
+
+class Launch(NamedTuple):
+    """How a script was started."""
+
+    words: tuple[str, ...]
+    files: tuple[str, ...]
+    """The project's code that ran, and the config files that it read."""
 
 
 class Number(NamedTuple):
@@ -40,7 +57,21 @@ class Instance(NamedTuple):
     call: Code | None
 
 
-Value = Number | Code | Instance | Library
+@dataclass(frozen=True)
+class Listed:
+    """A list in a config file or on the command line."""
+
+    items: tuple[Number, ...]
+
+
+@dataclass(frozen=True)
+class Section:
+    """Some part of a command's config, known by the keys that lead to it."""
+
+    keys: Keys
+
+
+Value = Number | Code | Instance | Library | Listed | Section
 
 ARITHMETIC: dict[str, Callable[..., Any]] = {
     "Add": operator.add,

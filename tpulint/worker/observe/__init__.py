@@ -77,7 +77,7 @@ class _Run:
             self._recorder.tally(),
             diverted=tuple(self._guard.changed()),
             configs=self._configs(),
-            files=tuple(filter(is_user_file, module_files())),
+            files=tuple(map(os.path.abspath, filter(is_user_file, module_files()))),
             stood_in=tuple(self._stood_in),
         )
 

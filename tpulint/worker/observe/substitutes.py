@@ -1,12 +1,15 @@
 """Makes Python run a job's substitutes, the files that were edited in memory, in place of those on disk."""
 
+import builtins
+import functools
 import io
 import linecache
 import os
+import tempfile
 from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from types import CodeType
-from typing import IO
+from typing import IO, Any
 
 from tpulint.source.text import SUBSTITUTES, read_source
 
@@ -19,7 +22,25 @@ def _substitute(path: str) -> bytes | None:
     return data
 
 
+def _open_substitutes() -> None:
+    """For config files, which every config system opens in its own way, but through `open`."""
+    real_open, copies = io.open, {}
+    for path, data in SUBSTITUTES.items():
+        with tempfile.NamedTemporaryFile(delete=False) as copy:
+            copy.write(data)
+        copies[path] = copy.name
+
+    def open_either(file: Any, mode: str = "r", *args: Any, **kwargs: Any) -> Any:
+        if isinstance(file, str | bytes | os.PathLike) and not set(mode) & set("wax+"):
+            file = copies.get(os.path.realpath(os.fsdecode(file)), file)
+        return real_open(file, mode, *args, **kwargs)
+
+    # Like the function that it replaces, a partial is not bound when a class holds it.
+    builtins.open = io.open = functools.update_wrapper(functools.partial(open_either), real_open)
+
+
 def run_substitutes() -> None:
+    _open_substitutes()
     get_code, open_code = SourceFileLoader.get_code, io.open_code
 
     def get_module_code(loader: SourceFileLoader, name: str) -> CodeType | None:
