@@ -11,6 +11,7 @@ def lint(project, checkout, name, *options):
     return result, target
 
 
+@pytest.mark.jaxes
 @pytest.mark.parametrize(
     "command",
     [

@@ -6,9 +6,11 @@ import re
 from pathlib import Path
 
 import jax
+import numpy as np
 import pytest
 
 from tpulint.rules import all_rules, find_rule, page_of, rule_codes
+from tpulint.worker.compat.version import jax_version
 
 SECTIONS = ["What it finds", "Why it costs", "Bad", "Good", "Threshold", "When to ignore it"]
 
@@ -21,7 +23,7 @@ def test_every_page_belongs_to_a_rule_and_has_the_sections(checkout):
         assert re.findall(r"(?m)^## (.*)", page_of(rule)) == SECTIONS
 
 
-@pytest.mark.parametrize("section", ["Bad", "Good"])
+@pytest.mark.parametrize("section", [pytest.param("Bad", marks=pytest.mark.jaxes), "Good"])
 @pytest.mark.parametrize("rule", all_rules(), ids=lambda rule: rule.code)
 def test_example(rule, section, project, request, assert_snapshot):
     code = re.search(rf"(?s)## {section}\n.*?```python\n(.*?)```", page_of(rule))[1]
@@ -30,6 +32,11 @@ def test_example(rule, section, project, request, assert_snapshot):
     assert (rule.code in [code for code, _, _ in expected]) == (section == "Bad")
     if rule.code == "TPU207" and jax.config.values.get("jax_use_simplified_jaxpr_constants", True):
         expected = []
+    if jax_version() < (0, 8, 1):
+        # There, `jax.jit` cannot be called with its options alone.
+        code = code.replace("@jax.jit(", "@__import__('functools').partial(jax.jit, ")
+    if (rule.code, section) == ("TPU302", "Bad") and "gather" in str(jax.make_jaxpr(lambda x: x[:, ::2])(np.eye(4))):
+        pytest.skip("this jax makes a gather of a strided slice")
     if "--compile" in code:
         request.getfixturevalue("libtpu")
         result = project.example(code, "--output-format", "json")

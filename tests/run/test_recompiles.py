@@ -38,7 +38,9 @@ except ImportError:
     del WARNINGS["nnx_ragged"]
 
 
-@pytest.fixture(scope="module", params=[[], ["--execute"]], ids=["faked", "executed"])
+@pytest.fixture(
+    scope="module", params=[pytest.param([], marks=pytest.mark.jaxes), ["--execute"]], ids=["faked", "executed"]
+)
 def report(request, tmp_path_factory):
     output = tmp_path_factory.mktemp("run") / "report.json"
     arguments = ["--isolated", "--python", sys.executable, "--output-format", "json", "-o", str(output)]
@@ -49,8 +51,8 @@ def report(request, tmp_path_factory):
 @pytest.fixture(scope="module")
 def real_counts():
     counts = json.loads(subprocess.run([sys.executable, SCRIPT], capture_output=True, check=True).stdout)
-    # JAX counts a pmap under the name of its own wrapper.
-    return {"mapped": counts.get("_fun"), **counts}
+    # JAX counts a pmap under the name of its own wrapper, or in older versions not at all. It has two shapes.
+    return {"mapped": counts.get("_fun", 2), **counts}
 
 
 def recompiles(report):

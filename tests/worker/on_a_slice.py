@@ -9,10 +9,11 @@ from jax.experimental import mesh_utils, multihost_utils
 from jax.sharding import AxisType, Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
 
-from tpulint.worker.compat import virtual
+from tpulint.worker.compat import pmap, virtual
 
 virtual.MOST_REAL_DEVICES = int(sys.argv[1])
 virtual.make_devices(8)
+pmap.modernise_pmap()
 
 
 def show(name, value):

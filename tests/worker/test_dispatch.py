@@ -17,12 +17,14 @@ from jax.experimental.pallas import tpu as pltpu
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from tpulint.hardware.chips import published_chip
-from tpulint.worker.compat import arrays, devices, dispatch, jaxprs, names, pallas, stacks
+from tpulint.worker.compat import arrays, devices, dispatch, jaxprs, names, pallas, pmap, stacks
+from tpulint.worker.compat.version import jax_version
 from tpulint.worker.compiling.lowering import lower
 from tpulint.worker.runtime.equations import all_equations
 from tpulint.worker.tracing.calls import trace_call
 from tpulint.worker.tracing.frameworks import Call
 
+pytestmark = pytest.mark.jaxes
 X = np.ones((16, 128), "float32")
 
 
@@ -41,7 +43,8 @@ def one_device_mesh(axis):
 
 
 def test_the_replaced_functions_have_the_expected_parameters():
-    assert len(inspect.signature(pjit._run_python_pjit).parameters) == 5
+    if jax_version() >= (0, 9, 2):
+        assert len(inspect.signature(pjit._run_python_pjit).parameters) == 5
     given = inspect.signature(pjit._pjit_call_impl_python).parameters
     assert {"jaxpr", "in_shardings", "out_shardings", "donated_invars", "ctx_mesh"} <= set(given)
 
@@ -105,19 +108,25 @@ def test_a_jaxpr_is_rebuilt_with_or_without_constants():
 
 def test_the_functions_that_are_looked_for_in_a_stack_exist():
     folder = Path(stacks.JAX_FOLDER, "_src")
-    files = ("pjit", "pmap", "stages", "traceback_util", "numpy/util", "numpy/array_methods", "pallas/pallas_call")
-    defined = {name for file in files for name in re.findall(r"def (\w+)", (folder / f"{file}.py").read_text())}
+    files = ("pjit", "stages", "traceback_util", "numpy/util", "numpy/array_methods", "pallas/pallas_call")
+    paths = [
+        *(folder / f"{file}.py" for file in files),
+        folder / "pmap.py" if jax_version() >= (0, 10) else pmap.__file__,
+    ]
+    defined = {name for path in paths for name in re.findall(r"def (\w+)", Path(path).read_text())}
     wanted = {*stacks.PLUMBING, *stacks.KERNEL_LAUNCHERS}
     assert wanted | {stacks.ITEM, stacks.TYPE_PROMOTION, stacks.PMAP_BODY} <= defined
 
 
-def test_the_frame_of_pmap_gives_the_mapped_function():
+def test_the_frame_of_pmap_gives_the_mapped_function(monkeypatch):
+    monkeypatch.setattr(jax, "pmap", jax.pmap)
+    pmap.modernise_pmap()
     found = []
 
     def mapped(x):
         frame = sys._getframe()
         while frame := frame.f_back:
-            if frame.f_code.co_filename.endswith(stacks.PMAP_FILE):
+            if frame.f_code.co_filename.endswith(stacks.PMAP_FILES):
                 found.append(stacks.pmapped_function(frame.f_locals))
         return x
 
@@ -125,6 +134,7 @@ def test_the_frame_of_pmap_gives_the_mapped_function():
     assert mapped in found
 
 
+@pytest.mark.skipif(not hasattr(pltpu, "get_tpu_info"), reason="this jax has no get_tpu_info")
 def test_pallas_alone_sees_the_tpu_and_only_for_a_while():
     with devices.fake_tpu_for_pallas(published_chip("v5p")):
         info = pltpu.get_tpu_info()

@@ -85,6 +85,7 @@ def test_train_does_not_take_a_keywords_name_for_a_positional_argument(bf16):
     assert (target.matmul_flops, target.assumed[-1]) == (5 * ONE, "--train takes w as the weights")
 
 
+@pytest.mark.jaxes
 def test_each_call_of_a_cached_function_keeps_its_own_caller(project):
     project.model("""
         @jax.jit

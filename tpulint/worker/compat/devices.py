@@ -1,6 +1,7 @@
 """Makes jax's CPU devices pass for a TPU's. Most of jax must go on seeing a CPU, so the answer depends on who asks."""
 
 import contextlib
+import dataclasses
 import sys
 from collections.abc import Callable, Iterator
 from types import CodeType
@@ -8,7 +9,8 @@ from typing import Any
 
 import jax
 from jax._src import xla_bridge
-from jax.sharding import AbstractDevice, AbstractMesh, Mesh
+from jax._src.mesh import AbstractDevice
+from jax.sharding import AbstractMesh, Mesh
 from jaxlib import xla_client
 
 from tpulint.hardware.chips import Chip
@@ -96,8 +98,8 @@ def fake_tpu_for_pallas(chip: Chip) -> Iterator[None]:
 
 
 def _clear_tpu_info() -> None:
-    if pallas := sys.modules.get("jax.experimental.pallas.tpu"):
-        pallas.get_tpu_info.cache_clear()
+    if get_tpu_info := getattr(sys.modules.get("jax.experimental.pallas.tpu"), "get_tpu_info", None):
+        get_tpu_info.cache_clear()
 
 
 def type_meshes_as(chip: Chip) -> None:
@@ -106,7 +108,8 @@ def type_meshes_as(chip: Chip) -> None:
     def abstract_mesh(mesh: Mesh) -> AbstractMesh:
         if not mesh.axis_names:
             return real(mesh)
-        device = AbstractDevice(device_kind=chip.device_kind, num_cores=chip.cores, platform="tpu")
+        known: dict[str, Any] = {"device_kind": chip.device_kind, "num_cores": chip.cores, "platform": "tpu"}
+        device = AbstractDevice(**{field.name: known[field.name] for field in dataclasses.fields(AbstractDevice)})
         return AbstractMesh(mesh.axis_sizes, mesh.axis_names, mesh.axis_types, abstract_device=device)
 
     cached = vars(Mesh)["abstract_mesh"]

@@ -5,6 +5,7 @@ They all pass through the two functions that are replaced here.
 """
 
 from collections.abc import Callable, Sequence
+from types import FunctionType
 from typing import Any, NamedTuple
 
 import jax
@@ -80,9 +81,23 @@ def has_plain_arrays(closed: Any) -> bool:
     )
 
 
+def _split_python_pjit() -> Callable[..., Any]:
+    """Older versions trace and run in one function. This makes it two, as in newer ones, and returns the second."""
+    trace_and_run = pjit._python_pjit_helper  # type: ignore[attr-defined]
+    # A copy of it, whose tracing only hands back the result that it is given in place of `jit_info`.
+    run_traced = FunctionType(trace_and_run.__code__, vars(pjit) | {"_infer_params": lambda _, traced, *__: traced})
+
+    def trace_then_run(function: Any, jit_info: Any, /, *args: Any, **kwargs: Any) -> Any:
+        p, leaves = pjit._infer_params(function, jit_info, args, kwargs)
+        return pjit._run_python_pjit(p, leaves, function, args, kwargs)
+
+    pjit._python_pjit_helper = trace_then_run  # type: ignore[attr-defined]
+    return lambda p, leaves, function, args, kwargs: run_traced(function, (p, leaves), *args, **kwargs)
+
+
 def intercept(answer: Callable[[Dispatch], Sequence[Any]]) -> None:
     """`answer` gives the flat results of each call, in place of the compiler and the device."""
-    run_call: Any = pjit._run_python_pjit
+    run_call: Any = getattr(pjit, "_run_python_pjit", None) or _split_python_pjit()
     run_jaxpr: Any = pjit._pjit_call_impl_python
 
     def call(p: Any, leaves: Any, function: Any, args: Any, kwargs: Any) -> Any:

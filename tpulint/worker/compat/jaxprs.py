@@ -1,5 +1,6 @@
 """The parts of jaxprs and tracers that `jax.extend` does not document, or that differ between versions."""
 
+import itertools
 from collections.abc import Iterable, Sequence
 from types import CodeType
 from typing import Any
@@ -27,16 +28,18 @@ def operands_of(tracer: Any) -> Sequence[Any]:
 def traced_stack(equation: Any) -> Iterable[tuple[CodeType, int]]:
     """The code and the instruction of each frame under which it was traced, innermost first."""
     traceback = equation.source_info.traceback
-    return zip(*traceback.raw_frames()) if traceback else ()
+    stack = zip(*traceback.raw_frames()) if traceback else ()
+    # Older versions go on past a jit, to whichever of its callers was the first to trace it.
+    return itertools.takewhile(lambda entry: entry[0].co_name != "_create_pjit_jaxpr", stack)
 
 
 def without_dead_code(jaxpr: Any) -> Any:
     """It keeps all of its inputs."""
-    return partial_eval.dce_jaxpr(jaxpr, True, instantiate=True)[0]
+    return partial_eval.dce_jaxpr(jaxpr, [True] * len(jaxpr.outvars), instantiate=True)[0]
 
 
 def used_inputs(jaxpr: Any) -> Sequence[bool]:
-    return partial_eval.dce_jaxpr(jaxpr, True)[1]
+    return partial_eval.dce_jaxpr(jaxpr, [True] * len(jaxpr.outvars))[1]
 
 
 def embeds_constants() -> bool:

@@ -1,6 +1,9 @@
 """Reads the private parameters of the Pallas primitives: grid mappings, block mappings, memory spaces and DMAs."""
 
+from collections.abc import Mapping
 from typing import Any, NamedTuple
+
+from jax._src.state.types import TransformedRef
 
 from tpulint.ir.pallas import Space
 
@@ -41,7 +44,7 @@ class KernelCall(NamedTuple):
 def kernel_call_of(equation: Any) -> KernelCall | None:
     """None for a kernel that is written for a GPU, a SparseCore or a mesh of several cores, and for `core_map`."""
     name, params = equation.primitive.name, equation.params
-    if name == "pallas_call" and _is_for_tensor_core(params["compiler_params"]):
+    if name == "pallas_call" and _is_for_tensor_core(_compiler_params(equation)):
         grid = params["grid_mapping"]
         specs = tuple(map(_block_spec, grid.block_mappings))
         return KernelCall(
@@ -59,7 +62,7 @@ def _block_spec(mapping: Any) -> BlockSpec:
     return BlockSpec(
         mapping.index_map_jaxpr.jaxpr,
         tuple(int(size.block_size) if hasattr(size, "block_size") else None for size in mapping.block_shape),
-        tuple(mapping.array_aval.shape),
+        tuple((mapping.array_aval if hasattr(mapping, "array_aval") else mapping.array_shape_dtype).shape),
         space_of(mapping.block_aval),
         buffers if isinstance(buffers, int) else None,
     )
@@ -72,7 +75,22 @@ def space_of(ref: Any) -> Space:
 def dma_ends(dma_start: Any) -> tuple[list[tuple[Any, Any]], bool]:
     """Its source and its destination, each as the slice and the whole ref, and whether it goes to another device."""
     parts = dma_start.params["tree"].unflatten([var.aval for var in dma_start.invars])
+    if isinstance(parts[1], tuple):
+        # Older versions give each ref and its slices apart.
+        parts = *(TransformedRef(*end) if end[1] else end[0] for end in (parts[:2], parts[2:4])), parts[-1]
     return [(end, getattr(end, "ref", end)) for end in parts[:2]], parts[-1] is not None
+
+
+def vmem_limit_of(equation: Any) -> int | None:
+    return getattr(_compiler_params(equation), "vmem_limit_bytes", None)
+
+
+def _compiler_params(equation: Any) -> Any:
+    """Older versions keep them by backend."""
+    given = equation.params["compiler_params"]
+    if not isinstance(given, Mapping):
+        return given
+    return given["mosaic_tpu"] if "mosaic_tpu" in list(given) else next(iter(given.values()), None)
 
 
 def _is_for_tensor_core(compiler_params: Any) -> bool:

@@ -9,7 +9,7 @@ from typing import Any
 import jax
 
 JAX_FOLDER = os.path.dirname(jax.__file__) + os.sep
-PMAP_FILE = os.path.join("jax", "_src", "pmap.py")
+PMAP_FILES = os.path.join("jax", "_src", "pmap.py"), os.path.join("worker", "compat", "pmap.py")
 PLUMBING = {"reraise_with_filtered_traceback", "cache_miss"}
 """These stand between any caller and a jitted function."""
 ITEM, TYPE_PROMOTION = "_item", "promote_dtypes"
@@ -32,8 +32,9 @@ def is_mesh_builder(code: CodeType) -> bool:
 
 
 def pmapped_function(frame_locals: Mapping[str, Any]) -> Any:
-    """None unless the frame is `pmap`'s, which keeps the function only in a helper's closure."""
+    """From a frame of `pmap`. jax's own keeps the function only in a helper's closure."""
     helper = frame_locals.get("infer_params")
     closure = inspect.getclosurevars(helper).nonlocals if inspect.isfunction(helper) else {}
+    own = frame_locals.get("fun") if "prepared" in frame_locals else None
     # Older versions hold it in a `WrappedFun`.
-    return closure.get("fun") or getattr(closure.get("wrapped_fun"), "f", None)
+    return closure.get("fun") or getattr(closure.get("wrapped_fun"), "f", None) or own

@@ -14,6 +14,7 @@ import numpy as np
 
 from tpulint.protocol.observations import Argument, Placement, Static
 from tpulint.worker.compat.dispatch import Dispatch
+from tpulint.worker.compat.names import flatten_one_level
 from tpulint.worker.runtime.frames import is_user_file
 from tpulint.worker.tracing.flatten import short_dtype
 
@@ -98,7 +99,7 @@ def _children(value: Any) -> list[tuple[str, Any]] | None:
     if is_user_file(getattr(sys.modules.get(kind.__module__), "__file__", None) or "<") and not isinstance(
         value, tuple
     ):
-        named.append((".aux_data", jax.tree_util.flatten_one_level(value)[1]))
+        named.append((".aux_data", flatten_one_level(value)[1]))
     return named
 
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from tpulint.ir.program import Frame
 from tpulint.worker.compat.dispatch import Dispatch
-from tpulint.worker.compat.stacks import JAX_FOLDER, PLUMBING, PMAP_FILE, pmapped_function
+from tpulint.worker.compat.stacks import JAX_FOLDER, PLUMBING, PMAP_FILES, pmapped_function
 from tpulint.worker.observe import keras_loop
 from tpulint.worker.runtime.frames import HOOK_FOLDERS, frame_at, is_users_own
 from tpulint.worker.tracing.pallas_call import first_kernel_name
@@ -16,7 +16,7 @@ from tpulint.worker.tracing.pallas_call import first_kernel_name
 _CONTROL_FLOW = {"scan", "while_loop", "fori_loop", "map", "cond", "switch"}
 _WRAPPER_FILES = tuple(
     path.replace("/", os.sep)
-    for path in ("flax/nnx/transforms/compilation.py", "equinox/_jit.py", "equinox/_vmap_pmap.py", PMAP_FILE)
+    for path in ("flax/nnx/transforms/compilation.py", "equinox/_jit.py", "equinox/_vmap_pmap.py", *PMAP_FILES)
 )
 _HELPER_LIBRARIES = ("flax", "equinox", "haiku", "optax", "chex", "orbax", "keras")
 
@@ -61,7 +61,7 @@ def find_callers() -> Callers:
         code = frame.f_code
         if is_users_own(code):
             user.append(frame_at(frame))
-        elif not code.co_filename.startswith(HOOK_FOLDERS):
+        elif not code.co_filename.startswith(HOOK_FOLDERS) or code.co_filename.endswith(PMAP_FILES):
             over_leaves |= code.co_name in ("tree_map", "tree_map_with_path")
             if not user:
                 library.append(frame)

@@ -7,7 +7,8 @@ import sys
 import jax
 
 from tpulint.protocol.messages import Failure
-from tpulint.worker.compat.stacks import ITEM, PMAP_FILE, is_mesh_builder
+from tpulint.worker.compat.removed_names import removed_name_advice
+from tpulint.worker.compat.stacks import ITEM, PMAP_FILES, is_mesh_builder
 from tpulint.worker.runtime.abstract import needs_values
 from tpulint.worker.runtime.frames import frames_of_error, library_calls, stack_of
 from tpulint.worker.runtime.indivisible import uneven_in
@@ -52,8 +53,12 @@ def describe(error: BaseException, *, under_jit: bool = False) -> Failure:
         dynamic,
         devices=_devices_asked(error),
         uneven=uneven_in(error),
-        advice=_broken_library(error) or _refused_mesh(error),
+        advice=_advice(error),
     )
+
+
+def _advice(error: BaseException) -> str:
+    return "; ".join(filter(None, (_broken_library(error), removed_name_advice(error), _refused_mesh(error))))
 
 
 def _broken_library(error: BaseException) -> str:
@@ -114,7 +119,7 @@ def _dynamic_construct(error: BaseException) -> str | None:
 def _devices_asked(error: BaseException) -> int | None:
     """The device count that the code needs, from the error of a mesh, a reshape of `jax.devices()` or a `pmap`."""
     asked = _DEVICES_ASKED.search(str(error)) if isinstance(error, ValueError) else None
-    in_pmap = any(code.co_filename.endswith(PMAP_FILE) for code, _ in stack_of(error.__traceback__))
+    in_pmap = any(code.co_filename.endswith(PMAP_FILES) for code, _ in stack_of(error.__traceback__))
     if not asked or (asked[2] and f"of size {jax.device_count()} " not in str(error)) or (asked[3] and not in_pmap):
         return None
     count = math.prod(map(int, re.findall(r"(?<![-\d])\d+", asked[1] or asked[2] or asked[3])))

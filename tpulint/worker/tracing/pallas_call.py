@@ -12,7 +12,7 @@ from tpulint.ir.pallas import MATMUL, PARAMETER, PallasKernel, Scratch, Window
 from tpulint.ir.program import Frame, Op, Tensor
 from tpulint.worker.compat.jaxprs import used_inputs
 from tpulint.worker.compat.names import jaxprs_in_params
-from tpulint.worker.compat.pallas import KERNEL_CALLS, KernelCall, kernel_call_of, space_of
+from tpulint.worker.compat.pallas import KERNEL_CALLS, KernelCall, kernel_call_of, space_of, vmem_limit_of
 from tpulint.worker.runtime.equations import all_equations
 from tpulint.worker.runtime.frames import frames_of_equation, is_user_file
 from tpulint.worker.tracing.pallas_body import CountedOp, KernelWalker, KernelWork
@@ -66,7 +66,7 @@ class _KernelReader:
         # Aliases count from the prefetched scalars, which follow the sizes of a dynamic grid.
         skipped = self._first_input - self._call.prefetched
         return PallasKernel(
-            name=self._params["name"] or self._call.body.debug_info.func_name,
+            name=self._params.get("name") or self._call.body.debug_info.func_name,
             grid=grid,
             vmapped_axes=len(self._call.vmapped),
             windows=tuple(self._window(place, grid, walker) for place in range(self._operands)),
@@ -74,7 +74,7 @@ class _KernelReader:
             aliases=tuple(
                 (skipped + source, result) for source, result in dict(self._params["input_output_aliases"]).items()
             ),
-            vmem_limit=getattr(self._params["compiler_params"], "vmem_limit_bytes", None),
+            vmem_limit=vmem_limit_of(self._equation),
             flag_limit=_flag_limit(),
             work=tuple((as_op(op), op.times) for op in work.ops),
             copied_bytes=work.copied_bytes,

@@ -39,6 +39,8 @@ def _moved(value: Any, devices: Sequence[Any]) -> Any:
 class _Executable:
     """Runs on one device, unless the program has code for each, as `shard_map` and `pmap` do."""
 
+    _auto_spmd_lowering = False
+
     def __init__(self, compile: Callable[..., Any], module: Any, options: dict[str, Any]) -> None:
         self._compile, self._module, self._options = compile, module, options
         self._text = module.operation.get_asm()
