@@ -50,10 +50,10 @@ def test_init_only_appends_and_its_targets_give_the_same_findings(project):
 
 def test_init_leaves_a_file_alone_that_it_cannot_extend(project):
     project.model(MODEL)
-    file = project.write("pyproject.toml", "[tool.tpulint]\ntargets = []\n")
+    file = project.write("pyproject.toml", "[project\n")
     result = project.run("init")
     assert (result.status, "cannot add to pyproject.toml" in result.err) == (2, True)
-    assert file.read_text() == "[tool.tpulint]\ntargets = []\n"
+    assert file.read_text() == "[project\n"
 
 
 SIZED = """

@@ -1,20 +1,18 @@
-"""Writes the files in which discovery found models into `pyproject.toml`, and the calls that it had to guess."""
+"""Declares the project's training command, the files in which discovery found models, and the calls that it guessed."""
 
-import json
 import os
-import tomllib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from tpulint.base.atomic import write_atomically
-from tpulint.base.errors import UsageError
-from tpulint.base.paths import display_path
-from tpulint.base.text import printable
+from tpulint.commands.init.commands import Tried, fault_of, try_commands
+from tpulint.commands.init.proposals import Proposal, proposals
+from tpulint.commands.init.settings_file import SettingsFile, Table
 from tpulint.diagnostics.findings import TargetSummary
 from tpulint.protocol.notation import is_complete
+from tpulint.session.declared import declared_commands
 from tpulint.session.session import Selection, Session
-from tpulint.session.settings import SETTINGS_VERSION, Settings
+from tpulint.session.settings import Settings
 
 
 class Entry(NamedTuple):
@@ -27,16 +25,26 @@ class Entry(NamedTuple):
 
 class Outcome(NamedTuple):
     file: Path
+    commands: list[Tried]
     entries: list[Entry]
     problems: tuple[str, ...]
     not_applied: list[str]
 
 
-def write_targets(session: Session, selection: Selection) -> Outcome:
+def write_targets(session: Session, selection: Selection, given: Sequence[str], more: dict[str, str]) -> Outcome:
+    """The commands that are `given` take the place of those proposed. `more` has a command's other keys."""
     settings = session.config.settings_for(selection.folder)
-    file = settings.root / "pyproject.toml"
-    before = _read(file)
-    report = session.lint([target for target in session.targets(selection) if target.is_file], settings)
+    file = SettingsFile(settings.root / "pyproject.toml")
+    files = [target for target in session.targets(selection) if target.is_file]
+    report, data = session.lint(files, settings), more.get("data", "")
+    declared = {each.command for each in settings.commands}
+    new = (Proposal(command) for command in dict.fromkeys(given) if command not in declared)
+    tried = [Tried(proposal, fault_of(session, settings, proposal, data)) for proposal in new]
+    paths = [Path(os.path.abspath(path)) for path in selection.paths]
+    if not given and not declared_commands(selection.paths, session.config, [], every=False):
+        found = proposals(settings.root, paths, [target.path for target in files])
+        tried = try_commands(session, settings, [each for each in found if each.command not in declared], data)
+    commands = [each for each in tried if not (each.fault and file.has_draft("command", each.proposal.command))]
     by_file: dict[str, list[TargetSummary]] = {}
     for target in report.targets:
         if target.origin == "discovered" and target.call and not settings.targets_in(Path(target.path)):
@@ -46,14 +54,15 @@ def write_targets(session: Session, selection: Selection) -> Outcome:
     verified = _trace_as_declared(guesses, session, settings)
     entries = [
         entry
-        for path, found in by_file.items()
-        for entry in _entries(path, found, verified)
-        if not (entry.is_draft and entry.target and f"# call = {_quoted(entry.target.call or '')}" in before)
+        for path, models in by_file.items()
+        for entry in _entries(path, models, verified)
+        if not (entry.is_draft and entry.target and file.has_draft("call", entry.target.call or ""))
     ]
-    if entries:
-        _append(file, before, "".join(_written(entry, file.parent) for entry in entries))
+    tables = [_table_of_command(each, more) for each in commands] + [_table_of(each, settings.root) for each in entries]
+    if tables:
+        file.add(tables)
     not_applied = dict.fromkeys(remark.text for remark in report.remarks if remark.kind == "not applied")
-    return Outcome(file, entries, report.problems, list(not_applied))
+    return Outcome(file.path, commands, entries, report.problems, list(not_applied))
 
 
 def _entries(path: str, found: list[TargetSummary], verified: list[TargetSummary]) -> Iterator[Entry]:
@@ -75,11 +84,7 @@ def _trace_as_declared(found: list[TargetSummary], session: Session, settings: S
     return [target for target in candidates if flops.get((target.path, target.call)) == target.matmul_flops]
 
 
-def _quoted(text: str) -> str:
-    return json.dumps(text, ensure_ascii=False).replace("\x7f", "\\u007f")
-
-
-def _written(entry: Entry, root: Path) -> str:
+def _table_of(entry: Entry, root: Path) -> Table:
     fields, notes = {"file": Path(os.path.relpath(entry.path, root)).as_posix()}, []
     if target := entry.target:
         fields |= {"name": target.name, "call": target.call or ""}
@@ -87,37 +92,12 @@ def _written(entry: Entry, root: Path) -> str:
         notes += [f"Did not trace: {target.reason}"] * bool(target.reason)
     else:
         notes.append("With no call, the file's models and their sizes are found anew on every run.")
-    lines = ["[[tool.tpulint.targets]]", *(f"{key} = {_quoted(value)}" for key, value in fields.items())]
-    return (
-        "\n"
-        + "".join(f"# {printable(note)}\n" for note in notes)
-        + "".join(f"{'# ' * entry.is_draft}{line}\n" for line in lines)
-    )
+    return Table(fields, notes, entry.is_draft)
 
 
-def _read(file: Path) -> str:
-    try:
-        return file.read_bytes().decode() if file.exists() else ""
-    except (OSError, UnicodeDecodeError) as error:
-        raise UsageError(f"cannot read {display_path(file)}: {getattr(error, 'strerror', error)}") from None
-
-
-def _append(file: Path, before: str, entries: str) -> None:
-    """Only adds to the end, which keeps every comment and the layout. The file is replaced in one step."""
-    name = display_path(file)
-    try:
-        if "tpulint" not in tomllib.loads(before.removeprefix("\ufeff")).get("tool", {}):
-            entries = f"\n[tool.tpulint]\nversion = {SETTINGS_VERSION}\n{entries}"
-        added = ("\n" * (not before.endswith("\n")) + entries) if before else entries.lstrip()
-        after = before + (added.replace("\n", "\r\n") if "\r\n" in before else added)
-        tomllib.loads(after.removeprefix("\ufeff"))
-    except tomllib.TOMLDecodeError as error:
-        raise UsageError(
-            f"cannot add to {name} ({error}). Correct it, and write any targets as [[tool.tpulint.targets]] tables."
-        ) from None
-    if _read(file) != before:
-        raise UsageError(f"{name} changed while the models were being traced. Run `tpulint init` again.")
-    try:
-        write_atomically(file, after.encode())
-    except OSError as error:
-        raise UsageError(f"cannot write {name}: {error.strerror}. It is unchanged.") from None
+def _table_of_command(tried: Tried, more: dict[str, str]) -> Table:
+    proposal = tried.proposal
+    filled = f", with stand-ins for {', '.join(proposal.filled)}" * bool(proposal.filled)
+    notes = [f"From {proposal.found_in}{filled}."] * bool(proposal.found_in)
+    notes += [f"Did not reach a step: {tried.fault}"] * bool(tried.fault)
+    return Table({"command": proposal.command} | more, notes, is_draft=bool(tried.fault))

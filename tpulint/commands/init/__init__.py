@@ -1,0 +1,1 @@
+"""What `tpulint init` proposes, and how that reaches `pyproject.toml`."""
