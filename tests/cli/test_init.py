@@ -39,12 +39,25 @@ def proposed(project, files):
 )
 def test_the_readme_gives_the_command(readme, command, project):
     scripts = dict.fromkeys(("train.py", "download.py", "jobs/main.py", "src/net/train.py"), "")
-    assert [each.command for each in proposed(project, scripts | {"README.md": readme.encode()})] == [command]
+    assert proposed(project, scripts | {"README.md": readme.encode()})[0].command == command
+
+
+def test_other_guides_and_a_scripts_docstring_count(project):
+    files = {
+        "README.md": "```\ntrain.py    The loop\npython train.py --help\n```",
+        "docs/start.md": "```\npython train.py --dir=gs://{your-bucket} --config=$(pwd)/a.py\n```",
+        "train.py": MAIN,
+        "jobs/train.py": '"""Usage:\n  $ python train.py --n 2\n"""\n' + MAIN,
+    }
+    commands = [each.command for each in proposed(project, files)]
+    assert commands == ["python train.py --dir=gs://tpulint --config=$(pwd)/a.py", "cd jobs && python train.py --n 2"]
 
 
 def test_a_size_is_never_filled_in(project):
-    (found,) = proposed(project, {"train.py": "", "README.rst": "::\n\n   python train.py --batch <size> --n $N"})
-    assert (found.command, found.unfilled) == ("python train.py --batch <size> --n $N", ("<size>", "$N"))
+    (found,) = proposed(
+        project, {"train.py": "", "README.rst": "::\n\n   python train.py --batch <size> --dir=a $N ..."}
+    )
+    assert (found.command, found.unfilled) == ("python train.py --batch <size> --dir=a $N ...", ("<size>", "$N", "..."))
 
 
 def test_entry_points_follow_the_readme(project):

@@ -51,6 +51,7 @@ def origins(project):
         ("a.yaml", "width: 300\ndecoder:\n  width: 300\n  hidden: ${.width}\n", 3),
         ("a.json", '{\n\t"encoder":{"hidden":300},\n\t"decoder":{"hidden":300}\n}', 3),
         ("a.toml", "[encoder]\nhidden = 300\nrate = 1e-3\n[decoder]\nnote = 'a = 300, b'\nhidden = 300 # c\n", 6),
+        ("a.py", f'x = 1\nDEFAULTS = """\n{TWO}"""\nOmegaConf.create(DEFAULTS)', 6),
         ("a.py", "config.encoder.hidden = 300\nconfig.decoder = dict(hidden=300)\n", 2),
     ],
 )

@@ -18,6 +18,7 @@ from tpulint.rules.coverage.untraced_model import shell_word, way_out
 from tpulint.session.analysis import AnalysedCall, analyse
 from tpulint.session.config import Config
 from tpulint.session.session import Selection, Session
+from tpulint.session.target import Target
 from tpulint.session.tracing import NOTHING_FOUND
 from tpulint.source.files import Sources
 from tpulint.source.span import Span
@@ -127,7 +128,7 @@ def profile_of(session: Session, selection: Selection, configs: Sequence[Config]
         elif traced and not traced.traces and target.named:
             problems.append(f"nothing to profile in {shown}: {NOTHING_FOUND}. {_WAY_OUT}")
         for call in analyse(target, traced, sources) if traced else ():
-            by_name.setdefault((target.path, target.script, call.trace.name), []).append(_broken_down(call))
+            by_name.setdefault((target.path, target.script, call.trace.name), []).append(_broken_down(call, target))
     if not by_name and not problems:
         problems.append(f"found no model to profile in {', '.join(selection.paths)}. {_WAY_OUT}")
     return Profile(
@@ -139,13 +140,14 @@ def profile_of(session: Session, selection: Selection, configs: Sequence[Config]
     )
 
 
-def _broken_down(call: AnalysedCall) -> ChipProfile | Untraced:
+def _broken_down(call: AnalysedCall, target: Target) -> ChipProfile | Untraced:
     trace = call.trace
     if subject := call.subject:
         timeline = subject.timeline
         return ChipProfile(call.summary, timeline, Breakdown(timeline), bottleneck(timeline), subject.compiled)
     assert trace.failure
-    advice = f"`tpulint check {shell_word(display_path(trace.path))}` explains it, and the way out"
+    what = "--command ..." if target.script else shell_word(display_path(trace.path))
+    advice = f"`tpulint check {what}` explains it, and the way out"
     if not trace.failure.is_explained:
         advice = way_out(trace).replace(": tpulint ", ": tpulint profile ", 1)
     return Untraced(call.summary, call.sources.span((*trace.failure.frames, trace.anchor)[0]), advice)

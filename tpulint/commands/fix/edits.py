@@ -2,6 +2,7 @@
 
 import ast
 import codecs
+import contextlib
 import io
 import re
 import tokenize
@@ -31,6 +32,10 @@ class Uneditable(Exception):
 def edited(data: bytes, edits: Sequence[Edit]) -> bytes:
     encoding, _ = tokenize.detect_encoding(io.BytesIO(data).readline)
     text = data.decode(encoding)
+    if all(edit.text.isdigit() for edit in edits) and encoding.startswith("utf-8"):
+        # The number may be in a string that holds YAML.
+        with contextlib.suppress(Uneditable):
+            return with_numbers(data, edits)
     if code := [edit for edit in edits if edit.how != "comment"]:
         text = _with_code_edits(text, code)
     lines = _lines(text)
@@ -40,7 +45,7 @@ def edited(data: bytes, edits: Sequence[Edit]) -> bytes:
 
 
 def with_numbers(data: bytes, edits: Sequence[Edit]) -> bytes:
-    """For a config file or a command, in which only a number is ever replaced."""
+    """Replaces numbers, in a text of any language."""
     mark = codecs.BOM_UTF8 * data.startswith(codecs.BOM_UTF8)
     lines = data.removeprefix(mark).splitlines(keepends=True)
     for place, _, text in sorted(edits, reverse=True):

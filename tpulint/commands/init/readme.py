@@ -3,7 +3,7 @@
 import os
 import re
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,10 +16,13 @@ _ASSIGNMENT = re.compile(r"""(?:export\s+)?(\w+)=('[^']*'|"[^"]*"|<[^>]*>|\S*)\s
 _FOR_THE_RUN = re.compile(r"(JAX|XLA|LIBTPU|KERAS)_\w+|PYTHONPATH")
 """Other exports count only where the command uses them. They may be keys, or for another step of the guide."""
 _VARIABLE = re.compile(r"\$(?!HOME\b|PWD\b|PYTHONPATH\b)(\w+)|\$\{(?!HOME\b|PWD\b|PYTHONPATH\b)(\w+)(?::?\?[^}]*)?\}")
-_BLANK = r"<[A-Za-z][^<>\n]*>|(?<!\$)\{\{?\w+\}\}?|\$\([^)]*\)|\b(?:YOUR|MY)_\w+|/?\bpath/to/[\w./-]*"
+_BLANK = (
+    r"<[A-Za-z][^<>\n]*>|(?<!\$)\{\{?[\w-]+\}\}?|\$\((?!pwd\))[^)]*\)"
+    r"|\b(?:YOUR|MY)_\w+|/?\bpath/to/[\w./-]*|(?<!\S)\.\.\.(?!\S)"
+)
 _PLACEHOLDER = re.compile(f"{_VARIABLE.pattern}|{_BLANK}")
 _OF_A_PLACE = re.compile(r"(?i)dir|path|folder|bucket|output|^\W*out\b|ckpt|checkpoint|dataset|gs://")
-_OF_A_RUN = re.compile(r"(?i)(run|exp(eriment)?|job)[-_ ]?(name|id)|project|entity|date")
+_OF_A_RUN = re.compile(r"(?i)(run|exp(eriment)?|job)[-_ ]?(name|id)|project|entity|date|wandb")
 _OF_THE_MODEL = re.compile(r"(?i)conf|cfg|gin|model_?name")
 
 
@@ -32,15 +35,22 @@ class Mention(NamedTuple):
     unfilled: tuple[str, ...] = ()
 
 
-def mentions_in(readme: Path) -> Iterator[Mention]:
-    """Every line of code, whether or not it is a command."""
+def mentions_in_file(readme: Path) -> Iterator[Mention]:
     try:
-        text = readme.read_bytes()[:_LONGEST].decode("utf-8-sig", "replace").replace("\r\n", "\n")
+        data = readme.read_bytes()[:_LONGEST] if readme.is_file() else b""
     except OSError:
         return
+    text = data.decode("utf-8-sig", "replace").replace("\r\n", "\n")
+    yield from mentions_in(
+        _code_blocks(text) if readme.suffix.lower() in (".md", ".markdown") else [text], readme.parent
+    )
+
+
+def mentions_in(blocks: Iterable[str], home: Path) -> Iterator[Mention]:
+    """Every line of code, whether or not it is a command."""
     variables: dict[str, str] = {}
     folder = ""
-    for block in _code_blocks(text) if readme.suffix.lower() in (".md", ".markdown") else [text]:
+    for block in blocks:
         exported: dict[str, str] = {}
         for line in re.sub(r"[ \t]*\\[ \t]*\n\s*", " ", block).split("\n"):
             for statement in (each.strip() for each in _STATEMENT.findall(_PROMPT.sub("", line.strip()))):
@@ -49,7 +59,7 @@ def mentions_in(readme: Path) -> Iterator[Mention]:
                     variables[assigned[1]] = assigned[2]
                     exported |= {assigned[1]: statement} if _FOR_THE_RUN.fullmatch(assigned[1]) else {}
                 elif statement.startswith("cd "):
-                    folder = _changed(readme.parent, folder, statement[3:].strip(" '\""))
+                    folder = _changed(home, folder, statement[3:].strip(" '\""))
                 elif statement:
                     before = (each.removeprefix("export ").strip() for each in exported.values())
                     yield _filled(" ".join([*before, statement]), folder)
@@ -83,10 +93,11 @@ def _filled(command: str, folder: str) -> Mention:
     def value_for(match: re.Match[str]) -> str:
         before = command[: match.start()]
         option = re.sub(r".*\s(?=\S+\s*$)", "", before)
+        # After a finished `key=value`, the placeholder is an argument of its own.
+        option = "" if re.search(r"=\S+\s+$", option) else option
         hint, is_inside = f"{option} {match[0]}", not re.search(r"[\s='\"]$", before)
-        if _OF_THE_MODEL.search(option.rpartition(".")[2] + match[0]) or not (
-            _OF_A_PLACE.search(hint) or _OF_A_RUN.search(hint)
-        ):
+        is_harmless = match[0] != "..." and (_OF_A_PLACE.search(hint) or _OF_A_RUN.search(hint))
+        if not is_harmless or _OF_THE_MODEL.search(option.rpartition(".")[2] + match[0]):
             unfilled.append(match[0])
             return match[0]
         filled.append(match[0])

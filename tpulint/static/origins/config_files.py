@@ -1,5 +1,6 @@
 """Reads the numbers in YAML, JSON, TOML and gin, each with its keys and its place."""
 
+import ast
 import contextlib
 import re
 import tomllib
@@ -9,7 +10,7 @@ from typing import Any
 
 import yaml
 
-from tpulint.source.text import SourceText
+from tpulint.source.text import SourceText, Unreadable
 from tpulint.static.origins.entries import NUMBER, Entry, Layer, number_at, reference_in
 from tpulint.static.origins.values import Keys, Listed, Number
 
@@ -21,8 +22,8 @@ _GIN_BINDING = re.compile(r"(?m)^([ \t]*)([\w./]+)[ \t]*(?:=[\s\\]*([\[(][^\])]*
 
 def entries_in(path: str, source: SourceText) -> list[Entry]:
     """None from a file that does not parse, since the script may not have needed it to."""
-    read = {".toml": _toml, ".gin": _gin}.get(Path(path).suffix, _yaml)
-    with contextlib.suppress(yaml.YAMLError, ValueError, RecursionError):
+    read = {".toml": _toml, ".gin": _gin, ".py": _yaml_in_python}.get(Path(path).suffix, _yaml)
+    with contextlib.suppress(yaml.YAMLError, ValueError, RecursionError, Unreadable):
         return list(read(path, source)) if len(source.text) <= _LONGEST else []
     return []
 
@@ -58,6 +59,16 @@ def _yaml(path: str, source: SourceText) -> Iterator[Entry]:
 
     for document in yaml.compose_all(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader)):
         yield from walk(document, (), "", 0)
+
+
+def _yaml_in_python(path: str, source: SourceText) -> Iterator[Entry]:
+    """A global string whose lines stand in the file just as they are in it."""
+    for statement in source.parse().body:
+        match statement:
+            case ast.Assign(value=ast.Constant(str(text), lineno=line)) if text.startswith("\n"):
+                if source.lines[line : line + text.count("\n") - 1] == text.split("\n")[1:-1]:
+                    with contextlib.suppress(yaml.YAMLError):
+                        yield from _yaml(path, SourceText("\n" * (line - 1) + text))
 
 
 def _members(node: yaml.MappingNode) -> dict[str, yaml.Node]:

@@ -63,8 +63,11 @@ class Overrides:
         return dict(by_name)
 
     def _in_files(self) -> Iterator[Entry]:
-        paths = (path for path in self._launch.files if not path.endswith(".py"))
-        entries = [entry for path in paths for entry in entries_in(path, self._project.file(path).source)]
+        paths = [path for path in self._launch.files if not path.endswith(".py")]
+        paths += (file.path for word in ("OmegaConf.create(", "safe_load(") for file in self._project.run_files(word))
+        entries = [
+            entry for path in dict.fromkeys(paths) for entry in entries_in(path, self._project.file(path).source)
+        ]
         # Hydra puts a group's file under the group's name, unless its header says otherwise.
         groups = {entry.keys[1].rpartition(" ")[2] for entry in entries if entry.keys[:-1] == ("defaults",)}
         for entry in entries:
