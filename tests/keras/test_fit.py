@@ -59,7 +59,7 @@ def test_keras_loops_are_targets_and_only_their_real_faults_are_found(project, k
     assert (short["code"], short["line"], "232 rows" in short["message"]) == ("TPU202", 38, True)
     assert (stall["code"], stall["line"], "async_safe" in stall["help"]) == ("TPU601", 14, True)
     stood_in = [remark["text"] for remark in result.report["remarks"] if remark["kind"] == "stood in for"]
-    assert stood_in[:2] == ["the download pretrained.weights.h5 (an empty file)", "keras.datasets.cifar10 (zeros)"]
+    assert stood_in[:2] == ["the download pretrained.weights.h5", "keras.datasets.cifar10 (zeros)"]
     assert not (keras_home / "keras.json").exists()
 
 

@@ -39,7 +39,7 @@ _BY_NAME = {
     r"\w*(ratio|mult|factor|expand)\w*": ["«4|2»"],
     r"(image|img)_size|resolution": [SIDE, f"({SIDE}, {SIDE})", f"({CHANNELS}, {SIDE}, {SIDE})"],
     r"(in|input)_(channels|chans)": [CHANNELS],
-    r".*shape": ["(«32|64», «32|64», «1|2»)", f"({WIDTH},)"],
+    r".*shape": ["(«32|64», «32|64», «1|2»)", f"({WIDTH},)", f"({LENGTH}, {CHANNELS})"],
     r".*(len(gth)?|block_size|ctx|positions?).*|L": [LENGTH],
     r".*dtype": [fixed("jax.numpy.float32")],
     r".*(act(ivation)?(_fn|_fun)?|nonlinearity)": [fixed("jax.nn.relu"), fixed("'relu'")],

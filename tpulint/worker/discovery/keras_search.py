@@ -5,17 +5,17 @@ from collections.abc import Callable, Collection, Iterable
 from typing import Any
 
 from tpulint.ir.program import Frame
-from tpulint.source.syntax import dotted_name, last_name
+from tpulint.source.syntax import dotted_name
 from tpulint.worker.compat.keras import declared_inputs, defines_call, layers_in
 from tpulint.worker.discovery.models import Model, assigned_calls
-from tpulint.worker.discovery.sites import CallSite, Unknown, makes_keras_model
+from tpulint.worker.discovery.sites import CallSite, Unknown
 from tpulint.worker.discovery.sketch import Sketch
 from tpulint.worker.discovery.sketcher import Sketcher
 from tpulint.worker.discovery.spelling import spell_source
 from tpulint.worker.loading.scope import Scope
 from tpulint.worker.runtime.frames import definition_of
 from tpulint.worker.runtime.keras_places import place_of
-from tpulint.worker.tracing.frameworks import framework_of, library
+from tpulint.worker.tracing.frameworks import library
 
 TraceModel = Callable[[str, Iterable[Sketch], int], bool]
 """Probes the sketches under a name and at a line, and reports the outcome."""
@@ -59,7 +59,7 @@ class KerasSearch:
         found = []
         for definition, call in assigned_calls(self._home) if library("keras") else ():
             site = CallSite(self._home, call, definition.position)
-            if not _may_make_model(site):
+            if not site.may_make_keras_model():
                 continue
             later = (n for n in self._home.setters[definition.name] if n > definition.position)
             # By then the script has added its layers.
@@ -82,7 +82,7 @@ class KerasSearch:
     def _probe(self, model: Any, name: str, code: str, feed: CallSite | None) -> None:
         places = (frame for frame in (*place_of(model), *([feed.frame] if feed else ())))
         anchor = next((frame for frame in places if frame.path == self._home.path), Frame(self._home.path, 1))
-        name = type(model).__name__ if definition_of(model) or not name else name
+        name = type(model).__name__ if definition_of(model) or not name else code if code.isidentifier() else name
         self._layers |= {id(layer): layer for layer in layers_in(model)}
         self._trace(name, [self._sketcher.of_keras_model(model, name, code, anchor, feed)], anchor.line)
 
@@ -94,20 +94,3 @@ def _is_model(value: Any) -> bool:
 def _raising(error: BaseException) -> Iterable[Sketch]:
     yield from ()
     raise error
-
-
-def _may_make_model(site: CallSite) -> bool:
-    """From the source alone, since any other statement may load data or train."""
-    maker = site.defined(site.call.func)
-    if framework_of(maker):
-        return framework_of(maker) == "keras" and issubclass(maker, library("keras").Model)
-    if makes_keras_model(maker):
-        return True
-    function = site.scope.callee_of(site.call, site.position)
-    reached = function.scope.reach(function.node, function.scope.end, through_values=False) if function else ()
-    return any(
-        _may_make_model(CallSite(scope, node, scope.end))
-        for scope, code, _ in reached
-        for node in ast.walk(code)
-        if isinstance(node, ast.Call) and last_name(node.func)[:1].isupper()
-    )

@@ -86,7 +86,7 @@ class Script:
         returns = any(isinstance(n, ast.Return) and n.value for n in own_nodes(node.body))
         drives = not returns or _SETS_UP.search(node.name) or loops_over_a_job(function)
         fits = library("keras") and called_words(function.scope, node, function.scope.end) & LOOPS
-        if drives or fits or not (site.call.args or site.call.keywords):
+        if drives or fits or site.may_make_keras_model() or not (site.call.args or site.call.keywords):
             return self._descend(site, function, site.call, depth)
         if (has_chores(node) or _jits(function)) and self._descend(site, function, site.call, depth):
             return True
@@ -180,6 +180,8 @@ def _title(site: CallSite, callee: Any) -> str:
     if inspect.ismethod(getattr(callee, "__wrapped__", None)) and _callee_name(site.call.func) == "apply":
         callee = callee.__wrapped__
     owner = getattr(callee, "__self__", callee)
+    if framework_of(type(callee)) == "keras" and not definition_of(callee) and isinstance(site.call.func, ast.Name):
+        return site.call.func.id
     if framework_of(type(owner)) and not is_jitted(owner):
         method = _callee_name(site.call.func)
         return type(owner).__name__ + (f".{method}" if owner is not callee and method != "apply" else "")

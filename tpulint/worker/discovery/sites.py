@@ -3,6 +3,7 @@
 import ast
 import contextlib
 import inspect
+import itertools
 import os
 from collections.abc import Iterator
 from types import ModuleType
@@ -10,11 +11,11 @@ from typing import Any, NamedTuple
 
 from tpulint.ir.program import Frame
 from tpulint.source.survey import GRADIENTS, MATMULS, WRAPPERS
-from tpulint.source.syntax import IMPORTS, dotted_name, frame_of, own_nodes, words_in
+from tpulint.source.syntax import IMPORTS, calls_in, dotted_name, frame_of, own_nodes, words_in
 from tpulint.worker.loading.scope import Scope, browsing
 from tpulint.worker.runtime.frames import definition_of
 from tpulint.worker.runtime.standins import StandIn
-from tpulint.worker.tracing.frameworks import framework_of
+from tpulint.worker.tracing.frameworks import framework_of, library
 from tpulint.worker.tracing.tracer import CAUGHT
 
 _TRANSFORMS = WRAPPERS | GRADIENTS | {"vmap", "filter_vmap", "shard_map"}
@@ -89,6 +90,18 @@ class CallSite(NamedTuple):
                     if makes_keras_model(value):
                         return True
         return False
+
+    def may_make_keras_model(self) -> bool:
+        """From the source alone, since any other call may load data or train."""
+        if not library("keras"):
+            return False
+        function = self.scope.callee_of(self.call, self.position)
+        reached = function.scope.reach(function.node, function.scope.end, through_values=False) if function else ()
+        inner = (defined_value(scope, call.func, scope.end) for scope, code, _ in reached for call in calls_in(code))
+        return any(
+            makes_keras_model(maker) or (inspect.isclass(maker) and issubclass(maker, library("keras").Model))
+            for maker in itertools.chain([self.defined(self.call.func)], inner)
+        )
 
 
 def makes_keras_model(value: Any) -> bool:

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Generic, NamedTuple, Self, TypeVar
 
-from tpulint.source.bindings import assigned_value, imports_in, parameters, positional_names
+from tpulint.source.bindings import assigned_value, bound_names, imports_in, parameters, positional_names
 from tpulint.source.module import File
 from tpulint.source.resolver import Referent, Resolver, Symbol
 from tpulint.source.syntax import calls_in, dotted_name, flag_names, names_in, own_nodes
@@ -27,6 +27,14 @@ class ScopedNode(NamedTuple, Generic[S]):
     scope: S
     node: ast.AST
     position: int
+
+
+@functools.cache
+def _locals_of(function: ast.FunctionDef) -> set[str]:
+    """Its `x` is not the script's. A default, as in `width=width`, does read the name outside."""
+    declared = (node.names for node in ast.walk(function) if isinstance(node, ast.Global | ast.Nonlocal))
+    outer = names_in(function.args).union(*declared, *map(names_in, function.decorator_list))
+    return (bound_names(function.body) | set(parameters(function))) - outer
 
 
 class LoadedModules(Resolver):
@@ -126,6 +134,8 @@ class StaticScope(ABC):
             scope, callees = code.scope, [call.func for call in calls_in(code.node)]
             at = scope.end if isinstance(code.node, ast.FunctionDef) else code.position
             names = names_in(code.node) if through_values else {f.id for f in callees if isinstance(f, ast.Name)}
+            if isinstance(code.node, ast.FunctionDef):
+                names -= _locals_of(code.node)
             used = [each for name in sorted(names) for each in scope.definitions(name, at)]
             for each in used + [member for callee in callees for member in scope.members(callee, at)]:
                 if each and each.node not in seen and not isinstance(each.node, ast.ClassDef):

@@ -3,7 +3,6 @@
 import functools
 import inspect
 import os
-import tempfile
 from collections.abc import Callable
 from typing import Any, NoReturn
 
@@ -21,33 +20,33 @@ class _NotDownloaded(Exception):
 
 def work_offline(keras: Any, note: Note) -> None:
     """What Keras has already downloaded is used as it is."""
-    empty: set[str] = set()
+    absent: set[str] = set()
 
     def refuse(*args: Any, **kwargs: Any) -> NoReturn:
         raise _NotDownloaded
 
-    def empty_file(options: dict[str, Any]) -> str:
-        name = os.path.basename(options["fname"] or options["origin"].partition("?")[0]) or "file"
-        path = os.path.join(tempfile.mkdtemp(), name)
-        is_folder = options["extract"] or options["untar"]
-        os.mkdir(path) if is_folder else open(path, "x").close()
-        empty.add(path)
-        note(f"the download {name} (an empty {'folder' if is_folder else 'file'})")
+    def absent_file(options: dict[str, Any]) -> str:
+        """Where it would be. Whatever then reads it meets a missing file, like any other."""
+        name = os.path.basename(options["fname"] or options["origin"].partition("?")[0])
+        home = options["cache_dir"] or os.environ.get("KERAS_HOME", "~/.keras")
+        path = os.path.join(os.path.expanduser(home), options["cache_subdir"], name)
+        absent.add(path)
+        note(f"the download {name}")
         return path
 
     def zeros(name: str, options: dict[str, Any]) -> Any:
         note(f"keras.datasets.{name} (zeros)")
         return tuple(DATASETS[name](options | {"data_format": keras.config.image_data_format()}))
 
-    def unless_empty(load: Any) -> Any:
+    def unless_absent(load: Any) -> Any:
         @functools.wraps(load)
         def load_weights(self: Any, filepath: Any, *args: Any, **kwargs: Any) -> Any:
-            return None if str(filepath) in empty else load(self, filepath, *args, **kwargs)
+            return None if str(filepath) in absent else load(self, filepath, *args, **kwargs)
 
         return load_weights
 
-    intercept_downloads(lambda _: refuse, functools.partial(_or_else, stand_in=empty_file))
-    wrap(keras.Model, "load_weights", unless_empty)
+    intercept_downloads(lambda _: refuse, functools.partial(_or_else, stand_in=absent_file))
+    wrap(keras.Model, "load_weights", unless_absent)
     for name in DATASETS:
         module = getattr(keras.datasets, name)
         wrap(module, "load_data", functools.partial(_or_else, stand_in=functools.partial(zeros, name)))
