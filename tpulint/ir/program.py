@@ -138,7 +138,7 @@ class Program(NamedTuple):
     added_gradients: int = 0
     """How many of the last results are gradients that `--train` added, with no optimizer to apply them."""
     is_keras: bool = False
-    """It is the call of a Keras model, whose user writes no jit and few ops."""
+    """It runs a Keras model, so a remedy must be one that Keras offers."""
 
     @property
     def knows_weights(self) -> bool:

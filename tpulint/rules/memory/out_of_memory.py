@@ -123,13 +123,13 @@ def _in_words(arrays: list[LiveArray]) -> str:
 def _advice(use: MemoryUse, *, can_donate: bool, is_keras: bool) -> str:
     share = use.by_role().get("temporary", 0) / use.peak_bytes
     if is_keras and share > 0.5:
-        return (
+        advice = (
             "lower batch_size (the optimizer's gradient_accumulation_steps makes up for it), use the mixed_bfloat16 "
             "policy, build layers in a keras.RematScope, or split the step with keras.distribution"
         )
-    if is_keras:
-        return f"variables and data are {percent(1 - share)} of it: shard them with keras.distribution.ModelParallel"
-    if share > 0.5:
+    elif is_keras:
+        advice = f"variables and data are {percent(1 - share)} of it: shard them with keras.distribution.ModelParallel"
+    elif share > 0.5:
         advice = "lower the batch or accumulate gradients, wrap layers in jax.checkpoint, or shard the step"
     else:
         advice = f"arguments and results are {percent(1 - share)} of it: shard them, or store them in a narrower dtype"

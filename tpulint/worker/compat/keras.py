@@ -13,6 +13,7 @@ from tpulint.worker.compat.patches import Wrapper, wrap
 Through = Callable[..., Any]
 """Calls its first argument with the others."""
 LOOPS = frozenset({"fit", "evaluate", "predict", "train_on_batch", "test_on_batch", "predict_on_batch"})
+STEPS = ("train_step", "test_step", "predict_step")
 SEVERAL_STEPS = "multi_step_scan"
 """What Keras jits for `steps_per_execution`."""
 BATCH_ENDS = ("on_train_batch_end", "on_test_batch_end", "on_predict_batch_end")
@@ -142,6 +143,11 @@ def sharding_of(variable: Any) -> Any:
 def has_automatic_name(model: Any) -> bool:
     stem = _part("utils.naming").to_snake_case(type(model).__name__)
     return bool(re.fullmatch(rf"{re.escape(stem)}(_\d+)?", model.name))
+
+
+def is_step(name: str, path: str) -> bool:
+    """For a function that a loop jits. With NNX enabled, Keras puts its steps in lambdas."""
+    return name in (*STEPS, SEVERAL_STEPS) or (name == "<lambda>" and path.endswith(_TRAINER_FILE))
 
 
 def is_loop(code: CodeType) -> bool:

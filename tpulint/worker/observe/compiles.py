@@ -19,6 +19,7 @@ from tpulint.worker.observe.arguments import describe_call, serial
 from tpulint.worker.observe.callers import Callers, find_callers, given_call, is_step
 from tpulint.worker.observe.placeholders import mark_of, placement_of
 from tpulint.worker.runtime.frames import definition_of, is_user_file
+from tpulint.worker.runtime.keras_places import runs_layers
 from tpulint.worker.tracing import flatten
 from tpulint.worker.tracing.calls import Traced
 from tpulint.worker.tracing.pallas_call import first_kernel_name
@@ -125,7 +126,8 @@ class CompileTracker:
             where = flatten.Placement(self._devices, values, dispatch.shardings("out"))
             program = flatten.to_program(
                 dispatch.closed, donated, jitted_at=site.frames, arguments=arguments, placement=where
-            )._replace(is_keras=is_keras)
+            )
+            program = program._replace(is_keras=is_keras or runs_layers(program))
             trace = Trace(site.function, self._script, "observed", site.definition or site.frames[0], program)
             self._awaiting_feedback[site, used.choices] = trace
             shardings = input_shardings(program, values), tuple(dispatch.shardings("out"))

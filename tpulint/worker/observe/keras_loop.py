@@ -16,8 +16,6 @@ from tpulint.worker.compat.dispatch import Dispatch
 from tpulint.worker.runtime.frames import definition_of
 from tpulint.worker.tracing.keras_state import name_of
 
-_STEPS = ("train_step", "test_step", "predict_step", compat.SEVERAL_STEPS)
-
 
 def _loop(frames: Sequence[FrameType]) -> FrameType | None:
     """The innermost, since `fit` calls `evaluate`."""
@@ -25,7 +23,7 @@ def _loop(frames: Sequence[FrameType]) -> FrameType | None:
 
 
 def is_step(dispatch: Dispatch, frames: Sequence[FrameType]) -> bool:
-    return dispatch.source[0] in _STEPS and _loop(frames) is not None
+    return compat.is_step(*dispatch.source[:2]) and _loop(frames) is not None
 
 
 def model_of(frames: Sequence[FrameType]) -> Any:
@@ -36,7 +34,7 @@ def model_of(frames: Sequence[FrameType]) -> Any:
 def name_and_definition(dispatch: Dispatch, frames: Sequence[FrameType]) -> tuple[str, Frame | None] | None:
     """Such as `mlp.fit`, with the user's own `train_step` if there is one."""
     loop = _loop(frames)
-    if not loop or dispatch.source[0] not in _STEPS:
+    if not loop or not is_step(dispatch, frames):
         return None
     model, method = loop.f_locals["self"], loop.f_code.co_name
     title = type(model).__name__ if compat.has_automatic_name(model) else model.name
@@ -50,7 +48,7 @@ def name_and_definition(dispatch: Dispatch, frames: Sequence[FrameType]) -> tupl
 def with_names(dispatch: Dispatch, frames: Sequence[FrameType]) -> Dispatch:
     """Keras passes its step bare lists, where `state[0][3]` says nothing of a weight."""
     loop = _loop(frames)
-    if not loop or dispatch.source[0] not in _STEPS or len(dispatch.args) != 2:
+    if not loop or not is_step(dispatch, frames) or len(dispatch.args) != 2 or type(dispatch.args[0]) is not tuple:
         return dispatch
     model, (state, data) = loop.f_locals["self"], dispatch.args
     groups = [("params", model.trainable_variables), ("state", model.non_trainable_variables)]
@@ -66,7 +64,7 @@ def with_names(dispatch: Dispatch, frames: Sequence[FrameType]) -> Dispatch:
 
 def is_bookkeeping(frames: Sequence[FrameType]) -> bool:
     """Whether an op outside jit is no part of a step, but one that resets Keras's metrics or cuts its batches."""
-    return _loop(frames) is not None and not any(frame.f_code.co_name in _STEPS for frame in frames)
+    return _loop(frames) is not None and not any(frame.f_code.co_name in compat.STEPS for frame in frames)
 
 
 def read_by(frames: Sequence[FrameType]) -> tuple[str, Frame | None] | None:

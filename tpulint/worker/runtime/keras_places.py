@@ -12,7 +12,8 @@ import weakref
 from collections.abc import Mapping
 from typing import Any
 
-from tpulint.ir.program import Frame
+from tpulint.ir.program import Frame, Program
+from tpulint.ir.traversal import every_op
 from tpulint.worker.compat.keras import Through, call_patches, intercept_new_operations
 from tpulint.worker.compat.patches import wrap, wrapped
 from tpulint.worker.runtime.frames import frames_from, name_standing_for
@@ -37,6 +38,12 @@ def _through(frames: tuple[Frame, ...]) -> Through | None:
 def place_of(layer: Any) -> tuple[Frame, ...]:
     """Empty for one that was made before tpulint watched."""
     return _places.get(layer, ())
+
+
+def runs_layers(program: Program) -> bool:
+    """Whether one of its ops is that of one of Keras's own layers."""
+    lines = {frames[0] for frames in list(_places.values()) if frames}
+    return bool(lines) and any(op.frames[0] in lines for op in every_op(program.body) if op.frames)
 
 
 def watch_layers(keras: Any) -> None:

@@ -11,6 +11,7 @@ import numpy as np
 from tpulint.ir.program import Input, Program
 from tpulint.worker.compat.pallas import KERNEL_CALLS
 from tpulint.worker.runtime.equations import all_equations
+from tpulint.worker.runtime.keras_places import runs_layers
 from tpulint.worker.tracing.flatten import Placement, to_program
 from tpulint.worker.tracing.frameworks import (
     Call,
@@ -126,10 +127,10 @@ def _trace(
     ]
     placement = Placement(devices, pure.arrays, bound_axes=axis_env, returns_gradients=train)
     program = to_program(closed, arguments=arguments, placement=placement)._replace(
-        jitted=_is_jitted(callee) and not train, added_gradients=gradients, is_keras=pure.is_keras
+        jitted=_is_jitted(callee) and not train, added_gradients=gradients
     )
     places = {tensor.id: frames for tensor, frames in zip(program.body.inputs, pure.made_at) if frames}
-    program = program._replace(made_at={**program.made_at, **places})
+    program = program._replace(made_at={**program.made_at, **places}, is_keras=pure.is_keras or runs_layers(program))
     if not any(op.bodies or "dimension_numbers" in op.params for op in program.body.ops) and _has_matmul(closed.jaxpr):
         assumed += ("its matmuls are dead code, since nothing that it returns depends on them",)
     return Traced(program, assumed, closed, shardings=input_shardings(program, pure.arrays))
