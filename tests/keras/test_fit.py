@@ -39,6 +39,7 @@ assert (images.shape, images.dtype, labels.shape, labels.max()) == ((50000, 32, 
 (texts, _), _ = keras.datasets.imdb.load_data(num_words=100)
 assert keras.utils.pad_sequences(texts[:5], 80).shape == (5, 80)
 make("short").fit(x[:1000], x[:1000], batch_size=256, epochs=2)
+make("eager", run_eagerly=True).predict(x[:4])
 """
 
 
@@ -55,9 +56,10 @@ def test_keras_loops_are_targets_and_only_their_real_faults_are_found(project, k
         "watched.fit": ("training", 20),
         "short.fit": ("training", 8),
     }
-    short, stall = sorted(result.findings(), key=lambda finding: finding["code"])
+    short, stall, eager = sorted(result.findings(), key=lambda finding: finding["code"])
     assert (short["code"], short["line"], "232 rows" in short["message"]) == ("TPU202", 38, True)
     assert (stall["code"], stall["line"], "async_safe" in stall["help"]) == ("TPU601", 14, True)
+    assert (eager["code"], eager["line"], eager["severity"]) == ("TPU602", 39, "warning")
     stood_in = [remark["text"] for remark in result.report["remarks"] if remark["kind"] == "stood in for"]
     assert stood_in[:2] == ["the download pretrained.weights.h5", "keras.datasets.cifar10 (zeros)"]
     assert not (keras_home / "keras.json").exists()

@@ -1,5 +1,7 @@
 """Importing Keras takes seconds, so each test puts several cases in one file."""
 
+import re
+
 import jax
 import pytest
 
@@ -135,9 +137,14 @@ def test_declared_targets_train_and_allocate_nothing(project, keras_home):
     assert list(keras_home.iterdir()) == []
 
 
-def test_the_profile_names_the_layers(project, checkout):
-    out = project.run("profile", checkout / "fixtures/keras_mlp.py").out
-    assert all(f" {name} " in out for name in ("stem", "neck", "trunk"))
+def test_the_profile_names_the_layers_and_their_lines(project, checkout):
+    project.write("mlp.py", (checkout / "fixtures/keras_mlp.py").read_bytes())
+    out = project.run("profile", "mlp.py").out
+    by_line, by_module = (
+        out.partition(f"Estimated time by {each}")[2].partition("Total")[0] for each in ("line", "module")
+    )
+    assert sorted(re.findall(r"mlp.py:(\d+)", by_line)) == ["13", "14", "15", "16"]
+    assert sorted(re.findall(r"(?m)^  ([a-z]+) ", by_module)) == ["head", "neck", "stem", "trunk"]
 
 
 @pytest.mark.parametrize(

@@ -133,6 +133,8 @@ class EagerOps(NamedTuple):
     shapes: int
     """How many of its calls met a new shape, and so compiled."""
     sized_by_data: bool
+    in_keras_loop: bool = False
+    """It calls `fit` or the like, on a model whose step Keras does not jit."""
 
 
 @dataclass(frozen=True)

@@ -12,11 +12,23 @@ _MOST_RELATED = 8
 
 def check_run(run: Run) -> Iterator[Problem]:
     tally = run.tally
+    for line in (line for line in tally.eager if line.in_keras_loop):
+        yield Problem(
+            line.frame,
+            "Keras runs this loop's step op by op, so the step itself was not checked",
+            "compile the model with `jit_compile=True` and without `run_eagerly`",
+            Stalls(),
+            occurrences=line.total,
+            label=plural(line.total, "op"),
+            detail="each is sent to the TPU by itself, with no fusion",
+            cost={"ops": line.total},
+        )
     steps = max((calls.total for calls in tally.calls), default=0) - 1
     lines = [
         line
         for line in tally.eager
         if line.steps >= max(_FEWEST_STEPS, steps / 2)
+        and not line.in_keras_loop
         and not run.sources.silences(RULE.code, line.frame.path, line.frame.line)
     ]
     if not lines:

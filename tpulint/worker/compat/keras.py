@@ -134,12 +134,6 @@ def defines_call(kind: type) -> bool:
     return all(kind.call is not base.call for base in bases)  # type: ignore[attr-defined]
 
 
-def sharding_of(variable: Any) -> Any:
-    """Where the distribution in force puts a new variable, or None."""
-    variable._initialize_layout()
-    return getattr(variable._layout, "backend_layout", variable._layout)
-
-
 def has_automatic_name(model: Any) -> bool:
     stem = _part("utils.naming").to_snake_case(type(model).__name__)
     return bool(re.fullmatch(rf"{re.escape(stem)}(_\d+)?", model.name))

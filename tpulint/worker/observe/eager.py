@@ -28,6 +28,7 @@ class _Line:
     programs: set[object] = field(default_factory=set)
     compiling_calls: set[int] = field(default_factory=set)
     sized_by_data: bool = False
+    in_keras_loop: bool = False
 
 
 class EagerCounter:
@@ -55,6 +56,7 @@ class EagerCounter:
         if not callers.user or _is_bookkeeping(dispatch, callers) or keras_loop.is_bookkeeping(callers.library):
             return 0
         line = self._lines.setdefault(callers.user[0], _Line())
+        line.in_keras_loop = line.in_keras_loop or keras_loop.runs_eagerly(callers.library)
         if callers.jax_call is not self._last_call:
             self._last_call = callers.jax_call
             line.total += 1
@@ -85,6 +87,7 @@ class EagerCounter:
                 line.between_steps,
                 len(line.compiling_calls),
                 line.sized_by_data,
+                line.in_keras_loop,
             )
             for frame, line in list(self._lines.items())
         )

@@ -63,8 +63,14 @@ def with_names(dispatch: Dispatch, frames: Sequence[FrameType]) -> Dispatch:
 
 
 def is_bookkeeping(frames: Sequence[FrameType]) -> bool:
-    """Whether an op outside jit is no part of a step, but one that resets Keras's metrics or cuts its batches."""
-    return _loop(frames) is not None and not any(frame.f_code.co_name in compat.STEPS for frame in frames)
+    """Whether an op outside jit is one with which Keras resets its metrics or cuts its batches."""
+    return _loop(frames) is not None and not runs_eagerly(frames)
+
+
+def runs_eagerly(frames: Sequence[FrameType]) -> bool:
+    """Whether this is in a loop whose step Keras does not jit."""
+    model = model_of(frames)
+    return model is not None and bool(model.run_eagerly or not model.jit_compile)
 
 
 def read_by(frames: Sequence[FrameType]) -> tuple[str, Frame | None] | None:

@@ -7,7 +7,7 @@ from typing import Any
 import jax
 
 from tpulint.protocol.observations import Script
-from tpulint.worker.compat.keras import intercept_initializers, sharding_of
+from tpulint.worker.compat.keras import intercept_initializers
 from tpulint.worker.compat.patches import wrap
 from tpulint.worker.observe.placeholders import Mark, zeros
 from tpulint.worker.runtime.keras_import import on_keras_import
@@ -17,10 +17,10 @@ from tpulint.worker.runtime.keras_places import watch_layers
 
 def prepare_keras(script: Script, note: Note) -> None:
     patches = [watch_layers]
-    if not script.allow_network:
-        patches.append(functools.partial(work_offline, note=note))
     if not script.execute:
         patches += [lambda keras: intercept_initializers(_placeholder), functools.partial(_do_without_files, note=note)]
+    if not script.allow_network:
+        patches.append(functools.partial(work_offline, note=note))
     on_keras_import(*patches)
 
 
@@ -28,7 +28,7 @@ def _placeholder(variable: Any) -> Any:
     """Each initializer would compile for each shape. Counters, seeds and scalars keep their values."""
     if not variable.shape or not jax.numpy.issubdtype(variable.dtype, jax.numpy.floating):
         return None
-    return zeros(jax.core.ShapedArray(tuple(variable.shape), variable.dtype), sharding_of(variable), Mark(faked=True))
+    return zeros(jax.core.ShapedArray(tuple(variable.shape), variable.dtype), None, Mark(faked=True))
 
 
 def _do_without_files(keras: Any, note: Note) -> None:
