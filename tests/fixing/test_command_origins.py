@@ -52,6 +52,7 @@ def origins(project):
         ("a.json", '{\n\t"encoder":{"hidden":300},\n\t"decoder":{"hidden":300}\n}', 3),
         ("a.toml", "[encoder]\nhidden = 300\nrate = 1e-3\n[decoder]\nnote = 'a = 300, b'\nhidden = 300 # c\n", 6),
         ("a.py", f'x = 1\nDEFAULTS = """\n{TWO}"""\nOmegaConf.create(DEFAULTS)', 6),
+        ("a.ini", "[encoder]\nhidden = 300\n[decoder]\nhidden: 300\n", 4),
         ("a.py", "config.encoder.hidden = 300\nconfig.decoder = dict(hidden=300)\n", 2),
     ],
 )
@@ -76,6 +77,7 @@ def test_each_format_gives_the_line_of_the_section_that_is_read(name, text, line
         (ARGPARSE, {}, "-w 300", "-w 300"),
         (ARGPARSE, {}, "--wid=300", "--wid=300"),
         (ABSL, {}, "", "t.py:1"),
+        (ABSL, {"big.flags": "# --hidden=300\n--hidden=300\n"}, "--flagfile=big.flags", "big.flags:2"),
         (ABSL, {}, "--hidden=200 --hidden=300", "--hidden=300"),
         (FIELDS.format("tyro.cli(Args)"), {}, "", "t.py:2"),
         (FIELDS.format("tyro.cli(Args)"), {}, "--hidden 300", "--hidden 300"),

@@ -65,6 +65,15 @@ ML_COLLECTIONS = {
     """,
     "configs/unused.py": "def get_config(config):\n    config.encoder.hidden = 1030\n",
 }
+ARGPARSE = {
+    "train.py": """
+        import argparse, net
+        parser = argparse.ArgumentParser(fromfile_prefix_chars="@")
+        parser.add_argument("--hidden-size", type=int, default=1030)
+        net.train(net.Mlp(parser.parse_args().hidden_size))
+    """,
+    "args.txt": "--hidden-size\n1030\n",
+}
 OMEGACONF = {
     "train.py": """
         import net
@@ -89,25 +98,28 @@ def origin_in(result):
 
 
 @pytest.mark.parametrize(
-    ("files", "command", "place"),
+    ("files", "arguments", "place"),
     [
-        (HYDRA, "train.py model=wide", "conf/model/wide.yaml:3"),
-        (GIN, "train.py", "base.gin:2"),
-        (ML_COLLECTIONS, "train.py --config=configs/big.py", "configs/big.py:4"),
+        (GIN, [], "base.gin:2"),
+        (ML_COLLECTIONS, ["--config=configs/big.py"], "configs/big.py:4"),
+        (ARGPARSE, ["@args.txt"], "args.txt:2"),
     ],
-    ids=["hydra", "gin", "ml_collections"],
+    ids=["gin", "ml_collections", "argparse"],
 )
-def test_a_size_is_found_and_fixed_in_its_config(files, command, place, project, monkeypatch):
+def test_a_size_is_found_in_its_config(files, arguments, place, project):
+    set_up(project, files)
+    assert origin_in(project.observe("train.py", *arguments)) == [place]
+
+
+def test_the_hook_profile_and_fix_take_a_hydra_command(project, monkeypatch):
     runs, real = [], kept_runs.observe
     monkeypatch.setattr(kept_runs, "observe", lambda *arguments: runs.append(1) or real(*arguments))
-    set_up(project, files | {"pyproject.toml": f"[[tool.tpulint.targets]]\ncommand = 'python {command}'"})
-    name = place.partition(":")[0]
-    before = (project.root / name).read_bytes()
-    assert origin_in(project.check("--pre-commit", name)) == [place]
+    command, name = "python train.py model=wide", "conf/model/wide.yaml"
+    set_up(project, HYDRA | {"pyproject.toml": f"[[tool.tpulint.targets]]\ncommand = '{command}'"})
+    assert origin_in(project.check("--pre-commit", name)) == [f"{name}:3"]
     assert (project.run("profile", "--command", command).status, len(runs)) == (0, 1)
     assert project.run("fix", "--command", command, "--write", "--unsafe").status == 0
-    head, _, tail = before.rpartition(b"1030")
-    assert (project.root / name).read_bytes() == head + b"1024" + tail
+    assert (project.root / name).read_bytes() == HYDRA[name].replace(b"1030", b"1024")
     assert not (project.root / "outputs").exists()
 
 

@@ -15,8 +15,8 @@ Dependencies = dict[tuple[Kind, str], str]
 UNKNOWN = "changed"
 """A state that nothing is ever in, so a result with it is not used again."""
 MISSING = FileNotFoundError.__name__
-CONFIG_SUFFIXES = (".json", ".yaml", ".yml", ".toml", ".gin")
-SETTINGS_SUFFIXES = (".py", ".ipynb", *CONFIG_SUFFIXES, ".ini", ".cfg")
+CONFIG_SUFFIXES = (".json", ".yaml", ".yml", ".toml", ".gin", ".ini", ".cfg")
+SETTINGS_SUFFIXES = (".py", ".ipynb", *CONFIG_SUFFIXES)
 _LARGEST_SETTINGS, _LARGEST_DATA = 16 * 2**20, 2**18
 """That is read to prove it unchanged. For a larger file, its size and times do."""
 

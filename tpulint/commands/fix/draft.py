@@ -9,7 +9,6 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from tpulint.base.atomic import staged
-from tpulint.base.dependencies import CONFIG_SUFFIXES
 from tpulint.base.errors import UsageError
 from tpulint.base.paths import display_path
 from tpulint.commands.fix.edits import Edit, Uneditable, edited, with_numbers
@@ -52,8 +51,10 @@ class Draft:
             real = Path(path).resolve()
             if not real.is_relative_to(root.resolve()) or {"site-packages", "dist-packages"} & set(real.parts):
                 raise Uneditable(f"{display_path(real)} is outside the project")
-            if real.suffix not in (".py", *CONFIG_SUFFIXES):
+            if real.suffix == ".ipynb":
                 raise Uneditable("tpulint does not edit notebooks")
+            if real.suffix != ".py" and not all(edit.text.isdigit() for edit in its_edits):
+                raise Uneditable(f"tpulint edits only the numbers in {display_path(real)}")
             files[str(real)] = (edited if real.suffix == ".py" else with_numbers)(self.read(path), its_edits)
         return replace(self, files=files, calls=calls, commands=commands)
 

@@ -1,4 +1,4 @@
-"""Reads the numbers in YAML, JSON, TOML and gin, each with its keys and its place."""
+"""Reads the numbers in YAML, JSON, TOML, gin, INI and files of flags, each with its keys and its place."""
 
 import ast
 import contextlib
@@ -17,12 +17,16 @@ from tpulint.static.origins.values import Keys, Listed, Number
 _LONGEST, _DEEPEST, _MOST_NODES = 2**18, 12, 50_000
 """Beyond these it is data, or its aliases multiply."""
 _TOML_NUMBER = re.compile(rf"(?:[=\[,]|^)[ \t]*({NUMBER})(?=[ \t]*(?:[,\]}}#]|$))")
+_SECTION_OR_SETTING = re.compile(
+    rf"(?m)^[ \t]*(?:\[(?P<section>[\w.]+)\]|(?P<dashes>-*)(?P<key>\w[\w.-]*)[\s=:]+(?P<number>{NUMBER})[ \t]*$)"
+)
 _GIN_BINDING = re.compile(r"(?m)^([ \t]*)([\w./]+)[ \t]*(?:=[\s\\]*([\[(][^\])]*[\])]|[^\n#]*)|:[ \t]*(?:#.*)?$)")
 
 
 def entries_in(path: str, source: SourceText) -> list[Entry]:
     """None from a file that does not parse, since the script may not have needed it to."""
-    read = {".toml": _toml, ".gin": _gin, ".py": _yaml_in_python}.get(Path(path).suffix, _yaml)
+    readers = {".yaml": _yaml, ".yml": _yaml, ".json": _yaml, ".toml": _toml, ".gin": _gin, ".py": _yaml_in_python}
+    read = readers.get(Path(path).suffix, _lines)
     with contextlib.suppress(yaml.YAMLError, ValueError, RecursionError, Unreadable):
         return list(read(path, source)) if len(source.text) <= _LONGEST else []
     return []
@@ -107,6 +111,18 @@ def _toml(path: str, source: SourceText) -> Iterator[Entry]:
     text = "\n".join(indexed(row, line) for row, line in enumerate(source.lines, 1))
     with contextlib.suppress(IndexError):
         yield from walk(tomllib.loads(text, parse_float=number), ())
+
+
+def _lines(path: str, source: SourceText) -> Iterator[Entry]:
+    """INI, and flags, which count as the command's own."""
+    section: Keys = ()
+    for match in _SECTION_OR_SETTING.finditer(source.text):
+        if match["section"]:
+            section = () if match["section"] == "DEFAULT" else tuple(match["section"].split("."))
+            continue
+        keys, before = (*section, *match["key"].replace("-", "_").split(".")), source.text[: match.start("number")]
+        number = number_at(match["number"], path, before.count("\n") + 1, before.rpartition("\n")[2], keys[-1])
+        yield Entry(keys, Layer.COMMAND if match["dashes"] else Layer.FILE, (number,), file=path)
 
 
 def _gin(path: str, source: SourceText) -> Iterator[Entry]:

@@ -23,7 +23,7 @@ def watch_configs(scratch: Path) -> Callable[[], tuple[str, ...]]:
             ran[os.path.abspath(name)] = None
         elif event == "open" and isinstance(args[0], str | os.PathLike) and len(is_read) < _MOST_FILES:
             name = os.fsdecode(args[0])
-            if name.endswith(CONFIG_SUFFIXES):
+            if name.endswith(CONFIG_SUFFIXES) or _holds_flags(name):
                 # What the script wrote first, such as a record of its merged config, sets nothing.
                 is_read.setdefault(os.path.abspath(name), not args[2] & (os.O_WRONLY | os.O_TRUNC))
 
@@ -33,3 +33,8 @@ def watch_configs(scratch: Path) -> Callable[[], tuple[str, ...]]:
 
     sys.addaudithook(audit)
     return so_far
+
+
+def _holds_flags(name: str) -> bool:
+    """As absl and argparse name such a file."""
+    return any(word in (f"--flagfile={name}", f"@{name}") for word in sys.argv) or {"--flagfile", name} <= set(sys.argv)
