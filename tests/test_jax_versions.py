@@ -44,6 +44,29 @@ def test_a_pmap_computes_under_execute(project):
     assert project.observe("--tpu", "v5e-4", "--execute", "train.py").findings("TPU00") == []
 
 
+def test_a_pmap_is_compiled_ahead_of_time(project):
+    project.script("""
+        batch = {"x": np.ones((4, 128, 128), "float32")}
+        mapped = jax.pmap(lambda batch: {"y": batch["x"] @ batch["x"]})
+        compiled = mapped.lower(batch).compile()
+        assert compiled.memory_analysis().argument_size_in_bytes == x.nbytes
+        assert compiled(batch)["y"].shape == (4, 128, 128)
+    """)
+    result = project.observe("--tpu", "v5e-4", "train.py")
+    assert [target["matmul_flops"] for target in result.targets.values()] == [2 * 128**3]
+
+
+@pytest.mark.nnx
+def test_an_nnx_model_with_sharding_metadata_needs_no_mesh(project):
+    project.model("""
+        from flax import nnx
+        def apply(x):
+            init = nnx.with_partitioning(nnx.initializers.zeros_init(), (None, "model"))
+            return nnx.Linear(256, 256, kernel_init=init, rngs=nnx.Rngs(0))(x)
+    """)
+    assert project.targets("apply(f32[128, 256])").targets["apply(f32[128, 256])"]["matmul_flops"] == FLOPS
+
+
 def test_a_pmap_is_checked_for_one_device(project):
     project.model("step = jax.pmap(lambda x, w: jax.lax.psum(x @ w, 'i'), 'i', in_axes=(0, None))")
     (target,) = project.targets("step(f32[8, 128, 256], f32[256, 256])", options=("--tpu", "v5e-8")).targets.values()

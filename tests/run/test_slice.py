@@ -83,16 +83,17 @@ def test_no_mesh_is_refused_for_the_wiring_of_a_slice_that_was_not_named(project
     assert project.targets("f(f32[8])", options=("--tpu", "v4")).findings("TPU00") == []
 
 
-def test_a_library_sees_the_tpu_but_orbax_does_not(project):
+@pytest.mark.parametrize(("options", "seen"), [((), ("tpu", "tpu", "TPU v6 lite")), (("--execute",), ("cpu",) * 3)])
+def test_a_library_sees_the_tpu_unless_it_is_orbax_or_really_runs(project, options, seen):
     for package in ("kernels", "orbax"):
         text = "import jax\nseen = jax.default_backend(), jax.devices()[0].platform, jax.devices()[0].device_kind\n"
         project.write(f"site-packages/{package}/probe.py", text)
-    script = """
+    script = f"""
 import runpy
-assert runpy.run_path("site-packages/kernels/probe.py")["seen"] == ("tpu", "tpu", "TPU v6 lite")
+assert runpy.run_path("site-packages/kernels/probe.py")["seen"] == {seen}
 assert runpy.run_path("site-packages/orbax/probe.py")["seen"] == ("cpu",) * 3
 """
-    passes(project, script, "v6e")
+    passes(project, script, "v6e", *options)
 
 
 @pytest.mark.jaxes

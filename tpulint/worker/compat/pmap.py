@@ -81,7 +81,10 @@ def _pmap(
 
     def lower(*args: Any, **kwargs: Any) -> Any:
         jitted, leaves = prepared(fun, args, kwargs)
-        return jitted.lower(*leaves)
+        flat = jitted.lower(*leaves)
+        # What it compiles to takes the arguments that are not static.
+        tree = jax.tree.structure((tuple(arg for place, arg in enumerate(args) if place not in static), kwargs))
+        return jax.stages.Lowered(flat._lowering, tree.unflatten(flat.args_info[0]), flat.out_tree)
 
     wrapped.lower = lower  # type: ignore[attr-defined]
     return wrapped

@@ -9,6 +9,7 @@ import jax
 import numpy as np
 
 from tpulint.ir.program import Input, Program
+from tpulint.worker.compat.nnx import without_eager_sharding
 from tpulint.worker.compat.pallas import KERNEL_CALLS
 from tpulint.worker.runtime.equations import all_equations
 from tpulint.worker.runtime.keras_places import runs_layers
@@ -61,7 +62,7 @@ def trace_call(call: Call, *, train: bool, build: Builder, devices: int = 1) -> 
         built = False
         try:
             with (
-                library("nnx").use_eager_sharding(False) if unsharded else contextlib.nullcontext(),
+                without_eager_sharding() if unsharded else contextlib.nullcontext(),
                 jax.sharding.use_abstract_mesh(mesh) if mesh else contextlib.nullcontext(),
             ):
                 callee = None if in_haiku else build(call.make_callee)
