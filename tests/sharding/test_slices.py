@@ -44,6 +44,7 @@ def test_a_slice_that_does_not_exist(name):
 
 
 @pytest.mark.nnx
+@pytest.mark.jaxes
 def test_each_way_to_state_a_sharding(project):
     project.model(
         MESH

@@ -156,10 +156,11 @@ def test_lowering_claims_a_tpu_host_only_for_a_while():
     assert cloud_tpu_init.running_in_cloud_tpu_vm is before
 
 
-def test_a_jaxpr_on_a_mesh_is_lowered_for_other_devices():
+@pytest.mark.parametrize("has_mesh", [True, False])
+def test_a_jaxpr_is_lowered_for_other_devices(has_mesh):
     """The CPU stands in for the devices that only libtpu can describe."""
     sharding = NamedSharding(one_device_mesh("x"), PartitionSpec("x"))
-    step = jax.jit(lambda x: jax.lax.with_sharding_constraint(x + X, sharding))
+    step = jax.jit(lambda x: jax.lax.with_sharding_constraint(x + X, sharding) if has_mesh else x + X)
     traced = trace_call(Call(lambda: step, (X,)), train=False, build=lambda make: make())
     assert lower(traced, lambda count: jax.devices()).compile()(X)[0][0, 0] == 2
 

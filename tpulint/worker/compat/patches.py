@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
 import jax
+from jax._src import core
 
 Wrapper = Callable[[Any], Any]
 """Given the real function, it returns the replacement."""
@@ -41,7 +42,8 @@ def allow_set_mesh_in_trace() -> None:
     set_mesh = jax.set_mesh
 
     def set_mesh_in_trace(mesh: Any) -> Any:
-        with jax.core.eval_context():
+        # To older versions, leaving the trace is not enough: they also ask for the outermost axis environment.
+        with jax.core.eval_context(), wrapped((core, "trace_state_clean", lambda _: lambda: True)):
             return set_mesh(mesh)
 
     jax.set_mesh = jax.sharding.set_mesh = set_mesh_in_trace  # type: ignore[assignment, misc]

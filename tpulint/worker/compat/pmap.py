@@ -83,7 +83,7 @@ def _pmap(
         jitted, leaves = prepared(fun, args, kwargs)
         flat = jitted.lower(*leaves)
         # What it compiles to takes the arguments that are not static.
-        tree = jax.tree.structure((tuple(arg for place, arg in enumerate(args) if place not in static), kwargs))
+        tree: Any = jax.tree.structure((tuple(arg for place, arg in enumerate(args) if place not in static), kwargs))
         return jax.stages.Lowered(flat._lowering, tree.unflatten(flat.args_info[0]), flat.out_tree)
 
     wrapped.lower = lower  # type: ignore[attr-defined]

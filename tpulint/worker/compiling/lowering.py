@@ -7,7 +7,7 @@ from typing import Any
 import jax
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from tpulint.worker.compat.names import make_single_device_sharding
+from tpulint.worker.compat.names import make_single_device_sharding, set_mesh
 from tpulint.worker.compiling.meshes import MeshMover
 from tpulint.worker.tracing.calls import Traced
 from tpulint.worker.tracing.shardings import named_sharding_of
@@ -44,7 +44,7 @@ def lower(traced: Traced, devices_for: Callable[[int], Sequence[Any]]) -> Any:
     if alone and not avals:
         # Nothing else would say which device it is for.
         options["out_shardings"] = alone
-    with jax.set_mesh(mover.widest):
+    with set_mesh(mover.widest):
         return jax.jit(step, **options).lower(*(_like(a, a.shape, s or alone) for a, s in zip(avals, shardings)))
 
 
@@ -83,5 +83,5 @@ def _lower_mapped(
 
     shapes = [(aval.shape[0] * mesh.size, *aval.shape[1:]) if aval.shape else () for aval in avals]
     arguments = [_like(aval, shape, NamedSharding(mesh, spec(aval))) for aval, shape in zip(avals, shapes)]
-    with jax.set_mesh(None):
+    with set_mesh(None):
         return jax.jit(mapped, **options).lower(*arguments)
