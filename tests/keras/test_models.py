@@ -44,6 +44,28 @@ class Net(keras.Model):
         return self.scale(self.dense(x))
 
 
+def full():
+    keras.mixed_precision.set_global_policy("float32")
+    return keras.Sequential([keras.Input((512,), batch_size=128), layers.Dense(1024)])
+
+
+def half():
+    return keras.Sequential([keras.Input((512,), batch_size=128), layers.Dense(1024)])
+
+
+def asked():
+    return keras.Sequential([keras.Input((512,), batch_size=128), layers.Dense(1024)])
+
+
+def never_called():
+    keras.mixed_precision.set_global_policy("float32")
+    asked().summary()
+
+
+def unfed():
+    return keras.Sequential([layers.Dense(256)])
+
+
 def two_towers(width=512):
     a, b = keras.Input((256,), name="a"), keras.Input((128,), name="b")
     return keras.Model({"a": a, "b": b}, layers.Dense(width)(a) + layers.Dense(width)(b))
@@ -80,15 +102,28 @@ def test_models_are_discovered_with_their_inputs_though_keras_json_says_tensorfl
         "Net": "Net(130)(f32[32, 128, 1024])",
         "plain": "plain(f32[128, 512])",
         "mixed": "mixed(f32[128, 512])",
+        "full": "full()(f32[128, 512])",
+        "half": "half()(f32[128, 512])",
+        "unfed": "unfed()(f32[256, 768], training=False)",
+        "asked": "asked()(f32[128, 512])",
         "whole": "whole(f32[256, 512, 256])",
         "late": "late(bf16[256, 384])",
         "two_towers": "two_towers()({'a': f32[256, 256], 'b': f32[256, 128]})",
     }
-    assert {name for name in targets if not targets[name]["guessed"]} == {"Net", "plain", "mixed"}
+    assert {name for name in targets if not targets[name]["guessed"]} == {
+        "Net",
+        "plain",
+        "mixed",
+        "full",
+        "half",
+        "asked",
+    }
     assert targets["Net"]["matmul_flops"] == 2 * 2 * 32 * 128 * 1024 * 130
     assert targets["plain"]["argument_bytes"] == 4 * (128 * 512 + 512 * 1024 + 1024)
     # Each has the policy of its own line, so only one returns bf16.
     assert targets["plain"]["peak_bytes"] - targets["mixed"]["peak_bytes"] == 2 * 128 * 1024
+    assert targets["full"]["peak_bytes"] - targets["half"]["peak_bytes"] == 2 * 128 * 1024
+    assert targets["asked"]["peak_bytes"] == targets["full"]["peak_bytes"]
     (padded,) = result.findings("TPU101")
     assert lines_of(padded) == {line(MODELS, each) for each in ("own op", "made", "width")}
     assert [each["line"] for each in result.findings("TPU201")] == [line(MODELS, "branch")]

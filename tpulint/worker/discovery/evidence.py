@@ -15,6 +15,7 @@ from tpulint.source.text import read_or_empty
 from tpulint.worker.discovery.config_files import entries_of
 from tpulint.worker.discovery.sites import CallSite, sites_in
 from tpulint.worker.discovery.unapplied import unapplied
+from tpulint.worker.loading.keras_models import policy_kept
 from tpulint.worker.loading.loader import ProjectLoader
 from tpulint.worker.loading.references import ScopedNode
 from tpulint.worker.loading.scope import Scope, browsing, scope_of
@@ -47,7 +48,8 @@ class Evidence:
 
     def _load(self, path: Path) -> Scope | None:
         try:
-            with settings_kept():
+            # A training script's Keras policy is the model's, and a test's is not.
+            with settings_kept(), policy_kept() if is_test(path) else contextlib.nullcontext():
                 return scope_of(self._project.load(path))
         except CAUGHT:
             return None

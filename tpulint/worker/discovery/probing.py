@@ -18,6 +18,7 @@ from tpulint.protocol.messages import Failure, Trace
 from tpulint.worker.discovery.constructors import settings_of
 from tpulint.worker.discovery.sizes import BATCH, GUESS, settle
 from tpulint.worker.discovery.sketch import KERAS_MODEL, NOWHERE, Bindings, Choice, Option, Sketch, Slot, neighbours
+from tpulint.worker.loading.keras_models import policy_kept, policy_set_to
 from tpulint.worker.loading.scope import Scope
 from tpulint.worker.runtime.failures import describe
 from tpulint.worker.runtime.surroundings import restore_settings
@@ -100,7 +101,8 @@ class Prober:
             dropped = [(slot, old) for slot, old, new in zip(constructor, first, choice) if old != new and old.source]
             if dropped and refusal and _REFUSES_SIZES.search(refusal.reason):
                 continue
-            trace = self._probe_inputs(sketch, blank, choice)
+            with policy_kept(), policy_set_to(sketch.policy):
+                trace = self._probe_inputs(sketch, blank, choice)
             refusal = refusal or trace.failure
             if dropped and refusal and trace.program:
                 slot, old = dropped[0]

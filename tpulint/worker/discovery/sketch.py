@@ -64,6 +64,8 @@ class Sketch:
     source: str = ""
     missing: BaseException | None = None
     """Why an argument of the call in the source could not be evaluated."""
+    policy: Any = None
+    """The Keras dtype policy under which the code builds the model, if not the file's."""
 
     def built(self, choice: Choice) -> str:
         if self.constructor is None:

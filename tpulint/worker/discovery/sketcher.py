@@ -22,6 +22,7 @@ from tpulint.worker.discovery.sites import CallSite, Unknown
 from tpulint.worker.discovery.sizes import doubtful
 from tpulint.worker.discovery.sketch import Bindings, Option, Sketch, Slot
 from tpulint.worker.loading.scope import Scope
+from tpulint.worker.runtime.frames import definition_of
 from tpulint.worker.tracing.frameworks import framework_of
 
 _MOST_CALLS = 3
@@ -51,7 +52,9 @@ class Sketcher:
 
     def of_module(self, model: Model) -> Iterator[Sketch]:
         """Likeliest first: as the code builds it, then from its defaults. A test's toy sizes beat only guesses."""
-        names = {model.name, model.kind.__name__}
+        # That two models are both `keras.Sequential` does not make the data of one that of the other.
+        is_generic = framework_of(model.kind) == "keras" and not definition_of(model.kind)
+        names = {model.name} if is_generic else {model.name, model.kind.__name__}
         names |= {
             d.name for d in definitions(self._home) if isinstance(d.node, ast.FunctionDef) and names & names_in(d.node)
         }
@@ -80,6 +83,7 @@ class Sketcher:
                 inputs,
                 method,
                 per_example=framework_of(model.kind) == "equinox",
+                policy=site.scope.policy_at(site.position) if site and site in real else None,
             )
 
     def of_keras_model(self, model: Any, name: str, code: str, anchor: Frame, feed: CallSite | None = None) -> Sketch:

@@ -50,6 +50,11 @@ def current_policy() -> Any:
     return keras.config.dtype_policy() if keras else None
 
 
+def policy_kept() -> contextlib.AbstractContextManager[None]:
+    """For code whose policy is not that of the models that are traced after it."""
+    return policy_set_to(current_policy())
+
+
 @contextlib.contextmanager
 def policy_set_to(policy: Any) -> Iterator[None]:
     """With None, it does nothing."""

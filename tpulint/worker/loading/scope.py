@@ -19,11 +19,11 @@ from types import ModuleType
 from typing import Any
 
 from tpulint.source.bindings import imports_in
-from tpulint.source.syntax import calls_in, dotted_name, names_in
+from tpulint.source.syntax import calls_in, dotted_name, names_in, words_in
 from tpulint.worker.loading import script_jobs as jobs
-from tpulint.worker.loading.keras_models import current_policy, policy_set_to
+from tpulint.worker.loading.keras_models import current_policy, policy_kept, policy_set_to
 from tpulint.worker.loading.references import StaticScope
-from tpulint.worker.loading.statements import Statement
+from tpulint.worker.loading.statements import POLICY_SETTERS, Statement
 from tpulint.worker.runtime.abstract import AbstractScope, concretely
 from tpulint.worker.runtime.standins import StandIn, import_or_stand_in
 from tpulint.worker.runtime.surroundings import apply_environment
@@ -95,8 +95,8 @@ class Scope(StaticScope):
         self._flags: int = self.parent._flags if self.parent else __future__.annotations.compiler_flag * postponed
         self._outcomes: dict[object, Any] = {}
         self._running: set[int] = set()
-        self._policies: dict[int, Any] = {}
-        """By the position of each setting that changed Keras's dtype policy, the policy before it."""
+        self._policies: dict[int, tuple[Any, Any]] = {}
+        """By the position of each setting that changed Keras's dtype policy, the policy before and after it."""
 
     def lookup(self, name: str, position: int | None = None) -> Any:
         """The value that `name` has just before the statement at `position`."""
@@ -178,7 +178,15 @@ class Scope(StaticScope):
                     assert inner
                     inner.apply_settings(position, depth + 1)
         if current_policy() is not policy:
-            self._policies[index] = policy
+            self._policies[index] = policy, current_policy()
+
+    def policy_at(self, position: int) -> Any:
+        """The Keras policy that a function has set by this statement, or None. The policy in force stays as it is."""
+        earlier = [n for n in range(position) if words_in(self.statements[n].node) & POLICY_SETTERS and self.parent]
+        with policy_kept():
+            for index in earlier:
+                self.apply_settings(index)
+        return next((self._policies[index][1] for index in reversed(earlier) if index in self._policies), None)
 
     def _inherited(self, name: str) -> Any:
         if name in self.arguments:
@@ -259,7 +267,7 @@ class Scope(StaticScope):
             with contextlib.ExitStack() as stack:
                 # Settings run first, but a Keras layer keeps the policy that was in force at its own line.
                 if later := [index for index in self._policies if index > position]:
-                    stack.enter_context(policy_set_to(self._policies[min(later)]))
+                    stack.enter_context(policy_set_to(self._policies[min(later)][0]))
                 for context in self.statements[position].contexts if position < self.end else ():
                     with concretely():
                         stack.enter_context(self._evaluate(context, position))

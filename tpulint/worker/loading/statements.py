@@ -6,8 +6,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from tpulint.source.bindings import bound_names
-from tpulint.source.syntax import DEFINITIONS, IMPORTS, dotted_name, is_main_guard, own_nodes, root_name
+from tpulint.source.syntax import DEFINITIONS, IMPORTS, dotted_name, is_main_guard, last_name, own_nodes, root_name
 
+POLICY_SETTERS = frozenset({"set_global_policy", "set_dtype_policy"})
+"""Of Keras. They change no name's object, so that looking a name up never runs one."""
 _BUILDING_METHOD = re.compile(
     r"append|extend|insert|update(_\w+)?|add(_\w+)?|setdefault|set_\w+|register\w*|pop|remove|sort|reverse|lock"
     r"|unlock|def(jvp|vjp|_\w+)s?|eval|parse_args|build"
@@ -72,7 +74,8 @@ def _changed(node: ast.AST) -> frozenset[str]:
             names.add(root_name(child))
         elif isinstance(child, ast.Expr) and isinstance(child.value, ast.Call):
             callee = child.value.func
-            if isinstance(callee, ast.Attribute) and _BUILDING_METHOD.fullmatch(callee.attr):
+            is_method = isinstance(callee, ast.Attribute) and _BUILDING_METHOD.fullmatch(callee.attr)
+            if is_method and last_name(callee) not in POLICY_SETTERS:
                 names.add(root_name(callee))
     return frozenset(names - {""})
 
