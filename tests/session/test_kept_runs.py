@@ -1,7 +1,9 @@
 """A command runs again when something that it read has changed, and only then."""
 
+import os
 import subprocess
 import time
+from pathlib import Path
 
 import pytest
 
@@ -63,6 +65,12 @@ def test_what_may_not_repeat_is_not_kept(options, more, project, runs):
     project.script(f"step(x)\n{more}")
     assert project.observe(*options, "train.py").status == project.observe(*options, "train.py").status
     assert len(runs) == 2
+
+
+def test_a_run_that_is_cut_short_is_not_kept(project):
+    project.script("import time\nstep(x)\ntime.sleep(600)")
+    assert "--timeout" in project.observe("--timeout", "1", "train.py").out
+    assert not list(Path(os.environ["TPULINT_CACHE_DIR"]).glob("*.traces"))
 
 
 @pytest.mark.parametrize("guard", ["namespace"], indirect=True)
