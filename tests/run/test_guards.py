@@ -64,21 +64,20 @@ def test_writes_and_removals_are_seen_by_the_script_alone(project, guard):
     ids=["checkpointer", "manager"],
 )
 @pytest.mark.parametrize("guard", ["python"], indirect=True)
-def test_without_a_scratch_copy_the_run_stops_before_orbax_saves(project, save, guard):
+def test_without_a_scratch_copy_orbax_s_save_is_skipped(project, save, guard):
     project.write("checkpoints/1/w", "real weights")
     project.script(f"""
         import pathlib, orbax.checkpoint as ocp
         folder, y = pathlib.Path("checkpoints").absolute(), step(x)
         {save}
-        raise SystemExit("it went on")
+        step(y)
     """)
     before = files_in(project.root)
     result = project.observe("train.py")
     assert files_in(project.root) == before
-    (stop,) = remarks(result, "stopped")
-    assert "orbax.checkpoint" in stop
-    assert "train.py:7" in stop
-    assert (result.status, len(result.targets)) == (0, 1)
+    (skipped,) = remarks(result, "stood in for")
+    assert skipped.startswith("orbax.checkpoint") and "could change real files" in skipped
+    assert (result.status, len(result.targets)) == (0, 2)
 
 
 @every_guard
@@ -178,7 +177,7 @@ def test_a_script_may_ask_git_and_start_a_pool_but_not_reach_outside(project, gu
 
 
 @pytest.mark.parametrize("guard", ["namespace"], indirect=True)
-def test_a_script_saves_and_restores_a_checkpoint_and_stops_at_one_too_large(project, guard):
+def test_a_script_saves_and_restores_a_checkpoint_and_skips_one_too_large(project, guard):
     project.write("checkpoints/1/w", "real weights")
     project.script("""
         import pathlib, orbax.checkpoint as ocp
@@ -191,8 +190,8 @@ def test_a_script_saves_and_restores_a_checkpoint_and_stops_at_one_too_large(pro
     before = files_in(project.root)
     result = project.observe("train.py")
     assert files_in(project.root) == before
-    (stop,) = remarks(result, "stopped")
-    assert ("would move up to 4" in stop, "train.py:10" in stop, result.status) == (True, True, 0)
+    (skipped,) = remarks(result, "stood in for")
+    assert ("would move up to 4" in skipped, result.status) == (True, 0)
 
 
 @every_guard

@@ -7,6 +7,10 @@ from typing import Literal, NamedTuple
 from tpulint.ir.program import Frame
 
 WAIT = "block_until_ready"
+NOT_JITTED = "[eager]"
+"""Ends the name of a step that runs op by op."""
+OLD_NNX = ("FLAX_PYTREE_MODULE", "0")
+"""Flax's own switch for modules that were written before its version 0.12."""
 SNAPSHOT_REQUEST = "send-tally"
 """A file that the session makes in the scratch folder, and the worker removes once it has sent a Tally."""
 KERAS_CALLBACK = "the Keras callback"
@@ -28,6 +32,8 @@ class Script:
     """The batch, in the notation of `parse_data`, for a script whose data is stood in for."""
     environment: tuple[tuple[str, str], ...] = ()
     """The variables that the command sets."""
+    offline: tuple[str, ...] = ()
+    """Installed packages to stand in for, since an earlier run found them without their data or their server."""
 
 
 class Placement(NamedTuple):
@@ -153,10 +159,14 @@ class Tally:
     """The paths that the script wrote or removed, in the scratch folder only."""
     files: tuple[str, ...] = ()
     """The user's modules that were imported."""
-    stood_in: tuple[str, ...] = ()
-    """The packages, files and calls that were not there."""
     configs: tuple[str, ...] = ()
     """The config files that were read, with Python that was run by its path."""
+    stood_in: tuple[str, ...] = ()
+    """The packages, files and calls that were not there."""
+    retry: Script | None = None
+    """What to run in its place, which may get further."""
+    ignored_data: bool = False
+    """`--data` gave a batch that no call took."""
 
     @property
     def is_cut_short(self) -> bool:

@@ -49,6 +49,8 @@ class Observation:
     def remarks(self) -> Iterator[FileRemark]:
         tally, span = self.tally, Sources().span
         yield from (FileRemark("", "stood in for", what) for what in tally.stood_in)
+        if tally.ignored_data and not self.failed:
+            yield FileRemark("", "not used", "--data, since the script had data of its own")
         if tally.ending and not self.failed:
             yield FileRemark("", "stopped", tally.ending + (f" ({span(tally.stopped_at)})" if tally.stopped_at else ""))
         if tally.failed_tests:

@@ -22,12 +22,15 @@ from tpulint.worker.compat import dispatch
 from tpulint.worker.compiling import CompileQueue
 from tpulint.worker.compiling.estimates import answer_compiles
 from tpulint.worker.guard.install import Guard
-from tpulint.worker.observe import placeholders
+from tpulint.worker.observe import placeholders, retries
 from tpulint.worker.observe.callers import find_callers
-from tpulint.worker.observe.checkpoints import stop_at_checkpoints
+from tpulint.worker.observe.checkpoints import guard_checkpoints
 from tpulint.worker.observe.configs import watch_configs
+from tpulint.worker.observe.eager_gradients import watch_eager_gradients
 from tpulint.worker.observe.keras_script import prepare_keras
 from tpulint.worker.observe.recorder import Recorder
+from tpulint.worker.observe.standins import StandIns
+from tpulint.worker.observe.standins.ledger import LEDGER
 from tpulint.worker.observe.substitutes import run_substitutes
 from tpulint.worker.runtime import surroundings
 from tpulint.worker.runtime.failures import describe
@@ -38,6 +41,10 @@ _Send = Callable[[Event | None], None]
 _SNAPSHOT_SECONDS = 0.25
 # These keep libraries away from dashboards, and away from file code that is not Python's.
 _ENVIRONMENT = {"WANDB_MODE": "disabled", "EPATH_USE_TF": "0"}
+# Without these, their libraries retry a download for minutes.
+_OFFLINE = {"HF_HUB_OFFLINE": "1", "HF_DATASETS_OFFLINE": "1", "NO_GCE_CHECK": "true"}
+_LONGEST_WAIT = 8
+"""Seconds for which a library may wait, with no network, before it is taken to be waiting for one."""
 
 
 class _Run:
@@ -48,8 +55,8 @@ class _Run:
         self._to_compile = CompileQueue(job.compile, scratch, self.send) if job.compile else None
         self._guard, self._configs = guard, watch_configs(scratch)
         self._request = scratch / SNAPSHOT_REQUEST
-        self._stood_in: dict[str, None] = {}
-        self._recorder = Recorder(job, script, self.send, self.finish)
+        self._stand_ins = StandIns(job, script, self._stop_at_error)
+        self._recorder = Recorder(job, script, self.send, self.finish, self._stand_ins)
 
     def send(self, event: Event | None) -> None:
         # A data loader's forks share the events file.
@@ -66,10 +73,12 @@ class _Run:
         placeholders.keep_device_put_unbacked()
         if not self._script.execute:
             placeholders.keep_sharded_fills_unbacked()
-        prepare_keras(self._script, self._stood_in.setdefault)
+        prepare_keras(self._script, LEDGER.note)
         self._recorder.reads.watch()
         is_contained = self._guard.kind == "namespace" and not self._script.allow_network
-        stop_at_checkpoints(self._stop_at_checkpoint, is_contained=is_contained)
+        guard_checkpoints(self._stop_at_checkpoint, is_contained=is_contained)
+        self._stand_ins.install()
+        watch_eager_gradients(self._recorder, self._stand_ins)
         threading.Thread(target=self._send_snapshots, daemon=True).start()
 
     def _tally(self) -> Tally:
@@ -78,12 +87,13 @@ class _Run:
             diverted=tuple(self._guard.changed()),
             configs=self._configs(),
             files=tuple(map(os.path.abspath, filter(is_user_file, module_files()))),
-            stood_in=tuple(self._stood_in),
+            stood_in=tuple(LEDGER.stood_in),
+            ignored_data=bool(LEDGER.data.batch) and not self._stand_ins.settler.used_declared,
         )
 
     def _send_snapshots(self) -> None:
         """Sends the counts as they change, so that a crash, a timeout or Ctrl-C loses nothing."""
-        last = None
+        last, busy = None, (time.monotonic(), time.process_time())
         while True:
             time.sleep(_SNAPSHOT_SECONDS)
             is_last = self._request.exists()
@@ -92,6 +102,24 @@ class _Run:
                     self.send(last := tally)
             if is_last:
                 self._request.unlink()
+            if time.monotonic() - busy[0] > _LONGEST_WAIT:
+                if time.process_time() - busy[1] < _LONGEST_WAIT / 50:
+                    main = sys._current_frames().get(threading.main_thread().ident or 0)
+                    self._retry(retries.after_waiting(main, self._script))
+                busy = time.monotonic(), time.process_time()
+
+    def _retry(self, script: Script | None) -> None:
+        if script and not self._recorder.training_sites:
+            self.finish("at an error", retry=script)
+
+    def _stop_at_error(self, error: BaseException) -> NoReturn:
+        failure = self._stand_ins.explain(error)
+        if self._recorder.training_sites and self._stand_ins.may_have_caused(error):
+            # The step has been seen, and nothing that the user could mend stopped the script.
+            ending = f"at an error that comes of a stand-in, so what follows was not seen: {failure.reason}"
+            self.finish(ending, stopped_at=failure.frames[0] if failure.frames else None)
+        self._retry(retries.after_error(error, self._script))
+        self.fail(failure)
 
     def _stop_at_checkpoint(self, function: str, why: str) -> NoReturn:
         where = find_callers().user[:1]
@@ -104,6 +132,9 @@ class _Run:
         if os.getpid() == self._process:
             self._lock.acquire()
             self._recorder.compiles.record_uncalled()
+            if passed := self._stand_ins.settler.passed_error:
+                # It is the last that the session hears of, and the first that the script met.
+                self._send_failure(passed)
             self.send(replace(self._tally(), ending=ending, **more))
             if self._reads:
                 self.send(Read(self._reads.so_far()))
@@ -114,9 +145,12 @@ class _Run:
             self.send(None)
         os._exit(0)
 
-    def fail(self, failure: Failure) -> NoReturn:
+    def _send_failure(self, failure: Failure) -> None:
         name = self._script.command[0] if self._script.is_module else os.path.basename(self._job.path)
         self.send(Trace(name, self._job.path, "observed", Frame(self._job.path, 1), failure=failure))
+
+    def fail(self, failure: Failure) -> NoReturn:
+        self._send_failure(failure)
         self.finish("at an error")
 
     def run(self) -> NoReturn:
@@ -138,7 +172,7 @@ class _Run:
             if error.code:
                 self.fail(describe(error))
         except BaseException as error:
-            self.fail(describe(error, under_jit=True))
+            self._stop_at_error(error)
         self.finish(None)
 
 
@@ -149,7 +183,7 @@ def run_script(job: Job, script: Script, scratch: Path, send: _Send, guard: Guar
     sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
     (scratch / "tmp").mkdir()
     tempfile.tempdir = os.environ["TMPDIR"] = str(scratch / "tmp")
-    os.environ.update(_ENVIRONMENT)
+    os.environ.update(_ENVIRONMENT | ({} if script.allow_network else _OFFLINE))
     os.environ.pop("PYTEST_CURRENT_TEST", None)
     sys.dont_write_bytecode = True
     surroundings.present_chip(job)

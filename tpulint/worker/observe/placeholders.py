@@ -49,7 +49,7 @@ def set_mark(value: Any, mark: Mark) -> None:
     attributes_of(value)["_tpulint_mark"] = mark
 
 
-def _unbacked_zeros(shape: tuple[int, ...], dtype: Any) -> Any:
+def unbacked_zeros(shape: tuple[int, ...], dtype: Any) -> Any:
     """The system backs read-only anonymous pages with one page of zeros, and jax's CPU arrays do not copy them."""
     global _pages
     size = math.prod(shape) * dtype.itemsize
@@ -64,7 +64,7 @@ def zeros(aval: Any, sharding: Any, mark: Mark) -> Any:
     if aval.dtype == jax.dtypes.float0:
         return np.zeros(aval.shape, aval.dtype)
     where = sharding or make_single_device_sharding(jax.local_devices()[0])
-    array = assemble(aval, where, _unbacked_zeros, committed=sharding is not None)
+    array = assemble(aval, where, unbacked_zeros, committed=sharding is not None)
     set_mark(array, mark)
     return array
 
@@ -124,5 +124,5 @@ def keep_device_put_unbacked() -> None:
     intercept_device_put(lambda leaf: mark_of(leaf) is not UNMARKED, move)
     # So would joining its shards on the host, as `device_get` and `process_allgather` do.
     intercept_gathers(
-        lambda x: _unbacked_zeros(x.shape, x.dtype) if mark_of(x).faked and x.size > LARGEST_REAL else None
+        lambda x: unbacked_zeros(x.shape, x.dtype) if mark_of(x).faked and x.size > LARGEST_REAL else None
     )

@@ -1,40 +1,69 @@
 """Records each jitted call and eager op of the script, gives its results, and stops once nothing new appears."""
 
+import functools
 import time
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 from tpulint.base.units import plural
-from tpulint.protocol.messages import Event, Job
-from tpulint.protocol.observations import Script, Tally
+from tpulint.ir.primitives import is_backward
+from tpulint.ir.program import Frame
+from tpulint.ir.traversal import every_op
+from tpulint.protocol.messages import Event, Job, Observed
+from tpulint.protocol.observations import Script, Site, Tally
+from tpulint.source.survey import GRADIENTS
+from tpulint.source.syntax import words_in
 from tpulint.worker.compat.dispatch import Dispatch
 from tpulint.worker.observe.callers import Callers, find_callers, is_step
 from tpulint.worker.observe.compiles import CompileTracker
 from tpulint.worker.observe.eager import EagerCounter
 from tpulint.worker.observe.placeholders import UNMARKED, Mark, mark_of, results_of, set_mark
 from tpulint.worker.observe.reads import HostReads
+from tpulint.worker.observe.standins import StandIns
+from tpulint.worker.observe.standins.call_site import tree_of
 
 # Past this many compiles at one site, one more teaches nothing.
 _MOST_USEFUL_COMPILES = 32
 # Seconds, with the steps or the eager ops that must also have passed with nothing new.
 _PATIENCE = ((5, 1000, 100_000), (30, 50, 5000))
+_WARM_UP_SECONDS = 45
+"""For a script that has yet to take the gradient that its source has, as while it fills a replay buffer."""
+_STEADY_SECONDS, _FEWEST_STEADY_STEPS, _MOST_STEADY_STEPS = 1.5, 8, 1000
+_STEADY_STEPS_ON_STAND_INS = 16
+"""Enough for one of their epochs, and so for what follows it."""
 
 
 class Recorder:
-    def __init__(self, job: Job, script: Script, send: Callable[[Event], None], stop: Callable[[str], None]) -> None:
-        self._script, self._stop = script, stop
+    def __init__(
+        self, job: Job, script: Script, send: Callable[[Event], None], stop: Callable[[str], None], stand_ins: StandIns
+    ) -> None:
+        self._script, self._send, self._stop, self._stand_ins = script, send, stop, stand_ins
         self.compiles, self.eager, self.reads = (
-            CompileTracker(job.path, send, job.slice_devices),
+            CompileTracker(job.path, self._annotate, job.slice_devices),
             EagerCounter(),
             HostReads(),
         )
-        self._steps = self._ops = 0
+        self.steps = self._ops = self._steady_steps = 0
         self._calls: dict[object, int] = {}
         self._last_news = time.monotonic(), 0, 0
+        self.training_sites: set[Site] = set()
+
+    def _annotate(self, event: Event) -> None:
+        if isinstance(event, Observed) and (program := event.trace.program):
+            event = replace(event, trace=self._stand_ins.annotated(event.trace))
+            if any(map(is_backward, every_op(program.body))):
+                self.training_sites.add(event.site)
+        self._send(event)
 
     def answer(self, dispatch: Dispatch) -> Sequence[Any]:
-        callers = find_callers()
-        return self._step(dispatch, callers) if is_step(dispatch, callers) else self._op(dispatch, callers)
+        callers, state = find_callers(), self._stand_ins.settler.state
+        if not is_step(dispatch, callers):
+            return self._op(dispatch, callers, is_counted=not state.is_rehearsal)
+        if not state.is_rehearsal:
+            return self._step(dispatch, callers)
+        state.jaxpr = dispatch.closed.jaxpr
+        return results_of(dispatch, Mark(faked=True))
 
     def tally(self) -> Tally:
         reads = self.reads.tally(self.compiles.is_loop)
@@ -46,16 +75,19 @@ class Recorder:
         if self._script.steps and self._calls[key] > self._script.steps:
             self._stop(f"after {plural(self._script.steps, 'step')} (--steps)")
         site, nth_compile = self.compiles.record(dispatch, callers)
-        self._steps += 1
+        self.steps += 1
         self.eager.step()
-        self.reads.step(site, self._steps)
-        self._stop_if_idle(self._calls[key] == 1 or 0 < nth_compile <= _MOST_USEFUL_COMPILES)
-        mark = Mark(not self._script.execute, site, self._steps)
+        self.reads.step(site, self.steps)
+        self._stop_if_idle(self._calls[key] == 1 or 0 < nth_compile <= _MOST_USEFUL_COMPILES, callers)
+        if site in self.training_sites:
+            self._stop_if_steady()
+        mark = Mark(not self._script.execute, site, self.steps)
         return _marked(dispatch.execute(), mark) if self._script.execute else results_of(dispatch, mark)
 
-    def _op(self, dispatch: Dispatch, callers: Callers) -> Sequence[Any]:
-        self._ops += 1
-        self._stop_if_idle(0 < self.eager.record(dispatch, callers) <= _MOST_USEFUL_COMPILES)
+    def _op(self, dispatch: Dispatch, callers: Callers, *, is_counted: bool) -> Sequence[Any]:
+        if is_counted:
+            self._ops += 1
+            self._stop_if_idle(0 < self.eager.record(dispatch, callers) <= _MOST_USEFUL_COMPILES, callers)
         marks = [mark_of(leaf) for leaf in dispatch.leaves]
         newest = max(marks, key=lambda mark: mark.step, default=UNMARKED)
         faked = any(mark.faked for mark in marks)
@@ -67,14 +99,28 @@ class Recorder:
         guessed = any(mark.spec_is_guess for mark in marks)
         return results if mark == UNMARKED else _marked(results, mark._replace(spec_is_guess=guessed))
 
-    def _stop_if_idle(self, is_news: bool) -> None:
-        now = time.monotonic(), self._steps, self._ops
+    def _stop_if_idle(self, is_news: bool, callers: Callers) -> None:
+        now = time.monotonic(), self.steps, self._ops
         if is_news:
-            self._last_news = now
+            self._last_news, self._steady_steps = now, 0
         seconds, steps, ops = (new - old for new, old in zip(now, self._last_news))
         enough = any(seconds >= s and (steps >= calls or ops >= eager) for s, calls, eager in _PATIENCE)
-        if enough and not self._script.steps:
+        is_warming_up = enough and seconds < _WARM_UP_SECONDS and not self.training_sites
+        if enough and not self._script.steps and not (is_warming_up and _has_gradient(callers.user)):
             self._stop("by itself, once nothing new had appeared for a while (--steps runs longer)")
+
+    def _stop_if_steady(self) -> None:
+        """Real data gets longer, if its steps are quick, since an epoch may end in a short batch."""
+        self._steady_steps += 1
+        most = _STEADY_STEPS_ON_STAND_INS if self._stand_ins.settler.state.sources else _MOST_STEADY_STEPS
+        is_slow = time.monotonic() - self._last_news[0] >= _STEADY_SECONDS
+        if self._steady_steps >= (_FEWEST_STEADY_STEPS if is_slow else most) and not self._script.steps:
+            self._stop("by itself, once the step was steady (--steps runs longer)")
+
+
+@functools.cache
+def _has_gradient(frames: tuple[Frame, ...]) -> bool:
+    return any(words_in(tree_of(frame.path)) & GRADIENTS for frame in frames)
 
 
 def _marked(results: Sequence[Any], mark: Mark) -> Sequence[Any]:
