@@ -9,6 +9,7 @@ from typing import Literal, NamedTuple
 from tpulint.cost.layout.hbm import hbm_bytes
 from tpulint.cost.layout.mxu import padded_flops
 from tpulint.cost.memory.liveness import MemoryUse, memory_use
+from tpulint.cost.memory.roles import bytes_by_role
 from tpulint.cost.timing.host import Feed, host_feed
 from tpulint.cost.timing.kernels import Kernel, most_seconds
 from tpulint.cost.timing.schedule import Schedule, Slot, schedule_call
@@ -60,6 +61,10 @@ class Timeline:
     @cached_property
     def memory(self) -> MemoryUse:
         return memory_use(self.program, self.schedule, self.chip)
+
+    def memory_by_role(self) -> dict[str, int]:
+        """The bytes of weights, optimizer, gradients and activations at the peak, which they add up to."""
+        return bytes_by_role(self.program, self.memory.at_peak)
 
     @cached_property
     def matmuls(self) -> list[MatmulUse]:
