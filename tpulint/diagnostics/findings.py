@@ -142,6 +142,17 @@ class TargetSummary:
     slice: str | None = None
     mesh: Mapping[str, int] | None = None
     network_seconds: float | None = None
+    parameters: int | None = None
+    """This, `examples`, `tokens` and `dollars_per_hour` are over all devices."""
+    examples: int | None = None
+    tokens: int | None = None
+    mfu: float | None = None
+    dollars_per_hour: float | None = None
+    price_source: str | None = None
+    host_bytes: int | None = None
+    memory: Mapping[str, int] | None = None
+    """The bytes at the peak, by role."""
+    collectives: Sequence[Mapping[str, Any]] | None = None
     compiler: CompilerSummary | None = None
     estimated: Mapping[str, int] | None = None
     """The estimate of each figure above that is the compiler's."""

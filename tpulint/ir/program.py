@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 
 class Frame(NamedTuple):
@@ -65,6 +65,8 @@ class Input(NamedTuple):
     """It is a NumPy array, which each call copies to the device."""
     fed_back: bool = False
     """A run showed that it is a result of the call before."""
+    held_as: Literal["", "parameter", "state"] = ""
+    """What its module says that it is, if it came in one."""
 
 
 class MeshAxis(NamedTuple):
@@ -120,6 +122,17 @@ class Sharding(NamedTuple):
         return math.prod(axis.size for axis in self.mesh)
 
 
+class Workload(NamedTuple):
+    """Of the whole call, over all its devices. None where it is not known."""
+
+    parameters: int | None = None
+    examples: int | None = None
+    tokens: int | None = None
+    model_flops: int = 0
+    """Of its matmuls, without those that are rematerialised."""
+    parameter_ids: frozenset[int] = frozenset()
+
+
 class Program(NamedTuple):
     body: Block
     """Its inputs are the call's arguments, weights included."""
@@ -139,6 +152,7 @@ class Program(NamedTuple):
     """How many of the last results are gradients that `--train` added, with no optimizer to apply them."""
     is_keras: bool = False
     """It runs a Keras model, so a remedy must be one that Keras offers."""
+    workload: Workload = Workload()
 
     @property
     def knows_weights(self) -> bool:

@@ -49,7 +49,7 @@ class AnalysedCall:
 
     @cached_property
     def summary(self) -> TargetSummary:
-        summary = summary_of(self.trace, self.settings.tpu, self.subject)
+        summary = summary_of(self.trace, self.settings.tpu, self.subject, dict(self.settings.prices))
         return replace(summary, role=self.role, calls=self.calls, compiles=self.compiles, declared_as=self.declared_as)
 
     def findings(self, settings: Settings | None = None, sources: Sources | None = None) -> list[Finding]:

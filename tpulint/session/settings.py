@@ -14,7 +14,7 @@ from tpulint.base.paths import matches
 from tpulint.diagnostics.findings import SEVERITIES, Severity
 from tpulint.diagnostics.thresholds import KEYS, Thresholds
 from tpulint.hardware.chip_file import find_chip
-from tpulint.hardware.chips import DEFAULT_CHIP, Chip
+from tpulint.hardware.chips import DEFAULT_CHIP, Chip, published_chip
 from tpulint.protocol.notation import parse_data, parse_target
 from tpulint.rules import all_rules, rule_codes
 
@@ -70,6 +70,8 @@ class Settings:
     """Each pattern, after its folder and before its codes."""
     baseline: Path | None = None
     statistics: bool = False
+    prices: tuple[tuple[str, float], ...] = ()
+    """Dollars for a chip-hour, each after its chip."""
 
     def for_one_file(self) -> "Settings":
         """Without what cannot change a file's findings: how the run is reported, and the list of all targets."""
@@ -249,6 +251,18 @@ def _per_file_ignores(value: Any, folder: Path) -> tuple[tuple[Path, str, tuple[
     return tuple((folder, pattern, _selectors(codes, folder)) for pattern, codes in table.items())
 
 
+def _prices(value: Any, _: Path) -> tuple[tuple[str, float], ...]:
+    prices: dict[str, float] = {}
+    for name, price in _expect(value, dict, "a table of dollars for a chip-hour, such as { v5e = 0.84 }").items():
+        chip = published_chip(name)
+        if chip.slice:
+            raise UsageError(f"{name!r} is a slice, and a price is for one chip. Write {chip.name} = ...")
+        if chip.name in prices:
+            raise UsageError(f"{chip.name} has two prices. Keep one")
+        prices[chip.name] = float(_number(price))
+    return tuple(prices.items())
+
+
 def _version(value: Any, _: Path) -> int:
     if value != SETTINGS_VERSION:
         raise UsageError(f"this tpulint reads version {SETTINGS_VERSION} of the settings, not {value!r}. Upgrade it.")
@@ -280,4 +294,5 @@ _READERS: dict[str, Callable[[Any, Path], Any]] = {
     "per-file-ignores": _per_file_ignores,
     "baseline": lambda value, folder: Path(os.path.abspath(folder / _text(value))),
     "statistics": _flag,
+    "prices": _prices,
 }

@@ -1,23 +1,28 @@
 """A target's figures, as the report gives them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from typing import Any
 
 from tpulint.base.paths import display_path
 from tpulint.base.units import memory
 from tpulint.cost.bottleneck import bottleneck
+from tpulint.cost.collectives import Collectives, collectives_of
 from tpulint.cost.memory.optimizer import optimizer_bytes
+from tpulint.cost.mfu import mfu
 from tpulint.cost.timeline import Timeline
 from tpulint.cost.timing.network import ici_stand_in
 from tpulint.diagnostics.findings import NO_OPTIMIZER, TargetSummary
 from tpulint.hardware.chips import Chip
+from tpulint.hardware.prices import price_of
 from tpulint.ir.traversal import digest_of
 from tpulint.protocol.messages import Trace
 from tpulint.rules.base import Subject
 from tpulint.session.compiler_summary import with_compiler
+from tpulint.source.files import Sources
 
 
-def summary_of(trace: Trace, chip: Chip, subject: Subject | None) -> TargetSummary:
+def summary_of(trace: Trace, chip: Chip, subject: Subject | None, prices: Mapping[str, float]) -> TargetSummary:
     summary = TargetSummary(
         name=trace.name,
         path=display_path(trace.path),
@@ -39,6 +44,7 @@ def summary_of(trace: Trace, chip: Chip, subject: Subject | None) -> TargetSumma
     unknown = dict.fromkeys(f"the while loop at {span} has an unknown trip count, and counts once" for span in loops)
     moments = optimizer_bytes(timeline.program, chip)
     left_out = [f"{NO_OPTIMIZER}, whose state would add {memory(moments)} for Adam"] * bool(moments)
+    workload, price = timeline.program.workload, price_of(chip, prices)
     summary = replace(
         summary,
         assumed=(*left_out, *_about_the_mesh(timeline), *trace.assumed, *timeline.assumed, *unknown),
@@ -60,8 +66,25 @@ def summary_of(trace: Trace, chip: Chip, subject: Subject | None) -> TargetSumma
         ridge=chip.ridge,
         host_seconds=timeline.host_seconds,
         advice=bottleneck(timeline).advice,
+        parameters=workload.parameters,
+        examples=workload.examples,
+        tokens=workload.tokens,
+        mfu=mfu(timeline),
+        dollars_per_hour=price.dollars_per_hour if price else None,
+        price_source=price.source if price else None,
+        host_bytes=0,
+        memory=timeline.memory.by_role(),
+        collectives=[_row(each, subject.sources) for each in collectives_of(timeline)],
     )
     return with_compiler(summary, subject.compiled, subject.sources) if subject.compiled else summary
+
+
+def _row(collectives: Collectives, sources: Sources) -> dict[str, Any]:
+    kind, axes, frame, *_ = collectives
+    span = sources.span(frame) if frame else None
+    place = {key: getattr(span, key, None) for key in ("path", "line", "cell")}
+    figures = {key: getattr(collectives, key) for key in ("runs", "bytes", "seconds", "exposed_seconds")}
+    return {"kind": kind, "axes": dict(axes)} | place | figures
 
 
 def _about_the_mesh(timeline: Timeline) -> Iterator[str]:

@@ -85,12 +85,13 @@ def _children(value: Any) -> list[tuple[str, Any]] | None:
     kind = type(value)
     if value is None or isinstance(value, (jax.Array, np.ndarray, type, *_SCALARS)):
         return None
+    # First, since in newer versions of flax it is a dataclass too, but with none of its attributes as fields.
+    if any(base.__module__ == "flax.nnx.pytreelib" for base in kind.__mro__):
+        return [(f".{name}", child) for name, child in vars(value).items() if not str(name).startswith("_")]
     is_node = not jax.tree_util.all_leaves([value])
     if dataclasses.is_dataclass(value) and (is_node or not _by_identity(kind)):
         fields = (field.name for field in dataclasses.fields(value) if field.compare)
         return [(f".{name}", getattr(value, name)) for name in fields if hasattr(value, name)]
-    if any(base.__module__ == "flax.nnx.pytreelib" for base in kind.__mro__):
-        return [(f".{name}", child) for name, child in vars(value).items() if not str(name).startswith("_")]
     if not is_node:
         return None
     children = jax.tree_util.tree_flatten_with_path(value, is_leaf=lambda child: child is not value)[0]

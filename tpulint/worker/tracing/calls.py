@@ -123,8 +123,8 @@ def _trace(
     if train:
         closed, gradients, assumed = with_gradients(closed, pure, result_count[0], callee, call, axis_env)
     arguments = [
-        Input(name, is_weight or is_weight_name(name), isinstance(array, np.ndarray))
-        for name, is_weight, array in zip(pure.names, pure.weights, pure.arrays)
+        Input(name, is_weight or is_weight_name(name), isinstance(array, np.ndarray), held_as=held_as)
+        for name, is_weight, array, held_as in zip(pure.names, pure.weights, pure.arrays, pure.held_as)
     ]
     placement = Placement(devices, pure.arrays, bound_axes=axis_env, returns_gradients=train)
     program = to_program(closed, arguments=arguments, placement=placement)._replace(

@@ -1,6 +1,7 @@
 """Turns a jaxpr into a Program: calls inlined, dead code dropped, and nothing of jax left in it."""
 
 import itertools
+import math
 import re
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
@@ -9,6 +10,7 @@ import jax
 from jax.extend.core import Literal
 
 from tpulint.ir.program import Block, Frame, Input, MeshAxis, Op, Program, Tensor
+from tpulint.ir.workload import with_workload
 from tpulint.sharding.per_device import Stated, per_device
 from tpulint.worker.compat.jaxprs import embeds_constants, runs_on_host, without_dead_code
 from tpulint.worker.compat.names import jaxprs_in_params
@@ -88,6 +90,7 @@ def to_program(
             tensor.id: frames for tensor, value in zip(captured.values(), closed.consts) if (frames := made_at(value))
         },
     )
+    program = with_workload(program, math.prod(size for _, size in placement.bound_axes))
     mesh = tuple(MeshAxis(*axis) for axis in shardings.sizes.items())
     stated = Stated(shardings.pins, mesh, shardings.places, flattener.free_id(), placement.returns_gradients)
     return per_device(program, stated, placement.devices)

@@ -18,6 +18,7 @@ from tpulint.worker.tracing.nnx_metadata import with_stated_shardings
 
 Framework = Literal["linen", "nnx", "equinox", "haiku", "keras"]
 _PACKAGES: dict[Framework, str] = {"linen": "flax.linen", "nnx": "flax.nnx", "equinox": "equinox", "haiku": "haiku"}
+_HELD_AS: tuple[Literal["", "parameter", "state"], ...] = ("parameter", "state", "")
 Namer = Callable[[Sequence[Any]], str]
 
 
@@ -39,6 +40,7 @@ class Pure(NamedTuple):
     """Which of the arrays a module holds as its parameters."""
     names: list[str]
     made_at: list[tuple[Frame, ...]]
+    held_as: list[Literal["", "parameter", "state"]]
     is_keras: bool = False
 
 
@@ -120,7 +122,8 @@ def _lift(
     names = [name(with_paths[slot][0]) for slot in slots]
     arrays = [leaves[slot] for slot in slots]
     made = [places.get(id(array)) or made_at(array) for array in arrays]
-    return Pure(function, arrays, [slot < weight_count for slot in slots], names, made)
+    held = [_HELD_AS[with_paths[slot][0][0].idx] for slot in slots]
+    return Pure(function, arrays, [slot < weight_count for slot in slots], names, made, held)
 
 
 def without_partials(
@@ -264,7 +267,9 @@ def _keras(callee: Any, args: tuple[Any, ...], kwargs: dict[str, Any], train: bo
         return _argument_namer(signed)(path[1:]) if is_input else keras_state.name_of(groups[path[0].idx][path[1].idx])
 
     weights, state = ([keras_state.array_of(variable) for variable in group] for group in groups)
-    return _lift(weights, state, inputs, run, name, keras_state.places_of(layers))._replace(is_keras=bool(layers))
+    pure = _lift(weights, state, inputs, run, name, keras_state.places_of(layers))
+    # A frozen layer's weights are parameters too. Their names tell them from statistics and seeds.
+    return pure._replace(is_keras=bool(layers), held_as=["parameter" if held else "" for held in pure.held_as])
 
 
 def _plain(callee: Any, args: tuple[Any, ...], kwargs: dict[str, Any], signed: Any = None) -> Pure:
