@@ -6,6 +6,9 @@ import re
 import jsonschema
 import pytest
 
+from tpulint.report import sarif
+from tpulint.rules import all_rules
+
 MODEL = "HIDDEN = 1030\nw = jnp.zeros((4096, HIDDEN), 'bfloat16')\ndef mlp(x):\n    return x @ w @ w.T\n"
 TARGET = "[[tool.tpulint.targets]]\nfile = '{file}'\ncall = 'mlp(bf16[{rows}, 4096])'\n"
 
@@ -27,6 +30,7 @@ def test_the_formats_place_a_finding_in_the_repository_and_keep_text_as_text(pro
     assert all(rule[key]["text"] for key in ("shortDescription", "fullDescription", "help"))
     assert place["artifactLocation"]["uri"] == "net/%3Cb%3E%20a%7Cb.py"
     assert (place["region"]["startLine"], origin["region"]["startLine"]) == (6, 3)
+    assert "See also [line 3](1)" in result["message"]["text"]
     (issue,) = project.run("--output-format", "gitlab").report
     assert (issue["location"], issue["severity"]) == ({"path": "net/<b> a|b.py", "lines": {"begin": 6}}, "major")
     assert issue["fingerprint"] == result["partialFingerprints"]["tpulint/v1"]
@@ -107,3 +111,10 @@ def test_sarif_is_valid_with_notebooks_related_places_failures_and_nothing_at_al
     assert [list(validator.iter_errors(log)) for log in (full, empty)] == [[], []]
     full["runs"][0]["results"][0]["level"] = "notice"
     assert not validator.is_valid(full)
+
+
+def test_sarif_has_no_dead_link_and_no_placeholder():
+    pages = [sarif._rule(rule.code)["help"]["markdown"] for rule in all_rules()]
+    assert [link for page in pages for link in re.findall(r"\]\(([^)\s]+\.md[^)]*)\)", page)] == []
+    assert any("(tpulint's docs/severity.md)" in page for page in pages)
+    assert sarif._message("Block_{0} [a](b)") == {"text": r"Block_{{0}} [a\](b)"}

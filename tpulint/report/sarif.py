@@ -16,6 +16,7 @@ from tpulint.rules import find_rule, page_of
 from tpulint.source.span import Span
 
 _SCHEMA = "https://docs.oasis-open.org/sarif/sarif/v2.1.0/errata01/os/schemas/sarif-schema-2.1.0.json"
+_RELATIVE_LINK = re.compile(r"\[([^\[\]]+)\]\(([\w./-]+\.md)(?:#[\w-]*)?\)")
 
 
 def as_text(report: Report) -> str:
@@ -35,30 +36,41 @@ def as_text(report: Report) -> str:
 
 
 def _message(text: str) -> dict[str, str]:
-    """A viewer would read `[text](target)` as a link."""
-    return {"text": text.replace("](", "\\](")}
+    """A viewer would read `[text](target)` as a link, and `{0}` as a placeholder (3.11.5 and 3.11.6)."""
+    return {"text": text.replace("](", "\\](").replace("{", "{{").replace("}", "}}")}
+
+
+def _without_relative_links(page: str) -> str:
+    """They lead nowhere outside tpulint's own checkout."""
+
+    def in_words(link: re.Match[str]) -> str:
+        return f"{link[1]} (tpulint's {link[2].removeprefix('../')})" if link[2].startswith("../") else link[1]
+
+    return _RELATIVE_LINK.sub(in_words, page)
 
 
 def _rule(code: str) -> dict[str, Any]:
     rule = find_rule(code)
-    page = page_of(rule)
+    page = _without_relative_links(page_of(rule))
     finds = re.search(r"(?s)## What it finds\s+(.*?)\n\n", page)
     return {
         "id": code,
         "name": rule.name,
-        "shortDescription": {"text": rule.summary},
-        "fullDescription": {"text": " ".join(finds[1].split()) if finds else rule.summary},
+        "shortDescription": _message(rule.summary),
+        "fullDescription": _message(" ".join(finds[1].split()) if finds else rule.summary),
         "help": {"text": page, "markdown": page},
         "properties": {"tags": [*rule.needs, *["fixable"] * bool(rule.fix)]},
     }
 
 
 def _result(finding: Finding, rule_index: int, fingerprint: str) -> dict[str, Any]:
+    # Code scanning shows a related location only if the message links to it.
+    links = ", ".join(f"[line {span.line}]({number})" for number, (span, _) in enumerate(finding.related, 1))
     return {
         "ruleId": finding.code,
         "ruleIndex": rule_index,
         "level": finding.severity,
-        "message": _message(in_full(finding)),
+        "message": {"text": _message(in_full(finding))["text"] + (links and f". See also {links}")},
         "locations": [_location(finding.span)],
         "relatedLocations": [
             {"id": number, "message": _message(message), **_location(span)}
@@ -70,7 +82,9 @@ def _result(finding: Finding, rule_index: int, fingerprint: str) -> dict[str, An
 
 def _location(span: Span) -> dict[str, Any]:
     path = in_repository(span.path)
-    uri = Path(path).as_uri() if os.path.isabs(path) else quote(os.fsencode(path))
+    artifact = {"uri": quote(os.fsencode(path)), "uriBaseId": "%SRCROOT%"}
+    if os.path.isabs(path):
+        artifact = {"uri": Path(path).as_uri()}
     region = {
         "startLine": span.line,
         "startColumn": span.column,
@@ -78,4 +92,4 @@ def _location(span: Span) -> dict[str, Any]:
         "endColumn": span.end_column,
     }
     # A cell's lines are not the notebook file's.
-    return {"physicalLocation": {"artifactLocation": {"uri": uri}, "region": {"startLine": 1} if span.cell else region}}
+    return {"physicalLocation": {"artifactLocation": artifact, "region": {"startLine": 1} if span.cell else region}}
