@@ -8,10 +8,18 @@ from tpulint.ir.program import Frame, Program
 from tpulint.rules.base import Rule, Subject
 from tpulint.rules.dtypes.dtype_cost import LISTED_FROM, THRESHOLDS, figures, measures
 from tpulint.rules.dtypes.promotion import Promotion, Site, promotions
+from tpulint.rules.frameworks import Framework, framework_of
 from tpulint.source.choices import asks_for_f32
 
 _MOST_OTHERS = 4
 _DTYPES = {"bf16": "jnp.bfloat16", "f16": "jnp.float16"}
+CAST_WEIGHTS = {
+    "equinox": "cast the model inside the loss, with "
+    "`jax.tree.map(lambda w: w.astype({dtype}) if eqx.is_inexact_array(w) else w, model)`",
+    "haiku": "give its module a policy, as in "
+    "`hk.mixed_precision.set_policy(hk.Linear, jmp.get_policy('params=float32,compute={name},output={name}'))`",
+}
+"""Their layers take no dtype to compute in, and use their weights out of the user's reach."""
 
 
 def check(subject: Subject) -> Iterator[Problem]:
@@ -24,7 +32,9 @@ def check(subject: Subject) -> Iterator[Problem]:
     for found in promotions(timeline, is_meant):
         saving, site = found.saving, found.sites[0]
         share = max(saving.time_share, saving.traffic_share)
-        culprit, advice = _explained(site, timeline.program)
+        culprit, advice = _explained(
+            site, timeline.program, framework_of(timeline.program, subject.sources, site.op.frames)
+        )
         reached = ["the residual stream"] if found.in_stream else []
         if found.matmuls:
             reached.append(plural(len(found.matmuls), "matmul"))
@@ -68,7 +78,7 @@ def _source(site: Site) -> str:
     return "scalar" if is_scalar else "array"
 
 
-def _explained(site: Site, program: Program) -> tuple[str, str]:
+def _explained(site: Site, program: Program, framework: Framework) -> tuple[str, str]:
     """What brings the f32 in, and how to mend it."""
     dtype = _DTYPES[site.narrow.dtype]
     if program.is_keras:
@@ -80,7 +90,9 @@ def _explained(site: Site, program: Program) -> tuple[str, str]:
         return f"a Flax {site.reason} with no {site.narrow.dtype} `dtype`", advice
     wide = site.wide.tensor
     if argument := program.arguments.get(wide.id):
-        return f"the f32 argument `{argument.name}`", f"cast it where it is used, with `.astype({dtype})`"
+        cast = CAST_WEIGHTS.get(framework) if argument.is_weight else None
+        advice = (cast or "cast it where it is used, with `.astype({dtype})`").format(dtype=dtype, name=dtype[4:])
+        return f"the f32 argument `{argument.name}`", advice
     if _source(site) == "scalar":
         return "an f32 scalar", (
             "a NumPy number such as `np.sqrt(d)` has a dtype of its own, and a Python float has none: "

@@ -9,17 +9,22 @@ from tpulint.ir.traversal import every_op
 from tpulint.rules.base import Rule, Subject
 
 _VECTORS = (
-    "to orthogonalize, take the polar decomposition, with `jax.scipy.linalg.polar` or a Newton-Schulz iteration, "
+    "to orthogonalize, take the polar decomposition, with `{polar}` or a Newton-Schulz iteration, "
     "or a QR; to truncate, take the SVD on the host"
 )
 _VALUES = (
     "for the largest singular value, use power iteration; for all of them, take `eigvalsh` of the Hermitian factor "
-    "from the polar decomposition (`jax.scipy.linalg.polar`), or take the SVD on the host"
+    "from the polar decomposition (`{polar}`), or take the SVD on the host"
 )
 
 
 COMPILE_SECONDS = {32: 1.3, 128: 3.5, 256: 9.4, 512: 145.4}
 """CPU seconds for an f32 matrix of each side."""
+
+
+def polar(shape: tuple[int, ...]) -> str:
+    """Its default side refuses a wide matrix."""
+    return "jax.scipy.linalg.polar(a, side='left')" if shape[-2] < shape[-1] else "jax.scipy.linalg.polar(a)"
 
 
 def is_complex(op: Op) -> bool:
@@ -48,7 +53,7 @@ def check(subject: Subject) -> Iterator[Problem]:
         yield Problem(
             frame_of(worst),
             message,
-            _VECTORS if worst.params["vectors"] else _VALUES,
+            (_VECTORS if worst.params["vectors"] else _VALUES).format(polar=polar(worst.inputs[0].shape)),
             Compiles(),
             occurrences=len(ops),
             label=f"svd of {worst.inputs[0]}",

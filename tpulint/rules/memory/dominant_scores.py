@@ -9,6 +9,7 @@ from tpulint.diagnostics.problem import Problem, measure
 from tpulint.ir.frames import frame_of
 from tpulint.ir.program import Op
 from tpulint.rules.base import Rule, Subject
+from tpulint.rules.frameworks import framework_of
 from tpulint.rules.padding.attention import softmax_inputs
 
 _WORDS = {
@@ -73,7 +74,7 @@ def check(subject: Subject) -> Iterator[Problem]:
         yield Problem(
             frame_of(holder.op),
             f"{what} take {percent(share)} of the estimated peak memory",
-            _FOR_KERAS[holder.kind] if subject.program.is_keras else advice,
+            _FOR_KERAS[holder.kind] if subject.program.is_keras else advice + _caution(subject, holder.kind),
             Saves(
                 peak_bytes=holder.bytes - holder.bytes // _BLOCKS,
                 obstacle="the step has room, and blocks cost FLOPs" * has_room,
@@ -86,6 +87,11 @@ def check(subject: Subject) -> Iterator[Problem]:
             kernels=timeline.time_in(passes) if holder.kind == "scores" else {},
             measures=[measure(_LISTED_FROM, scores_share=holder.bytes / hbm)],
         )
+
+
+def _caution(subject: Subject, kind: str) -> str:
+    is_bound = kind == "logits" and framework_of(subject.program, subject.sources) in ("linen", "haiku")
+    return "; give that function the last layer's weights as arrays, since a module cannot run in it" * is_bound
 
 
 RULE = Rule(

@@ -6,6 +6,7 @@ from tpulint.cost.what_if import Repricing
 from tpulint.diagnostics.impact import Saves
 from tpulint.diagnostics.problem import Problem, measure
 from tpulint.rules.base import Rule, Subject
+from tpulint.rules.frameworks import donation
 from tpulint.rules.memory.state import undonated_state
 
 _LISTED_FROM = 1 / 8
@@ -25,11 +26,11 @@ def check(subject: Subject) -> Iterator[Problem]:
     names = list(dict.fromkeys(filter(None, (re.split(r"[.\[]", path)[0] for path in paths))))
     what = ", ".join(f"`{name}`" for name in names) or "state"
     has_names = names and not any(map(_UNNAMED.fullmatch, names))
-    option = f"donate_argnames={tuple(names)!r}" if has_names else "donate_argnums"
+    remedy = donation(timeline.program.jitted_by, names if has_names else ())
     yield Problem(
         None,
         f"the step replaces {what} but does not donate {'them' if len(names) > 1 else 'it'}, so HBM holds both",
-        f"pass {option} to jit, and do not use the old value after the call",
+        f"{remedy}, and do not use the old value after the call",
         Saves(donated.seconds, donated.peak_bytes),
         label=f"{memory(size)} of state",
         detail=f"the estimated peak would fall from {memory(before)} to {memory(after)}",

@@ -13,6 +13,7 @@ from tpulint.ir.frames import frame_of, line_of
 from tpulint.ir.program import Frame
 from tpulint.rules.base import Rule, Subject
 from tpulint.rules.compiler_refusals import overruled
+from tpulint.rules.frameworks import REMAT, Framework, framework_of
 from tpulint.rules.memory.state import undonated_state
 
 _NOTE_FROM = 0.9
@@ -90,7 +91,7 @@ def _problem(
     return Problem(
         frame,
         message,
-        _advice(use, can_donate=can_donate, is_keras=subject.program.is_keras),
+        _advice(use, can_donate=can_donate, framework=framework_of(subject.program, subject.sources)),
         impact,
         label=_in_words(largest),
         detail=f"at the peak: {use.roles_in_words()}",
@@ -120,17 +121,17 @@ def _in_words(arrays: list[LiveArray]) -> str:
     )
 
 
-def _advice(use: MemoryUse, *, can_donate: bool, is_keras: bool) -> str:
+def _advice(use: MemoryUse, *, can_donate: bool, framework: Framework) -> str:
     share = use.by_role().get("temporary", 0) / use.peak_bytes
-    if is_keras and share > 0.5:
+    if framework == "keras" and share > 0.5:
         advice = (
             "lower batch_size (the optimizer's gradient_accumulation_steps makes up for it), use the mixed_bfloat16 "
             "policy, build layers in a keras.RematScope, or split the step with keras.distribution"
         )
-    elif is_keras:
+    elif framework == "keras":
         advice = f"variables and data are {percent(1 - share)} of it: shard them with keras.distribution.ModelParallel"
     elif share > 0.5:
-        advice = "lower the batch or accumulate gradients, wrap layers in jax.checkpoint, or shard the step"
+        advice = f"lower the batch or accumulate gradients, wrap layers in {REMAT[framework]}, or shard the step"
     else:
         advice = f"arguments and results are {percent(1 - share)} of it: shard them, or store them in a narrower dtype"
     return f"donate the state that the step replaces; {advice}" if can_donate else advice

@@ -4,15 +4,18 @@ from collections.abc import Iterator
 from tpulint.diagnostics.impact import Compiles, Refusal
 from tpulint.diagnostics.problem import Problem
 from tpulint.rules.base import Rule, Run, SourceFile, Untraced
+from tpulint.rules.frameworks import Framework, around_modules, framework_at, framework_in, static_argument
 from tpulint.rules.recompiles.recompiling import SIZED_BY_DATA, eager_problem, eager_source_problem, source_compiles
 from tpulint.rules.source_faults import problem_of
+from tpulint.source.files import Sources
 
 # By construct: what depends on the data, and the fixed-shape form to use.
 _GRAD_ALONE = re.compile(r"(jax\.)?(value_and_)?grad\(\w+\)\(")
 FORMS = {
     "mask": (
         "a boolean mask gives a shape that depends on the data",
-        "keep the shape with jnp.where(mask, x, 0); for a mean, use x.mean(where=mask)",
+        "keep the shape with jnp.where(mask, x, 0); for a mean, use x.mean(where=mask); "
+        "a mask of rows needs the other axes too, as in mask[:, None]",
     ),
     "nonzero": (
         "nonzero without `size` gives a shape that depends on the data",
@@ -31,19 +34,19 @@ FORMS = {
     "slice": (
         "a traced slice bound gives a shape that depends on the data",
         "for a fixed length use lax.dynamic_slice_in_dim(x, start, size); "
-        "for a varying one mask with jnp.where(jnp.arange(len(x)) < n, x, 0)",
+        "for a varying one mask with jnp.where(jnp.arange(len(x)) < n, x.T, 0).T",
     ),
     "shape": (
         "a traced value is used as a size, so the shape depends on the data",
-        "use the largest size and mask the rest with jnp.where, or pass the value through static_argnums",
+        "use the largest size and mask the rest with jnp.where, or {static}",
     ),
     "branch": (
         "a Python branch depends on the data",
-        "use jnp.where or lax.cond for `if`, lax.while_loop for `while`, or static_argnums for a flag",
+        "use jnp.where or lax.cond for `if`, lax.while_loop for `while`, or, for a flag, {static}",
     ),
     "count": (
         "a Python count or index depends on the data",
-        "use lax.fori_loop for a loop, an array for a table, or pass the value through static_argnums",
+        "use lax.fori_loop for a loop, an array for a table, or {static}",
     ),
     "value": (
         "a Python number is taken from the data",
@@ -52,9 +55,14 @@ FORMS = {
 }
 
 
+def _worded(construct: str, framework: Framework) -> tuple[str, str]:
+    what, cure = FORMS[construct]
+    return what, cure.format(static=static_argument(framework)) + around_modules(framework, construct)
+
+
 def check_untraced(call: Untraced) -> Iterator[Problem]:
     if (failure := call.failure).dynamic:
-        what, form = FORMS[failure.dynamic]
+        what, form = _worded(failure.dynamic, framework_at(failure.frames, Sources()))
         frame, *callers = failure.frames or (None,)
         is_only_differentiated = call.trace.origin == "discovered" and bool(_GRAD_ALONE.match(call.trace.call or ""))
         yield Problem(
@@ -80,11 +88,11 @@ def check_run(run: Run) -> Iterator[Problem]:
 def check_source(file: SourceFile) -> Iterator[Problem]:
     for fault in file.faults:
         if fault.kind == "traced_shape":
-            what, cure = FORMS[fault.form]
+            what, cure = _worded(fault.form, framework_in([file.tree]))
             impact = Refusal(is_certain=not fault.doubt)
             yield problem_of(fault, f"{what}, which jit cannot compile", cure, impact, "compiled from here")
         elif fault.kind == "eager_shape":
-            what, cure = FORMS[fault.form]
+            what, cure = _worded(fault.form, "jax")
             message = f"{what}, so the ops on it compile again for each new size in this loop"
             yield problem_of(fault, message, cure, Compiles(), detail=f"for each op, {source_compiles(fault)}")
         elif fault.kind == "varying_operand" and fault.form in SIZED_BY_DATA:

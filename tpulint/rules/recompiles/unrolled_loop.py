@@ -9,10 +9,11 @@ from tpulint.ir.primitives import kind_of
 from tpulint.ir.program import Frame, Op
 from tpulint.ir.traversal import every_op
 from tpulint.rules.base import Rule, Subject
+from tpulint.rules.frameworks import SCAN_OVER_LAYERS, SCAN_OVER_TIME, framework_at
 from tpulint.source.loops import loops_around
 
 _LARGE_PROGRAM = 1000
-_ADVICE = "use lax.scan (or nn.scan, nnx.scan), which compiles the body once; use vmap if the passes are independent"
+_ADVICE = "use {}, which compiles the body once; use vmap if the passes are independent"
 _FOR_KERAS = "write the loop with keras.ops.scan, in a layer's `call`, which compiles the body once"
 
 
@@ -62,10 +63,14 @@ def check(subject: Subject) -> Iterator[Problem]:
             continue
         is_layers = not loop.shares_weights and loop.passes < 2 * least
         size, inside = len(loop.ops), {op.frames for op in loop.ops}
+        framework = framework_at([loop.loop], subject.sources)
+        scan = (SCAN_OVER_TIME if loop.shares_weights else SCAN_OVER_LAYERS)[
+            framework if framework != "keras" else "jax"
+        ]
         yield Problem(
             loop.loop,
             f"a Python loop is unrolled {loop.passes:,} times, into {size:,} ops",
-            _FOR_KERAS if subject.program.is_keras else _ADVICE,
+            _FOR_KERAS if subject.program.is_keras else _ADVICE.format(scan),
             Compiles(),
             label=f"{size:,} of the program's {len(ops):,} ops",
             detail="compile time and code size grow with the number of passes",

@@ -58,7 +58,9 @@ def check(subject: Subject) -> Iterator[Problem]:
 
 def _word(line: LineWaste) -> Wording:
     op, k = line.worst.op, line.worst.how
-    advice = "argmax or argmin" if k == "1" else f"jax.lax.top_k(x, {k}), or top_k(-x, {k}) for the smallest"
+    # Negation wraps around for unsigned integers, and for the least signed one.
+    flipped = "~x" if op.inputs[0].dtype[0] in "iu" else "-x"
+    advice = "argmax or argmin" if k == "1" else f"jax.lax.top_k(x, {k}), or top_k({flipped}, {k}) for the smallest"
     return Wording(
         f"all {sorted_length(op):,} values are sorted, and no more than {k} from one end are read",
         f"use {advice}",

@@ -17,6 +17,21 @@ PMAP_BODY, KERNEL_LAUNCHERS = "_fun", ("wrapped", "_jit_run")
 """What jax itself jits for a `pmap`, and for a Pallas kernel that is called outside jit."""
 
 
+_JITS = {
+    os.path.join("equinox", "_jit.py"): "eqx.filter_jit",
+    os.path.join("equinox", "_vmap_pmap.py"): "eqx.filter_pmap",
+    os.path.join("flax", "nnx", "transforms", "compilation.py"): "nnx.jit",
+    **dict.fromkeys(PMAP_FILES, "jax.pmap"),
+}
+JIT_FILES = tuple(_JITS)
+"""Those of the wrappers around jit, whose frames hold the arguments as the user gave them."""
+
+
+def jit_in(code: CodeType | None) -> str:
+    """The wrapper that this code is part of, if any."""
+    return next((name for path, name in _JITS.items() if code and code.co_filename.endswith(path)), "")
+
+
 def is_pallas_file(path: str) -> bool:
     return path.startswith(JAX_FOLDER) and any(part in path.removeprefix(JAX_FOLDER) for part in ("pallas", "tpu_info"))
 

@@ -8,16 +8,12 @@ from typing import Any, NamedTuple
 
 from tpulint.ir.program import Frame
 from tpulint.worker.compat.dispatch import Dispatch
-from tpulint.worker.compat.stacks import JAX_FOLDER, PLUMBING, PMAP_FILES, pmapped_function
+from tpulint.worker.compat.stacks import JAX_FOLDER, JIT_FILES, PLUMBING, PMAP_FILES, pmapped_function
 from tpulint.worker.observe import keras_loop
 from tpulint.worker.runtime.frames import HOOK_FOLDERS, frame_at, is_users_own
 from tpulint.worker.tracing.pallas_call import first_kernel_name
 
 _CONTROL_FLOW = {"scan", "while_loop", "fori_loop", "map", "cond", "switch"}
-_WRAPPER_FILES = tuple(
-    path.replace("/", os.sep)
-    for path in ("flax/nnx/transforms/compilation.py", "equinox/_jit.py", "equinox/_vmap_pmap.py", *PMAP_FILES)
-)
 _HELPER_LIBRARIES = ("flax", "equinox", "haiku", "optax", "chex", "orbax", "keras")
 
 
@@ -49,7 +45,7 @@ class Callers(NamedTuple):
     @property
     def wrapper(self) -> FrameType | None:
         """A framework's own jit, whose frame holds the arguments as the user gave them."""
-        return next((frame for frame in self.library if frame.f_code.co_filename.endswith(_WRAPPER_FILES)), None)
+        return next((frame for frame in self.library if frame.f_code.co_filename.endswith(JIT_FILES)), None)
 
 
 def find_callers() -> Callers:

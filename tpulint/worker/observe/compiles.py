@@ -13,7 +13,7 @@ from tpulint.protocol.messages import Event, Observed, Trace
 from tpulint.protocol.observations import Calls, Compile, Placement, Site
 from tpulint.worker.compat.dispatch import Dispatch
 from tpulint.worker.compat.names import jaxprs_in_params
-from tpulint.worker.compat.stacks import KERNEL_LAUNCHERS, PMAP_BODY
+from tpulint.worker.compat.stacks import KERNEL_LAUNCHERS, PMAP_BODY, jit_in
 from tpulint.worker.observe import keras_loop
 from tpulint.worker.observe.arguments import describe_call, serial
 from tpulint.worker.observe.callers import Callers, find_callers, given_call, is_step
@@ -65,7 +65,7 @@ class CompileTracker:
             entries.append((placements, used))
             history.compiled.append(used.id)
             self._send(used)
-            self._send_if_largest(site, used, dispatch, keras_loop.is_step(dispatch, callers.library))
+            self._send_if_largest(site, used, dispatch, callers)
         self._note_feedback(site, used, dispatch)
         if history.runs and history.runs[-1][0] == used.id:
             history.runs[-1][1] += 1
@@ -111,7 +111,7 @@ class CompileTracker:
         is_mapped = bool(callers.wrapper and "pmap" in os.path.basename(callers.wrapper.f_code.co_filename))
         return Site(*self._names[key], callers.user, test, callers.over_leaves, part, int(is_mapped))
 
-    def _send_if_largest(self, site: Site, used: Compile, dispatch: Dispatch, is_keras: bool) -> None:
+    def _send_if_largest(self, site: Site, used: Compile, dispatch: Dispatch, callers: Callers) -> None:
         size = sum(aval.size for aval in (*dispatch.closed.in_avals, *dispatch.closed.out_avals))
         if size > self._largest.get((site, used.choices), -1):
             self._largest[site, used.choices] = size
@@ -127,7 +127,8 @@ class CompileTracker:
             program = flatten.to_program(
                 dispatch.closed, donated, jitted_at=site.frames, arguments=arguments, placement=where
             )
-            program = program._replace(is_keras=is_keras or runs_layers(program))
+            is_keras = keras_loop.is_step(dispatch, callers.library) or runs_layers(program)
+            program = program._replace(is_keras=is_keras, jitted_by=jit_in(getattr(callers.wrapper, "f_code", None)))
             trace = Trace(site.function, self._script, "observed", site.definition or site.frames[0], program)
             self._awaiting_feedback[site, used.choices] = trace
             shardings = input_shardings(program, values), tuple(dispatch.shardings("out"))

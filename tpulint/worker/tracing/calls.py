@@ -1,6 +1,7 @@
 """Traces one call to a Program."""
 
 import contextlib
+import inspect
 import re
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -11,6 +12,7 @@ import numpy as np
 from tpulint.ir.program import Input, Program
 from tpulint.worker.compat.nnx import without_eager_sharding
 from tpulint.worker.compat.pallas import KERNEL_CALLS
+from tpulint.worker.compat.stacks import jit_in
 from tpulint.worker.runtime.equations import all_equations
 from tpulint.worker.runtime.keras_places import runs_layers
 from tpulint.worker.tracing.flatten import Placement, to_program
@@ -128,7 +130,7 @@ def _trace(
     ]
     placement = Placement(devices, pure.arrays, bound_axes=axis_env, returns_gradients=train)
     program = to_program(closed, arguments=arguments, placement=placement)._replace(
-        jitted=_is_jitted(callee) and not train, added_gradients=gradients
+        jitted=_is_jitted(callee) and not train, added_gradients=gradients, jitted_by=_jit_of(callee)
     )
     places = {tensor.id: frames for tensor, frames in zip(program.body.inputs, pure.made_at) if frames}
     program = program._replace(made_at={**program.made_at, **places}, is_keras=pure.is_keras or runs_layers(program))
@@ -142,6 +144,11 @@ def _is_jitted(callee: Any) -> bool:
     return framework_of(type(callee)) not in ("linen", "nnx", "haiku", "keras") and callable(
         getattr(callee, "lower", None)
     )
+
+
+def _jit_of(callee: Any) -> str:
+    callee = without_partials(callee, (), {})[0]
+    return jit_in(getattr(callee if inspect.isfunction(callee) else type(callee).__call__, "__code__", None))
 
 
 def _has_matmul(jaxpr: Any) -> bool:
