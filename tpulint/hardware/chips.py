@@ -1,12 +1,12 @@
 """The hardware figures, each for one JAX device, and where they come from."""
 
-import re
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from tpulint.base.errors import UsageError, suggest
-from tpulint.hardware.slices import slice_shape
+from tpulint.hardware.names import in_words, is_usual, read_name
+from tpulint.hardware.slices import counted_per_chip, slice_shape
 
 LANES = 128
 JAX_TABLE = "JAX 0.12.1, pallas.tpu.get_tpu_info_for_chip"
@@ -156,22 +156,22 @@ CHIPS = tuple(map(_completed, _TABLE))
 _NAMES = {alias: chip for chip in CHIPS for alias in (chip.name, *chip.aliases)}
 
 
-def _spelling(name: str) -> str:
-    return re.sub(r"^(tpu[ _-]?)?v?(?=\d)", "v", name.strip().lower())
-
-
 def is_chip_name(name: str) -> bool:
-    return _spelling(name) in _NAMES
+    return read_name(name).spelling in _NAMES
 
 
 def published_chip(name: str) -> Chip:
-    spelling = _spelling(name)
-    if spelling in _NAMES:
+    spelling, chips, sides = read_name(name)
+    if spelling in _NAMES and chips is None:
         return _NAMES[spelling]
     family, _, count = spelling.rpartition("-")
-    if family in _NAMES and count.isdecimal():
+    if spelling in _NAMES and chips is not None:
+        family, count = spelling, str(chips * counted_per_chip(_NAMES[spelling].name))
+    if family in _NAMES and count.isdecimal() and (chips is None or family == spelling):
         chip = _NAMES[family]
         devices, topology = slice_shape(chip.name, int(count))
+        if sides and not is_usual(chip.name, sides):
+            return replace(chip, slice=f"{chip.name}-{in_words(sides)}", devices=devices, topology=sides)
         return replace(chip, slice=f"{chip.name}-{int(count)}", devices=devices, topology=topology)
     known = ", ".join(chip.name for chip in CHIPS)
     raise UsageError(f"unknown chip {name!r}.{suggest(spelling, _NAMES)} The chips are {known}.")

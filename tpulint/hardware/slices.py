@@ -4,8 +4,8 @@ import math
 
 from tpulint.base.errors import UsageError
 
-_COUNTS_CHIPS = ("v5e", "v6e")
-_FLAT = {"v2": 256, "v3": 1024, "v5e": 256, "v6e": 256}
+_COUNTS_CHIPS = ("v4i", "v5e", "v6e")
+_FLAT = {"v2": 256, "v3": 1024, "v4i": 4, "v5e": 256, "v6e": 256}
 _CUBIC = {"v4": 4096, "v5p": 8960, "v7": 9216, "v7x": 9216}
 """The most chips in one slice."""
 _TWO_DEVICES_A_CHIP = ("v2", "v3", "v7", "v7x", "v8i")
@@ -18,7 +18,7 @@ def slice_shape(family: str, count: int) -> tuple[int, tuple[int, ...]]:
     """The JAX devices, and the chips along each axis."""
     if family not in _FLAT | _CUBIC:
         raise UsageError(f"tpulint knows no slices of {family}. Use {family} for one device.")
-    per_chip, most = 1 if family in _COUNTS_CHIPS else 2, (_FLAT | _CUBIC)[family]
+    per_chip, most = counted_per_chip(family), (_FLAT | _CUBIC)[family]
     chips, rest = divmod(count, per_chip)
     is_whole_cubes = family in _CUBIC and chips % _CUBE**3 == 0
     if rest or not 1 <= chips <= most or (chips & (chips - 1) and not is_whole_cubes):
@@ -26,6 +26,11 @@ def slice_shape(family: str, count: int) -> tuple[int, tuple[int, ...]]:
         unit = "chips" if per_chip == 1 else "cores"
         raise UsageError(f"there is no slice {family}-{count}. The number counts {unit}, as in {sizes}.")
     return chips * devices_per_chip(family), topology_of(family, chips)
+
+
+def counted_per_chip(family: str) -> int:
+    """What one chip adds to the number in a slice's name."""
+    return 1 if family in _COUNTS_CHIPS else 2
 
 
 def devices_per_chip(family: str) -> int:
