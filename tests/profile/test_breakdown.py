@@ -122,6 +122,35 @@ def test_nnx_layers_are_named_after_their_attributes(bf16):
     assert flops_by_name(breakdown.modules) == expected
 
 
+def test_a_path_has_every_attribute_on_the_way_in_both_passes(bf16):
+    class Mixer(eqx.Module):
+        query: eqx.nn.Linear
+        key: eqx.nn.Linear
+
+        def __call__(self, x):
+            q, k = (jax.vmap(layer)(x) for layer in (self.query, self.key))
+            return q @ k.T @ x
+
+    class Tower(eqx.Module):
+        floors: list
+
+        def __call__(self, x):
+            for floor in self.floors:
+                x = floor(x)
+            return x
+
+    def build():
+        def layer():
+            return eqx.nn.Linear(128, 256, use_bias=False, key=jax.random.key(0))
+
+        return Tower([Mixer(layer(), layer()) for _ in range(2)])
+
+    flops = flops_by_name(priced(build, bf16(64, 128), train=True)[1].modules)
+    assert set(flops) == {"Tower/floors.{0..1}", "Tower/floors.{0..1}/query", "Tower/floors.{0..1}/key"}
+    # The first floor needs no gradient for its input.
+    assert flops["Tower/floors.{0..1}/query"] == flops["Tower/floors.{0..1}/key"] == 5 * 2 * 64 * 128 * 256
+
+
 def test_transformations_leave_no_mark_on_a_path(bf16):
     class Net(eqx.Module):
         linear: eqx.nn.Linear

@@ -3,9 +3,12 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Mapping
+from functools import cached_property
 from itertools import groupby
 
+from tpulint.cost.attribute_names import EQUINOX_SCOPE, AttributeNames, ranges
 from tpulint.cost.timeline import Timeline
+from tpulint.ir.primitives import kind_of
 from tpulint.ir.program import Frame, Op
 
 ModulePath = tuple[str, ...]
@@ -13,10 +16,8 @@ ModulePath = tuple[str, ...]
 _TRANSFORM = re.compile(r"\b(?:jvp|transpose|vmap|pmap|jit|pjit|shard_map|remat|checkpoint)\(([^()]*)\)")
 # jax opens scopes of its own for control flow, rematerialisation and each einsum.
 _JAX_SCOPE = re.compile(r"|~|while|body|cond|branch_\d+_fun|checkpoint|rematted_computation|.*->.*|[\w.]*(,[\w.]*)+")
-_EQUINOX = "eqx.nn."
 _NUMBERED = re.compile(r"(.*?)(0|[1-9][0-9]{0,8})")
 _LEAST_REPEATS = 3
-_MOST_OWNERS = 3
 
 
 def _scopes(name_stack: str) -> ModulePath:
@@ -27,16 +28,17 @@ def _scopes(name_stack: str) -> ModulePath:
 
 
 def _callers(frames: tuple[Frame, ...]) -> ModulePath:
-    names = (frame.function.rpartition("<locals>.")[2].removesuffix(".__call__") for frame in reversed(frames))
+    """`frames` are outermost first."""
+    names = (frame.function.rpartition("<locals>.")[2].removesuffix(".__call__") for frame in frames)
     return tuple(name for name, _ in groupby(name for name in names if name and not name.startswith("<")))
 
 
 class ModulePaths:
-    """Linen and Haiku record a path for each op. Elsewhere the user's classes and functions stand in for one."""
+    """Linen, Haiku and Keras record a path for each op. Elsewhere attributes and functions stand in for one."""
 
     def __init__(self, timeline: Timeline) -> None:
-        self._known: dict[tuple[str, tuple[Frame, ...]], ModulePath] = {}
-        self._owners = _weight_owners(timeline)
+        self._known: dict[tuple[str, tuple[Frame, ...], int | None], ModulePath] = {}
+        self._program = timeline.program
         flops: Counter[ModulePath] = Counter()
         for op, _ in timeline.ops():
             flops[self.of(op)] += 0
@@ -45,30 +47,25 @@ class ModulePaths:
         self._repeats = _repeats(flops)
 
     def of(self, op: Op) -> ModulePath:
-        key = op.module, op.frames
+        key = op.module, op.frames, op.outputs[0].id if kind_of(op) == "matmul" else None
         if key not in self._known:
             path = _scopes(op.module)
-            if not path or path[0].startswith(_EQUINOX):
-                layers = tuple(scope.removeprefix(_EQUINOX) for scope in path)
-                path = _callers(op.frames) + (self._owners.get(op.frames) or layers)
+            if not path or path[0].startswith(EQUINOX_SCOPE):
+                if named := self._attributes.of(op):
+                    outer, attributes, inner = named
+                    path = _callers(outer) + attributes + _callers(inner)
+                else:
+                    path = _callers(op.frames[::-1]) + tuple(scope.removeprefix(EQUINOX_SCOPE) for scope in path)
             self._known[key] = path
         return self._known[key]
+
+    @cached_property
+    def _attributes(self) -> AttributeNames:
+        return AttributeNames(self._program)
 
     def folded(self, path: ModulePath) -> ModulePath:
         """With one name, such as `Block_{0..11}`, for the layers that repeat."""
         return tuple(self._repeats.get(path[: depth + 1], name) for depth, name in enumerate(path))
-
-
-def _weight_owners(timeline: Timeline) -> dict[tuple[Frame, ...], ModulePath]:
-    """A library layer leaves no frame, but its weight, such as `self.layers.0.gate.kernel`, gives its name."""
-    owners: dict[tuple[Frame, ...], set[str]] = defaultdict(set)
-    arguments = timeline.program.arguments
-    for op, _ in timeline.ops():
-        for weight in (arguments[tensor.id] for tensor in op.inputs if tensor.id in arguments):
-            holders = [part for part in weight.name.split(".")[1:-1] if not part.isdigit()]
-            if weight.is_weight and holders and op.frames and not op.bodies and "." in op.frames[0].function:
-                owners[op.frames].add(holders[-1])
-    return {chain: (",".join(sorted(names)),) for chain, names in owners.items() if len(names) <= _MOST_OWNERS}
 
 
 def _repeats(own_flops: Mapping[ModulePath, int]) -> dict[ModulePath, str]:
@@ -87,10 +84,5 @@ def _repeats(own_flops: Mapping[ModulePath, int]) -> dict[ModulePath, str]:
         paths = [(*parent, f"{stem}{number}") for number in numbers]
         # Two leaves with the same FLOPs are more often the two halves of an MLP.
         if len(paths) >= (2 if parents.issuperset(paths) else _LEAST_REPEATS):
-            names |= dict.fromkeys(paths, f"{stem}{{{_ranges(sorted(numbers))}}}")
+            names |= dict.fromkeys(paths, f"{stem}{{{ranges(numbers)}}}")
     return names
-
-
-def _ranges(numbers: list[int]) -> str:
-    runs = ([number for _, number in run] for _, run in groupby(enumerate(numbers), lambda pair: pair[1] - pair[0]))
-    return ",".join(f"{run[0]}..{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)

@@ -152,6 +152,8 @@ class Program(NamedTuple):
     """How many of the last results are gradients that `--train` added, with no optimizer to apply them."""
     is_keras: bool = False
     """It runs a Keras model, so a remedy must be one that Keras offers."""
+    closure_names: Mapping[int, str] = {}
+    """By id, the path of an array in a module that the call closes over."""
     jitted_by: str = ""
     """Such as `eqx.filter_jit`, if it is not a plain jit, whose options differ."""
     workload: Workload = Workload()

@@ -15,6 +15,7 @@ from tpulint.worker.compat.pallas import KERNEL_CALLS
 from tpulint.worker.compat.stacks import jit_in
 from tpulint.worker.runtime.equations import all_equations
 from tpulint.worker.runtime.keras_places import runs_layers
+from tpulint.worker.tracing.closures import closure_names
 from tpulint.worker.tracing.flatten import Placement, to_program
 from tpulint.worker.tracing.frameworks import (
     Call,
@@ -134,6 +135,7 @@ def _trace(
     )
     places = {tensor.id: frames for tensor, frames in zip(program.body.inputs, pure.made_at) if frames}
     program = program._replace(made_at={**program.made_at, **places}, is_keras=pure.is_keras or runs_layers(program))
+    program = program._replace(closure_names=closure_names(callee, closed, program))
     if not any(op.bodies or "dimension_numbers" in op.params for op in program.body.ops) and _has_matmul(closed.jaxpr):
         assumed += ("its matmuls are dead code, since nothing that it returns depends on them",)
     return Traced(program, assumed, closed, shardings=input_shardings(program, pure.arrays))
