@@ -1,7 +1,7 @@
 """Says which dimensions of an op's operands and results are one and the same, as an einsum's letters do."""
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from itertools import count
 from typing import NamedTuple
 
@@ -15,18 +15,21 @@ from tpulint.sharding.mesh import Layout, Parts, ways
 Dimension = tuple[int, ...]
 """Its factors, major first. Only a reshape has several. With none, the dimension must be whole on each device."""
 Letters = tuple[Dimension, ...]
-PASSES_THROUGH, CONTRACTS, BROADCASTS = range(3)
-"""The stages in which a sharding spreads. A bias's must not reach an activation before the batch's does."""
 
 
 class Factors(NamedTuple):
     inputs: tuple[Letters, ...]
     outputs: tuple[Letters, ...]
-    stage: int = PASSES_THROUGH
     sizes: tuple[int, ...] = ()
     """Of a reshape's factors."""
     shifted: frozenset[int] = frozenset()
     """Along these the data moves between devices, as in a slice of a split dimension."""
+    whole: frozenset[int] = frozenset()
+    """A sharding passes along these, but the op needs them whole, as a sort does."""
+
+    def kept(self) -> set[int]:
+        """Those that the results have. The op sums over the rest."""
+        return {factor for letters in self.outputs for dimension in letters for factor in dimension}
 
     def spread(self, letters: Letters, layout: Layout) -> Iterable[tuple[int, Parts]]:
         """A layout's parts, by factor."""
@@ -110,7 +113,10 @@ def _stacked(op: Op) -> Factors:
 
 def _along(op: Op) -> Factors:
     axis = op.params.get("dimension", op.params.get("axis", op.params.get("reduction_dimension", -1)))
-    return _aligned(op, [axis % max(1, len(op.outputs[0].shape))])
+    axis %= max(1, len(op.outputs[0].shape))
+    if op.inputs[0].shape == op.outputs[0].shape and sum(size > 1 for size in op.outputs[0].shape) > 1:
+        return _aligned(op)._replace(whole=frozenset([axis]))
+    return _aligned(op, [axis])
 
 
 def _transposed(op: Op) -> Factors:
@@ -165,7 +171,7 @@ def _reduced(op: Op) -> Factors:
         return _aligned(op) if "window_dimensions" in op.params else _along(op)
     rank = len(op.inputs[0].shape)
     kept = tuple((axis,) for axis in range(rank) if axis not in axes)
-    return Factors(tuple(letters(len(t.shape)) for t in op.inputs), (kept,) * len(op.outputs), CONTRACTS)
+    return Factors(tuple(letters(len(t.shape)) for t in op.inputs), (kept,) * len(op.outputs))
 
 
 def _product(op: Op) -> Factors:
@@ -179,20 +185,31 @@ def _product(op: Op) -> Factors:
         places = [*zip(batch, range(rank)), *zip(own, range(start, rank)), *zip(summed, count(rank))]
         operands.append(_by_place(tensor, dict(places)))
         start += len(own)
-    return Factors((*operands, *(_by_place(t, {}) for t in op.inputs[2:])), (letters(rank),), CONTRACTS)
+    return Factors((*operands, *(_by_place(t, {}) for t in op.inputs[2:])), (letters(rank),))
 
 
 def _convolved(op: Op) -> Factors:
-    (image, kernel), (image_axes, kernel_axes, out_axes) = op.inputs, op.params["dimension_numbers"]
-    batch = 0 if op.params["batch_group_count"] == 1 else None
-    inputs = 1 if op.params["feature_group_count"] == 1 else None
-    outputs = 2 if batch is not None and inputs is not None else None
-
-    def of(tensor: Tensor, axes: Sequence[int], *factors: int | None) -> Letters:
-        return _by_place(tensor, {axis: factor for axis, factor in zip(axes, factors) if factor is not None})
-
-    operands = of(image, image_axes, batch, inputs), of(kernel, kernel_axes, outputs, inputs)
-    return Factors(operands, (of(op.outputs[0], out_axes, batch, outputs),), CONTRACTS)
+    arrays = (*op.inputs, op.outputs[0])
+    image, kernel, out = op.params["dimension_numbers"]
+    # Each factor as its axis in the image, the kernel and the result.
+    batch, summed, features = (image[0], None, out[0]), (image[1], kernel[1], None), (None, kernel[0], out[1])
+    axes: list[tuple[int | None, ...]] = [batch, summed, features]
+    if op.params["feature_group_count"] > 1:
+        axes = [batch, (image[1], kernel[0], out[1])]
+    elif op.params["batch_group_count"] > 1:
+        axes = [summed, (image[0], kernel[0], out[1])]
+    shifted = set()
+    for across, within, made in zip(image[2:], kernel[2:], out[2:]):
+        # A kernel's gradient has a window as large as the image, and sums over it.
+        slides = arrays[2].shape[made] >= arrays[1].shape[within]
+        if min(arrays[2].shape[made], arrays[1].shape[within]) > 1:
+            shifted.add(len(axes))
+        axes.append((across, None, made) if slides else (across, within, None))
+    found = [
+        _by_place(tensor, {axis: factor for factor, axis in enumerate(own) if axis is not None})
+        for tensor, own in zip(arrays, zip(*axes))
+    ]
+    return Factors(tuple(found[:2]), (found[2],), shifted=frozenset(shifted))
 
 
 def _indexed(op: Op) -> Factors:
@@ -209,9 +226,7 @@ def _indexed(op: Op) -> Factors:
     of_row |= dict(zip(free_axes(rows, in_window), of_index.values()))
     table = letters(len(operand.shape), lambda axis: None if is_gather and axis in partial else axis)
     index, row = _by_place(indices, of_index), _by_place(rows, of_row)
-    return (
-        Factors((table, index), (row,), CONTRACTS) if is_gather else Factors((table, index, row), (table,), CONTRACTS)
-    )
+    return Factors((table, index), (row,)) if is_gather else Factors((table, index, row), (table,))
 
 
 def _over_matrices(op: Op) -> Factors:

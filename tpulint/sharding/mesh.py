@@ -1,7 +1,7 @@
 """Mesh axes as their prime factors, so that a reshape can spread one axis over several dimensions."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from functools import cache
 from typing import NamedTuple
 
@@ -49,3 +49,11 @@ def axes_of(parts: Iterable[Part]) -> tuple[MeshAxis, ...]:
 
 def shard_shape(shape: tuple[int, ...], layout: Layout) -> tuple[int, ...]:
     return tuple(-(-size // ways(parts)) if parts else size for size, parts in zip(shape, layout))
+
+
+def free_prefix(parts: Parts, taken: Container[Part]) -> Parts:
+    return parts[: next((index for index, part in enumerate(parts) if part in taken), len(parts))]
+
+
+def common_prefix(ours: Parts, theirs: Parts) -> Parts:
+    return ours[: next((index for index, pair in enumerate(zip(ours, theirs)) if pair[0] != pair[1]), len(theirs))]

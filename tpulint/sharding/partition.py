@@ -1,32 +1,48 @@
 """Rewrites each op for one device's shards, and adds the collectives that the shardings imply."""
 
 import itertools
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from tpulint.ir.control_flow import links
-from tpulint.ir.primitives import kind_of
-from tpulint.ir.program import Block, Op, Program, Spec, Tensor
+from tpulint.ir.primitives import has_trait, kind_of
+from tpulint.ir.program import Block, MeshAxis, Op, Program, Spec, Tensor
+from tpulint.sharding.constants import free_arrays
+from tpulint.sharding.division import division_of
 from tpulint.sharding.factors import Factors, Letters
-from tpulint.sharding.mesh import Layout, Part, Parts, axes_of, layout_of, shard_shape, ways
-from tpulint.sharding.propagation import Propagation, free_prefix
+from tpulint.sharding.mesh import Layout, Parts, axes_of, layout_of, parts_of, shard_shape, ways
+from tpulint.sharding.propagation import Propagation
 from tpulint.sharding.reassociation import merge_sums
 from tpulint.sharding.resharding import Move, moves
 from tpulint.sharding.splits import manual_splits, splits_of
+from tpulint.sharding.ties import Ties
 
 
 class Partitioner:
     def __init__(
-        self, program: Program, pins: Mapping[int, Spec], alike: Sequence[tuple[Tensor, Tensor]], first_free_id: int
+        self,
+        program: Program,
+        pins: Mapping[int, Spec],
+        alike: Sequence[tuple[Tensor, Tensor]],
+        mesh: tuple[MeshAxis, ...],
+        first_free_id: int,
     ) -> None:
-        self.propagation = Propagation(program.body, pins, alike)
+        self._free = free_arrays(program.body, {*pins, *(tensor.id for pair in alike for tensor in pair)})
+        ties = Ties(program.body, pins, alike, self._free)
+        self._propagation, self._factors, self._devices = Propagation(ties), ties.factors, parts_of(mesh)
+        self._made: dict[int, dict[Layout, Tensor]] = defaultdict(dict)
+        """Of each free array, the forms that its readers have asked for."""
         self.unsplit: set[str] = set()
         """The primitives that had split operands, and no rule for them."""
         self._ids = itertools.count(first_free_id)
         self._weight_shapes = {tuple(sorted(tensor.shape)) for tensor in program.body.inputs}
 
+    def layout(self, tensor: Tensor) -> Layout:
+        return next(iter(self._made.get(tensor.id, ())), None) or self._propagation.layout(tensor)
+
     def shard(self, tensor: Tensor, layout: Layout | None = None) -> Tensor:
-        layout = self.propagation.layout(tensor) if layout is None else layout
+        layout = self.layout(tensor) if layout is None else layout
         return tensor._replace(shape=shard_shape(tensor.shape, layout)) if any(layout) else tensor
 
     def block(self, block: Block, results: Mapping[int, Layout] = {}, cause: Op | None = None) -> Block:
@@ -35,12 +51,12 @@ class Partitioner:
         for op in block.ops:
             if op.primitive == "shard_map":
                 self._manual(op, ops)
-            elif op.bodies:
+            elif kind_of(op) == "control":
                 self._control(op, ops)
-            else:
+            elif not op.outputs or op.outputs[0].id not in self._free:
                 self._plain(op, ops)
         outputs = tuple(
-            self._read(tensor, results[place], cause, ops) if cause and place in results else self.shard(tensor)
+            self._read(tensor, results[place], cause, ops) if cause and place in results else self._own(tensor, ops)
             for place, tensor in enumerate(block.outputs)
         )
         return merge_sums(Block(tuple(map(self.shard, block.inputs)), tuple(ops), outputs))
@@ -55,8 +71,27 @@ class Partitioner:
             shard = result
         return shard
 
+    def _own(self, tensor: Tensor, ops: list[Op]) -> Tensor:
+        maker = self._free.get(tensor.id)
+        return self._make(maker, self.layout(tensor), ops) if maker else self.shard(tensor)
+
+    def _make(self, op: Op, wanted: Layout, ops: list[Op]) -> Tensor:
+        """Makes a free array as its reader wants it, so that no device has more of it than it needs."""
+        (whole,), factors = op.outputs, self._factors[id(op)]
+        assert factors
+        forms, split = self._made[whole.id], dict(factors.spread(factors.outputs[0], wanted))
+        layout = _layout(factors, factors.outputs[0], split)
+        if layout not in forms:
+            layouts = (_layout(factors, each, split) for each in factors.inputs)
+            inputs = tuple(self._read(tensor, each, op, ops) for tensor, each in zip(op.inputs, layouts))
+            forms[layout] = self.shard(whole, layout)._replace(id=next(self._ids) if forms else whole.id)
+            ops.append(op._replace(inputs=inputs, outputs=(forms[layout],)))
+        return self._moved(whole, forms[layout], moves(layout, wanted), op, ops)
+
     def _read(self, tensor: Tensor, wanted: Layout, reader: Op, ops: list[Op]) -> Tensor:
-        layout = self.propagation.layout(tensor)
+        if maker := self._free.get(tensor.id):
+            return self._make(maker, wanted, ops)
+        layout = self.layout(tensor)
         shard = self.shard(tensor, layout)
         return shard if layout == wanted else self._moved(tensor, shard, moves(layout, wanted), reader, ops)
 
@@ -65,7 +100,7 @@ class Partitioner:
         later: list[Op] = []
         outputs = []
         for tensor, layout in zip(whole.outputs, layouts):
-            own, shard = self.propagation.layout(tensor), self.shard(tensor, layout)
+            own, shard = self.layout(tensor), self.shard(tensor, layout)
             if layout != own or unreduced:
                 shard = shard._replace(id=next(self._ids))
                 last = self._moved(tensor, shard, moves(layout, own, unreduced), whole, later)
@@ -74,44 +109,38 @@ class Partitioner:
         ops += [op._replace(outputs=tuple(outputs)), *later]
 
     def _plain(self, op: Op, ops: list[Op]) -> None:
-        layouts = [self.propagation.layout(tensor) for tensor in (*op.outputs, *op.inputs)]
-        factors = self.propagation.factors[id(op)]
-        if not any(map(any, layouts)):
-            ops.append(op)
-            return
+        layouts = [*self._propagation.operand_layouts(op), *map(self.layout, op.outputs)]
+        factors = self._factors[id(op)]
         if factors is None:
-            self.unsplit.add(op.primitive)
-            ops.append(
-                op._replace(inputs=tuple(map(self.shard, op.inputs)), outputs=tuple(map(self.shard, op.outputs)))
-            )
+            if any(map(any, layouts)):
+                self.unsplit.add(op.primitive)
+            inputs = tuple(self._read(tensor, layout, op, ops) for tensor, layout in zip(op.inputs, layouts))
+            ops.append(op._replace(inputs=inputs, outputs=tuple(map(self.shard, op.outputs))))
             return
-        split = _agreed(op, factors, layouts)
+        split = division_of(op, factors, layouts, self._devices) if any(map(any, layouts)) else {}
         wanted, made = ([_layout(factors, each, split) for each in side] for side in factors[:2])
         inputs = tuple(self._read(tensor, layout, op, ops) for tensor, layout in zip(op.inputs, wanted))
         kept = {part for layout in made for parts in layout for part in parts}
-        unreduced = tuple(part for parts in split.values() for part in parts if part not in kept)
+        is_sum = kind_of(op) not in ("slice", "concatenate", "reshape")
+        unreduced = tuple(part for parts in split.values() for part in parts if is_sum and part not in kept)
         if shifted := tuple(part for factor in factors.shifted for part in split.get(factor, ())):
-            unreduced = tuple(part for part in unreduced if part not in shifted)
             inputs = (self._shifted(op, inputs[0], shifted, ops), *inputs[1:])
-        params = op.params
-        if kind_of(op) == "gather":
-            sizes = tuple(map(min, params["slice_sizes"], inputs[0].shape))
-            params = {**params, "slice_sizes": sizes}
-        elif kind_of(op) == "matmul":
-            params = {**params, "splits": splits_of(op, wanted)}
-        self._write(op._replace(inputs=inputs, params=params), op, made, unreduced, ops)
+        shard = op._replace(inputs=inputs, params=_shard_params(op, inputs, wanted) if split else op.params)
+        self._write(shard, op, made, unreduced, ops)
 
     def _shifted(self, op: Op, shard: Tensor, parts: Parts, ops: list[Op]) -> Tensor:
         """A slice along a split dimension takes its data from neighbours. A shift by a few rows sends only those."""
         before, after = op.inputs[0].size, op.outputs[0].size
         sent = min(before, after, abs(before - after) * ways(parts)) / max(1, before)
+        if has_trait(op, "convolution"):
+            sent = _halo_share(op, shard)
         result = shard._replace(id=next(self._ids))
         params = {"mesh_axes": axes_of(parts), "implied": True, "sent_share": sent or 1}
         ops.append(Op("ppermute", (shard,), (result,), params, op.frames, op.module))
         return result
 
     def _control(self, op: Op, ops: list[Op]) -> None:
-        layout = self.propagation.layout
+        layout = self._propagation.layout
 
         def outside(outer: Tensor, inner: Layout) -> Layout:
             return ((),) * (len(outer.shape) - len(inner)) + inner
@@ -146,29 +175,24 @@ def _layout(factors: Factors, letters: Letters, split: dict[int, Parts]) -> Layo
     return tuple(factors.joined(dimension, split) for dimension in letters)
 
 
-def _agreed(op: Op, factors: Factors, layouts: list[Layout]) -> dict[int, Parts]:
-    """How the op itself is split. A sum that all its operands have split stays so; the results decide the rest."""
-    spread = [dict(factors.spread(*each)) for each in zip((*factors.outputs, *factors.inputs), layouts)]
-    results, operands = spread[: len(op.outputs)], spread[len(op.outputs) :]
-    kept = {factor for letters in factors.outputs for dimension in letters for factor in dimension}
-    summed = [factor for own in operands for factor in own if factor not in kept]
+def _shard_params(op: Op, shards: tuple[Tensor, ...], layouts: list[Layout]) -> Mapping[str, Any]:
+    params = dict(op.params)
+    if kind_of(op) == "gather":
+        params["slice_sizes"] = tuple(map(min, params["slice_sizes"], shards[0].shape))
+    elif kind_of(op) == "matmul":
+        params["splits"] = splits_of(op, layouts)
+    if has_trait(op, "convolution"):
+        for name, axis in zip(("batch_group_count", "feature_group_count"), params["dimension_numbers"][0]):
+            params[name] = -(-params[name] // ways(layouts[0][axis]))
+    return params
 
-    def claims() -> Iterator[tuple[int, Parts]]:
-        for factor in summed:
-            holders = [own.get(factor, ()) for own, letters in zip(operands, factors.inputs) if (factor,) in letters]
-            if len(holders) > 1:
-                yield factor, tuple(part for part in holders[0] if all(part in other for other in holders))
-        for own in results:
-            yield from own.items()
-        for _, own in sorted(zip(op.inputs, operands), key=lambda operand: -operand[0].size):
-            # A gather's indices are needed where its result is, and an elementwise op follows its result.
-            yield from ((factor, parts) for factor, parts in own.items() if factor in summed or factors.stage)
 
-    split: dict[int, Parts] = {}
-    taken: set[Part] = set()
-    for factor, parts in claims():
-        old = split.get(factor, ())
-        if parts[: len(old)] == old:
-            split[factor] = old + free_prefix(parts[len(old) :], taken)
-            taken.update(split[factor])
-    return split
+def _halo_share(convolution: Op, shard: Tensor) -> float:
+    """Of an image's shard, the rim that its neighbours need."""
+    (whole, kernel), result = convolution.inputs, convolution.outputs[0]
+    rims = (
+        (min(kernel.shape[within], result.shape[made]) - 1) / shard.shape[across]
+        for across, within, made in zip(*(axes[2:] for axes in convolution.params["dimension_numbers"]))
+        if shard.shape[across] < whole.shape[across]
+    )
+    return float(sum(rims))

@@ -31,8 +31,8 @@ def per_device(program: Program, stated: Stated, devices: int) -> Program:
             return program
         mesh = (MeshAxis(AXIS, devices),)
     alike = list(_gradients(program)) if stated.returns_gradients else []
-    partitioner = Partitioner(program, pins, alike, stated.first_free_id)
-    layout = partitioner.propagation.layout
+    partitioner = Partitioner(program, pins, alike, mesh, stated.first_free_id)
+    layout = partitioner.layout
     makers = {tensor.id: op for op in _all_ops(program.body) for tensor in op.outputs}
     arrays = [*program.body.inputs, *(t for op in _all_ops(program.body) for t in op.outputs)]
     data = [t for t in program.body.inputs if t.id in program.arguments and not program.arguments[t.id].is_weight]

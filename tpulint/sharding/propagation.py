@@ -1,116 +1,132 @@
-"""Spreads the shardings that the program states to all its arrays, forwards and backwards, as the compiler does."""
+"""Spreads the shardings that a program states to all its arrays, forwards and backwards, by Shardy's rules.
 
-import heapq
+Where two shardings compete for an array, the first to arrive wins, so the order here is Shardy's too.
+"""
+
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator
+from enum import IntEnum
 
-from tpulint.ir.control_flow import linked_pairs
-from tpulint.ir.program import Block, Op, Spec, Tensor
-from tpulint.sharding.factors import BROADCASTS, CONTRACTS, PASSES_THROUGH, Factors, Letters, factors_of, letters
-from tpulint.sharding.mesh import Layout, Part, Parts, layout_of
+from tpulint.ir.program import Op, Tensor
+from tpulint.sharding.factors import Letters
+from tpulint.sharding.mesh import Layout, Parts, common_prefix, free_prefix, layout_of, ways
+from tpulint.sharding.ties import Kind, Tie, Ties
 
 
-class _Tie(NamedTuple):
-    factors: Factors
-    arrays: tuple[tuple[Tensor, Letters], ...]
-    """Whose sharding wins first: the results, then the operands by size."""
-    full_size: int
-    """A smaller array is broadcast."""
+class _Stage(IntEnum):
+    """What each adds to the ties that take part. It runs until nothing changes."""
+
+    SOLE_READERS = 0
+    """Elementwise ops and rearrangements, where nothing else reads their operands."""
+    ALL_READERS = 1
+    KEPT_DIMENSIONS = 2
+    """Every op, along the dimensions that it keeps as they are. Broadcasts only backwards."""
+    ALL_DIMENSIONS = 3
+    BROADCASTS = 4
+
+
+_LAST_CHANGE = {Kind.BROADCAST: _Stage.BROADCASTS, Kind.DYNAMIC_SLICE: _Stage.KEPT_DIMENSIONS}
 
 
 class Propagation:
-    def __init__(self, body: Block, pins: Mapping[int, Spec], alike: Sequence[tuple[Tensor, Tensor]]) -> None:
-        self._pins = dict(pins)
-        self.factors: dict[int, Factors | None] = {}
-        """By the id of an op."""
-        self._ties = [*(_same(*pair) for pair in alike), *self._ties_in(body)]
-        self._layouts = {key: layout_of(spec) for key, spec in self._pins.items()}
+    def __init__(self, ties: Ties) -> None:
+        self._ties = ties
+        self._layouts = {key: layout_of(spec) for key, spec in (ties.seeds | ties.pins).items()}
         self._touching: dict[int, list[int]] = defaultdict(list)
-        for number, tie in enumerate(self._ties):
-            for tensor, _ in tie.arrays:
+        for number, tie in enumerate(ties.all):
+            for tensor in (*tie.results, *tie.operands):
                 self._touching[tensor.id].append(number)
-        for stage in (PASSES_THROUGH, CONTRACTS, BROADCASTS):
+        self._first_stages = list(map(self._first_stage, ties.all))
+        self._stale = {number for key in self._layouts for number in self._touching[key]}
+        """The ties that have not seen their arrays as they are now."""
+        for stage in _Stage:
             self._settle(stage)
 
     def layout(self, tensor: Tensor) -> Layout:
-        return self._layouts.get(tensor.id) or ((),) * len(tensor.shape)
+        return self._layouts.get(self._ties.root(tensor).id) or ((),) * len(tensor.shape)
 
-    def _ties_in(self, block: Block) -> Iterator[_Tie]:
-        for op in block.ops:
-            if op.primitive == "shard_map":
-                yield from self._manual_ties(op)
-                continue
-            for outer, inner in linked_pairs(op):
-                yield _same(outer, inner)
-            for body in op.bodies:
-                yield from self._ties_in(body)
-            factors = self.factors[id(op)] = None if op.bodies else factors_of(op)
-            if factors and op.primitive == "optimization_barrier":
-                yield from map(_same, op.outputs, op.inputs)
-            elif factors:
-                operands = sorted(zip(op.inputs, factors.inputs), key=lambda operand: -operand[0].size)
-                arrays = tuple(each for each in (*zip(op.outputs, factors.outputs), *operands) if each[0].shape)
-                is_broadcasting = factors.stage == PASSES_THROUGH and not factors.shifted and len(op.outputs) == 1
-                is_broadcasting &= op.primitive not in ("dynamic_update_slice", "stack")
-                if len(arrays) > 1:
-                    yield _Tie(factors, arrays, op.outputs[0].size * is_broadcasting)
+    def operand_layouts(self, op: Op) -> list[Layout]:
+        """As this op sees them. Each reader of a mask or of zeros has its own."""
+        return list(map(self.layout, self._ties.operands[id(op)]))
 
-    def _manual_ties(self, op: Op) -> Iterator[_Tie]:
-        self._pins.update((tensor.id, spec) for tensor, spec in zip(op.outputs, op.params["out_specs"]))
-        for tensor, spec in zip(op.inputs, op.params["in_specs"]):
-            stated = tensor._replace(id=-len(self._pins) - 1)
-            self._pins[stated.id] = spec
-            yield _same(stated, tensor)
+    def _first_stage(self, tie: Tie) -> _Stage:
+        if tie.kind in (Kind.BROADCAST, Kind.OTHER):
+            return _Stage.KEPT_DIMENSIONS
+        is_shared = tie.kind is not Kind.EDGE and any(self._ties.uses[tensor.id] > 1 for tensor in tie.operands)
+        return _Stage.ALL_READERS if is_shared else _Stage.SOLE_READERS
 
-    def _settle(self, stage: int) -> None:
-        """In the program's order, and what passes through before what contracts."""
-        waiting = {n for key in self._layouts for n in self._touching[key] if self._ties[n].factors.stage <= stage}
-        queue = sorted((self._ties[number].factors.stage, number) for number in waiting)
-        while queue:
-            _, number = heapq.heappop(queue)
-            for changed in self._spread(self._ties[number], stage):
-                for other in self._touching[changed]:
-                    if other not in waiting and self._ties[other].factors.stage <= stage:
-                        waiting.add(other)
-                        heapq.heappush(queue, (self._ties[other].factors.stage, other))
-            waiting.remove(number)
+    def _settle(self, stage: _Stage) -> None:
+        """One sweep in the program's order. A change goes back to the ties before it at once, the latest first."""
+        for reached, tie in enumerate(self._ties.all):
+            is_due = reached in self._stale or stage == _LAST_CHANGE.get(tie.kind, _Stage.ALL_DIMENSIONS)
+            pending = {reached: None} if is_due else {}
+            while pending:
+                number, _ = pending.popitem()
+                if self._first_stages[number] > stage:
+                    continue
+                for changed in self._spread(self._ties.all[number], stage):
+                    self._stale.update(self._touching[changed])
+                    pending.update((other, None) for other in self._touching[changed] if number != other <= reached)
+                self._stale.discard(number)
 
-    def _spread(self, tie: _Tie, stage: int) -> Iterator[int]:
+    def _spread(self, tie: Tie, stage: _Stage) -> Iterator[int]:
         """Yields the ids of the arrays that it splits further."""
-        split: dict[int, Parts] = {}
-        for tensor, own in tie.arrays:
-            if tensor.id in self._layouts and (stage == BROADCASTS or tensor.size >= tie.full_size):
-                for factor, parts in tie.factors.spread(own, self._layouts[tensor.id]):
-                    if parts[: len(split.get(factor, ()))] == split.get(factor, ()):
-                        split[factor] = parts
+        factors, count = tie.factors, len(tie.operands)
+        arrays = list(zip((*tie.operands, *tie.results), (*factors.inputs, *factors.outputs)))
+        held = [dict(factors.spread(own, self._layouts.get(tensor.id, ()))) for tensor, own in arrays]
+        offered = {factor for own in held for factor in own}
+        if offered and tie.kind is Kind.OTHER and stage < _Stage.ALL_DIMENSIONS:
+            offered &= factors.kept() - factors.shifted - factors.whole
+        givers, others = held, held[:0]
+        if tie.kind is Kind.BROADCAST and stage < _Stage.BROADCASTS:
+            givers, others = held[count:], held[:count]
+        elif tie.kind is Kind.DYNAMIC_SLICE and stage < _Stage.KEPT_DIMENSIONS:
+            givers, others = held[:count], held[count:]
+        split = {factor: parts for factor in offered if (parts := _agreed(factor, givers, others))}
+
+        def precedence(factor: int) -> tuple[int, ...]:
+            """Of two dimensions that want one mesh axis, that of the larger array gets it."""
+            parts = split[factor]
+            sources = (place for place, own in enumerate(held) if own.get(factor, ())[: len(parts)] == parts)
+            size, place = min((-arrays[place][0].size, place) for place in sources)
+            return size, -ways(parts) * (tie.kind is Kind.ELEMENTWISE), place, factor
+
+        if len(split) > 1:
+            split = {factor: split[factor] for factor in sorted(split, key=precedence)}
+        yield from self._extend(tie, arrays[count:], split)
+        if split and tie.kind is Kind.ELEMENTWISE:
+            # One operand gives another no more than the result took.
+            taken = dict(factors.spread(factors.outputs[0], self.layout(tie.results[0])))
+            split = {f: taken.get(f, ()) if _extends(parts, taken.get(f, ())) else parts for f, parts in split.items()}
+        yield from self._extend(tie, arrays[:count], split)
+
+    def _extend(self, tie: Tie, arrays: Iterable[tuple[Tensor, Letters]], split: dict[int, Parts]) -> Iterator[int]:
         ranks = {factor: rank for rank, factor in enumerate(split)}
-        for tensor, own in tie.arrays if split else ():
-            layout, pin = list(self.layout(tensor)), self._pins.get(tensor.id)
-            axes = sorted((ranks[own[a][0]], a) for a in range(len(own)) if own[a] and own[a][0] in split)
-            for _, axis in axes:
+        for tensor, own in arrays if split else ():
+            before, pin = self.layout(tensor), self._ties.pins.get(tensor.id)
+            layout = list(before)
+            for _, axis in sorted((ranks[own[a][0]], a) for a in range(len(own)) if own[a] and own[a][0] in split):
                 old, new = layout[axis], tie.factors.joined(own[axis], split)
-                if len(new) > len(old) and new[: len(old)] == old and (pin is None or pin[axis] is None):
+                if _extends(new, old) and (pin is None or pin[axis] is None):
                     layout[axis] = free_prefix(new, {part for parts in layout for part in parts} - set(old))
-                    while len(layout[axis]) > len(old) and _outgrows(layout[axis], tensor.shape[axis]):
-                        layout[axis] = layout[axis][:-1]
-            if tuple(layout) != self.layout(tensor):
+            if tuple(layout) != before:
                 self._layouts[tensor.id] = tuple(layout)
                 yield tensor.id
 
 
-def _outgrows(parts: Parts, size: int) -> bool:
-    """Whether the last part would split what is already one element."""
-    for part in parts[:-1]:
-        size = -(-size // part.size)
-    return size <= 1
+def _extends(parts: Parts, start: Parts) -> bool:
+    return len(parts) > len(start) and parts[: len(start)] == start
 
 
-def free_prefix(parts: Parts, taken: set[Part]) -> Parts:
-    return parts[: next((index for index, part in enumerate(parts) if part in taken), len(parts))]
-
-
-def _same(outer: Tensor, inner: Tensor) -> _Tie:
-    own = letters(len(inner.shape))
-    stacked = ((),) * (len(outer.shape) - len(inner.shape)) + own
-    return _Tie(Factors((stacked,), (own,)), ((outer, stacked), (inner, own)), 0)
+def _agreed(factor: int, givers: list[dict[int, Parts]], others: list[dict[int, Parts]]) -> Parts:
+    """The longest split that the givers offer, as far as no array contradicts it."""
+    agreed: Parts = ()
+    is_open = True
+    for place, own in enumerate((*givers, *others)):
+        parts = own.get(factor, ())
+        shared = common_prefix(agreed, parts)
+        if len(shared) < min(len(agreed), len(parts)):
+            agreed, is_open = shared, False
+        elif is_open and place < len(givers) and len(parts) > len(agreed):
+            agreed = parts
+    return agreed
