@@ -111,8 +111,11 @@ class Partitioner:
     def _plain(self, op: Op, ops: list[Op]) -> None:
         layouts = [*self._propagation.operand_layouts(op), *map(self.layout, op.outputs)]
         factors = self._factors[id(op)]
-        if factors is None:
-            if any(map(any, layouts)):
+        if factors is None or kind_of(op) == "marker":
+            if factors:
+                # Each array of a barrier is split in its own way.
+                layouts[: len(op.outputs)] = layouts[len(op.inputs) :]
+            elif any(map(any, layouts)):
                 self.unsplit.add(op.primitive)
             inputs = tuple(self._read(tensor, layout, op, ops) for tensor, layout in zip(op.inputs, layouts))
             ops.append(op._replace(inputs=inputs, outputs=tuple(map(self.shard, op.outputs))))
