@@ -4,6 +4,8 @@ import jax
 import jax.numpy as jnp
 import optax
 import pytest
+from jax.sharding import AbstractMesh, AxisType, NamedSharding
+from jax.sharding import PartitionSpec as P
 
 from tpulint import lint
 
@@ -28,6 +30,80 @@ def test_it_is_an_error_only_beyond_the_margin(heads, expected, bf16):
     for finding in findings:
         assert finding.line == attend.__code__.co_firstlineno + 1
         assert finding.cost["largest"][0]["bytes"] == heads * 2 * GIB
+
+
+@pytest.mark.parametrize(("heads", "verdict"), [(4, "fits"), (6, "tight"), (9, "tight"), (12, "does not fit")])
+def test_between_a_sure_fit_and_a_refusal_it_is_tight(heads, verdict, bf16):
+    assert lint(attend, *[bf16(heads, 32768, 128)] * 3).targets[0].fit == verdict
+
+
+@pytest.mark.parametrize(
+    ("is_scanned", "layers", "severity"), [(False, 32, "warning"), (True, 32, "error"), (False, 96, "error")]
+)
+def test_the_compiler_rematerialises_layers_but_not_a_loops_stack(is_scanned, layers, severity, bf16):
+    def loss(w, x):
+        if is_scanned:
+            return jax.lax.scan(lambda x, _: (jax.nn.relu(x @ w), None), x, length=layers)[0].sum()
+        for _ in range(layers):
+            x = jax.nn.relu(x @ w)
+        return x.sum()
+
+    (finding,) = found("TPU501", jax.grad(loss), bf16(4096, 4096), bf16(2**17, 4096))
+    assert finding.cost["peak_bytes"] > layers * GIB
+    assert (finding.severity, "tight" in finding.message) == (severity, severity == "warning")
+
+
+@pytest.mark.parametrize(
+    ("weights", "batch", "width", "guess"),
+    [
+        (None, None, 2**18, "it is data-parallel"),
+        (None, P("data"), 2**18, "`w` is sharded as tpulint guessed"),
+        (P(), P("data"), 2**18, None),
+        (None, None, 2**21, None),
+    ],
+)
+def test_it_is_no_error_if_another_sharding_than_the_guessed_one_could_fit(weights, batch, width, guess):
+    def on(spec, *shape):
+        mesh = AbstractMesh((8,), ("data",), (AxisType.Auto,))
+        return jax.ShapeDtypeStruct(shape, "bfloat16", sharding=None if spec is None else NamedSharding(mesh, spec))
+
+    (finding,) = found("TPU501", lambda w, x: x @ w, on(weights, 2**16, width), on(batch, 1024, 2**16), tpu="v5e-8")
+    assert (finding.severity, finding.message.partition(", if ")[2]) == (("warning", guess) if guess else ("error", ""))
+
+
+MAKES_WEIGHTS = """
+from jax.sharding import AxisType, NamedSharding, PartitionSpec as P
+
+def make(key):
+    return [jax.random.normal(each, (32768, 32768)) for each in jax.random.split(key, 5)]
+
+@jax.jit
+def forward(weights, x):
+    return sum(x @ w for w in weights)
+
+if __name__ == "__main__":
+    columns = NamedSharding(jax.make_mesh((4,), ("model",), (AxisType.Auto,)), P(None, "model"))
+    forward({}, jnp.ones((128, 32768)))
+"""
+
+
+def test_weights_made_under_out_shardings_are_never_whole(project):
+    project.model(MAKES_WEIGHTS.format("jax.jit(make, out_shardings=columns)(jax.random.key(0))"))
+    result = project.check("--tpu", "v5e-4", "--select", "TPU501")
+    assert (result.findings(), [target["fit"] for target in result.report["targets"]]) == ([], ["fits"])
+
+
+def test_weights_made_outside_jit_fill_one_device_before_they_are_split(project):
+    project.model(MAKES_WEIGHTS.format("jax.device_put(make(jax.random.key(0)), columns)"))
+    (finding,) = project.observe("--tpu", "v5e-4", "--select", "TPU501", "model.py").findings()
+    assert (finding["severity"], finding["cost"]["peak_bytes"]) == ("warning", 20 * GIB)
+
+
+def test_the_report_and_the_profile_say_tight(project):
+    project.model("def forward(w, x):\n    return x @ w")
+    call = "model.py", "--target", "forward(bf16[65536, 122880], bf16[128, 65536])"
+    assert "peak 15 GiB (tight)" in project.run("check", *call).out
+    assert "tight, at 96%" in project.run("profile", *call).out
 
 
 def test_arguments_have_no_margin_and_a_larger_chip_holds_them(bf16):

@@ -11,6 +11,7 @@ from tpulint.source.span import Span
 Severity = Literal["note", "warning", "error"]
 SEVERITIES: tuple[Severity, ...] = ("note", "warning", "error")
 Basis = Literal["source", "estimate", "observed", "compiler"]
+FitVerdict = Literal["fits", "tight", "does not fit"]
 CallRole = Literal["init", "training", "evaluation", "inference"]
 NO_OPTIMIZER = "--train leaves out the optimizer"
 
@@ -129,6 +130,7 @@ class TargetSummary:
     padded_matmul_flops: int | None = None
     argument_bytes: int | None = None
     peak_bytes: int | None = None
+    fit: FitVerdict | None = None
     traffic_bytes: int | None = None
     seconds: float | None = None
     bound: Literal["compute", "memory", "network", "host"] | None = None

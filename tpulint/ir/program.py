@@ -116,6 +116,8 @@ class Sharding(NamedTuple):
     uneven: tuple[Uneven, ...]
     unsplit: tuple[str, ...]
     """Primitives that were given shards, with no rule for whether they can take them."""
+    guessed: tuple[str, ...] = ()
+    """The arguments and results whose shardings nothing settles, and which may really be split further."""
 
     @property
     def devices(self) -> int:

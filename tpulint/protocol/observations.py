@@ -143,6 +143,13 @@ class EagerOps(NamedTuple):
     """It calls `fit` or the like, on a model whose step Keras does not jit."""
 
 
+class Held(NamedTuple):
+    """The most that arrays made outside jit held at once, and the line that had made most of them."""
+
+    frame: Frame
+    bytes: int
+
+
 @dataclass(frozen=True)
 class Tally:
     """All that was counted so far. Each one replaces the last."""
@@ -151,6 +158,7 @@ class Tally:
     reads: tuple[Reads, ...] = ()
     eager: tuple[EagerOps, ...] = ()
     faked_reads: tuple[Frame, ...] = ()
+    on_one_device: Held | None = None
     ending: str | None = None
     """Why the run stopped before the script's end."""
     stopped_at: Frame | None = None

@@ -114,7 +114,8 @@ def _summary(target: TargetSummary, with_path: bool, verbose: bool) -> Iterator[
         line += "no MXU work"
     line += f"  estimated {duration(target.seconds or 0)}, {target.bound}-bound"
     estimated_peak = (target.estimated or {}).get("peak_bytes")
-    yield line + f", peak {memory((target.peak_bytes or 0) if estimated_peak is None else estimated_peak)}"
+    line += f", peak {memory((target.peak_bytes or 0) if estimated_peak is None else estimated_peak)}"
+    yield line + " (tight)" * (target.fit == "tight" and estimated_peak is None)
     if target.compiler:
         yield Text(printable(f"  compiler: {_compiled(target, target.compiler)}"))
     counts = target.op_counts or {}
@@ -136,7 +137,7 @@ def _mesh(target: TargetSummary) -> str:
 
 
 def _compiled(target: TargetSummary, compiler: CompilerSummary) -> str:
-    peak = f"peak {memory(target.peak_bytes or 0)}"
+    peak = f"peak {memory(target.peak_bytes or 0)}" + " (tight)" * (target.fit == "tight")
     if compiler.status == "failed":
         return "no answer, so only the estimates stand"
     if compiler.status == "refused":

@@ -97,6 +97,7 @@ class Run:
     """Its path. For a module, the folder that it ran in."""
     programs: Sequence[tuple[Program, int]] = ()
     """Its jitted calls, each with how often it was made. Empty if the script failed."""
+    chip: Chip | None = None
 
 
 @dataclass(frozen=True)

@@ -62,7 +62,8 @@ def _lint(tracing: Tracing, config: Config, linted: Collection[str]) -> TargetRe
             _judge_calls(target, traced, sources, linted, result)
             result.guard = traced.guard
         if traced and (seen := traced.run):
-            run = Run(seen.tally, seen.compiles, target.settings.thresholds, sources, str(target.path), seen.programs())
+            thresholds, path = target.settings.thresholds, str(target.path)
+            run = Run(seen.tally, seen.compiles, thresholds, sources, path, seen.programs(), target.settings.tpu)
             found = ((rule, each) for rule in all_rules() if rule.check_run for each in rule.check_run(run))
             result.findings += Judge(target.settings, sources, "observed").findings(found)
             result.from_source += _read_after_run(target, seen, config, sources)

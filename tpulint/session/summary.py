@@ -18,6 +18,7 @@ from tpulint.hardware.prices import price_of
 from tpulint.ir.traversal import digest_of
 from tpulint.protocol.messages import Trace
 from tpulint.rules.base import Subject
+from tpulint.rules.memory.fit import fit_of
 from tpulint.session.compiler_summary import with_compiler
 from tpulint.source.files import Sources
 
@@ -56,6 +57,7 @@ def summary_of(trace: Trace, chip: Chip, subject: Subject | None, prices: Mappin
         padded_matmul_flops=timeline.padded_matmul_flops,
         argument_bytes=timeline.argument_bytes,
         peak_bytes=timeline.memory.peak_bytes,
+        fit=fit_of(subject).verdict,
         traffic_bytes=timeline.traffic_bytes,
         seconds=timeline.seconds,
         bound=timeline.bound,

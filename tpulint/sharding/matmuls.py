@@ -75,7 +75,7 @@ class _Matmul:
 
     def _within(self, arrays: tuple[_Array, ...], group: Division, rest: Parts) -> tuple[_Array, ...]:
         """The arrays as one group of devices holds them."""
-        held = []
+        held: list[_Array] = []
         for array, factors in zip(arrays, self._factors):
             own = {factor: parts for factor, parts in group.items() if factor in factors}
             split = {factor: parts for factor, parts in array.split.items() if factor not in group}

@@ -31,6 +31,8 @@ class Partitioner:
         self._free = free_arrays(program.body, {*pins, *(tensor.id for pair in alike for tensor in pair)})
         ties = Ties(program.body, pins, alike, self._free)
         self._propagation, self._factors, self._devices = Propagation(ties), ties.factors, parts_of(mesh)
+        self.stated = ties.pins.keys()
+        """The ids of the arrays whose shardings the program fixes."""
         self._made: dict[int, dict[Layout, Tensor]] = defaultdict(dict)
         """Of each free array, the forms that its readers have asked for."""
         self.unsplit: set[str] = set()

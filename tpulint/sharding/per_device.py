@@ -7,8 +7,11 @@ from typing import NamedTuple
 from tpulint.ir.primitives import kind_of
 from tpulint.ir.program import Block, Frame, MeshAxis, Op, Program, Sharding, Spec, Split, Tensor, Uneven
 from tpulint.sharding.data_parallel import AXIS, data_parallel_pins
-from tpulint.sharding.mesh import axes_of, layout_of, ways
+from tpulint.sharding.mesh import axes_of, layout_of, parts_of, ways
 from tpulint.sharding.partition import Partitioner
+
+_LARGE = 2**20
+_LARGEST_KEY = 4
 
 
 class Stated(NamedTuple):
@@ -46,8 +49,19 @@ def per_device(program: Program, stated: Stated, devices: int) -> Program:
         frozenset(tensor.id for tensor in arrays if not any(layout(tensor))),
         tuple(_uneven(program, arrays, makers, stated._replace(pins=pins))),
         tuple(sorted(partitioner.unsplit)),
+        (*_unstated(program, partitioner, mesh), *(f"the result of {name}" for name in sorted(partitioner.unsplit))),
     )
     return program._replace(body=body, sharding=sharding)
+
+
+def _unstated(program: Program, partitioner: Partitioner, mesh: tuple[MeshAxis, ...]) -> Iterator[str]:
+    """The arguments with no sharding that matter: large ones, and tokens, whose split the activations would follow."""
+    devices = ways(parts_of(mesh))
+    for tensor in program.body.inputs:
+        split = ways(part for parts in partitioner.layout(tensor) for part in parts)
+        is_tokens = tensor.dtype.startswith(("i", "u")) and tensor.size > max(devices, _LARGEST_KEY) and split == 1
+        if tensor.id not in partitioner.stated and (is_tokens or (tensor.data_bytes >= _LARGE and split < devices)):
+            yield f"`{argument.name}`" if (argument := program.arguments.get(tensor.id)) else str(tensor)
 
 
 def _gradients(program: Program) -> Iterator[tuple[Tensor, Tensor]]:

@@ -55,14 +55,9 @@ class MemoryUse(NamedTuple):
     def roles_in_words(self) -> str:
         return ", ".join(f"{memory(size)} of {_PLURALS.get(role, role + 's')}" for role, size in self.by_role().items())
 
-    def least_bytes(self, margin: float) -> float:
-        """The peak if the temporaries are overestimated by this share. The rest is exact."""
-        temporaries = self.by_role().get("temporary", 0)
-        return self.peak_bytes - temporaries + temporaries / (1 + margin)
-
 
 @dataclass(eq=False, slots=True)
-class _Buffer:
+class Buffer:
     """Memory that is held from one step to another, both included."""
 
     array: Array
@@ -105,12 +100,12 @@ def _temporaries(schedule: Schedule, chip: Chip, lenders: Iterable[Array]) -> _T
     """`lenders` are results whose memory stands empty until they are written."""
     if not schedule.slots:
         return _Temporaries([], 0, [])
-    buffers, births = _buffers(schedule)
+    buffers, births = buffers_of(schedule)
     inner = {index: _in_bodies(slot, chip) for index, slot in enumerate(schedule.slots) if slot.bodies}
-    buffers = _left_in_hbm(buffers, schedule, chip)
-    rooms = [_Buffer(array, births[array], births[array], None) for array in lenders if array in births]
+    buffers = left_in_hbm(buffers, schedule, chip)
+    rooms = [Buffer(array, births[array], births[array], None) for array in lenders if array in births]
     for attempt in range(_BORROWING_ROUNDS + 1):
-        by_slot = _totals(buffers, len(schedule.slots))
+        by_slot = totals_of(buffers, len(schedule.slots))
         for index, arrays in inner.items():
             by_slot[index] += sum(array.bytes for array in arrays)
         peak = by_slot.index(max(by_slot))
@@ -128,10 +123,10 @@ def _in_bodies(slot: Slot, chip: Chip) -> list[LiveArray]:
     return max(fullest, key=lambda arrays: sum(array.bytes for array in arrays))
 
 
-def _buffers(schedule: Schedule) -> tuple[list[_Buffer], dict[Array, int]]:
+def buffers_of(schedule: Schedule) -> tuple[list[Buffer], dict[Array, int]]:
     """The temporaries, and the step at which each result's memory is first written."""
     last_use = {array: index for index, slot in enumerate(schedule.slots) for array in slot.group.reads}
-    homes: dict[Array, _Buffer] = {}
+    homes: dict[Array, Buffer] = {}
     births: dict[Array, int] = {}
     for index, slot in enumerate(schedule.slots):
         dying = [a for a in slot.group.reads if a in homes and last_use[a] == index and not a.is_result]
@@ -139,7 +134,7 @@ def _buffers(schedule: Schedule) -> tuple[list[_Buffer], dict[Array, int]]:
         for array in slot.group.writes:
             last, old = last_use.get(array, index), updated.get(array)
             if old and old not in homes and not old.maker and not is_loop(slot.op):
-                homes[array] = _Buffer(old, -1, last, None)
+                homes[array] = Buffer(old, -1, last, None)
                 continue
             if old not in dying:
                 old = next((a for a in dying if _can_overwrite(slot, a, array)), None)
@@ -150,7 +145,7 @@ def _buffers(schedule: Schedule) -> tuple[list[_Buffer], dict[Array, int]]:
                     births[array], homes[old].first = homes[old].first, -1
                     continue
                 homes[old].last = index - 1
-            homes[array] = _Buffer(array, index, last, _maker(slot, array))
+            homes[array] = Buffer(array, index, last, _maker(slot, array))
             if array.is_result:
                 births[array] = index
     unique = dict.fromkeys(homes.values())
@@ -185,10 +180,10 @@ def _maker(slot: Slot, array: Array) -> Op | None:
     return array.maker.op if array.maker else None
 
 
-def _left_in_hbm(buffers: list[_Buffer], schedule: Schedule, chip: Chip) -> list[_Buffer]:
+def left_in_hbm(buffers: list[Buffer], schedule: Schedule, chip: Chip) -> list[Buffer]:
     """The compiler keeps short-lived arrays in VMEM, as far as they fit. Those at the peak are given it first."""
     room, kept = free_vmem([slot.group for slot in schedule.slots], chip), []
-    totals = _totals(buffers, len(schedule.slots))
+    totals = totals_of(buffers, len(schedule.slots))
     peak = totals.index(max(totals))
     for buffer in sorted(buffers, key=lambda b: (not b.first <= peak <= b.last, b.last - b.first, -b.array.bytes)):
         span, size = range(buffer.first, buffer.last + 1), buffer.array.bytes
@@ -202,7 +197,7 @@ def _left_in_hbm(buffers: list[_Buffer], schedule: Schedule, chip: Chip) -> list
     return kept
 
 
-def _totals(buffers: list[_Buffer], slots: int) -> list[int]:
+def totals_of(buffers: list[Buffer], slots: int) -> list[int]:
     changes = [0] * (slots + 1)
     for buffer in buffers:
         changes[buffer.first] += buffer.array.bytes
@@ -210,9 +205,9 @@ def _totals(buffers: list[_Buffer], slots: int) -> list[int]:
     return list(accumulate(changes[:-1]))
 
 
-def _borrowers(live: list[_Buffer], rooms: list[_Buffer]) -> Iterator[_Buffer]:
+def _borrowers(live: list[Buffer], rooms: list[Buffer]) -> Iterator[Buffer]:
     """The temporaries that fit in a result before it is written. A room's `first` is how long it stands empty."""
-    free: dict[int, list[_Buffer]] = defaultdict(list)
+    free: dict[int, list[Buffer]] = defaultdict(list)
     for room in sorted(rooms, key=lambda room: room.first):
         free[room.array.bytes].append(room)
     sizes = sorted(free)

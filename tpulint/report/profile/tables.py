@@ -161,7 +161,7 @@ def step_figures(steps: Sequence[ChipProfile]) -> Table:
         "Host transfer": host_text,
         "Peak memory": lambda step: memory(step.timeline.memory.peak_bytes),
         "Usable HBM": lambda step: memory(step.chip.usable_hbm_bytes),
-        "Fits": lambda step: "yes" if fits(step) else "NO",
+        "Fits": lambda step: "tight" if step.summary.fit == "tight" else "yes" if fits(step) else "NO",
     }
     rows = [Row(name, tuple(map(figure, steps))) for name, figure in figures.items()]
     return Table("Estimated step", "Chip", tuple(step.label for step in steps), rows)
@@ -172,4 +172,4 @@ def host_text(step: ChipProfile) -> str:
 
 
 def fits(step: ChipProfile) -> bool:
-    return step.timeline.memory.peak_bytes <= step.chip.usable_hbm_bytes
+    return step.summary.fit != "does not fit"

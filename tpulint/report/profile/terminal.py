@@ -138,7 +138,7 @@ def _overview(targets: list[TargetProfile]) -> Table:
         for step in target.steps:
             summary, timeline = step.summary, step.timeline
             doubts = ["guessed sizes"] * bool(summary.guessed) + [f"{op} not priced" for op in summary.unpriced]
-            doubts += ["does not fit in HBM"] * (not tables.fits(step))
+            doubts += [f"{summary.fit} in HBM"] * (summary.fit != "fits")
             if compiled := step.compiled:
                 peak = compiled.peak_bytes
                 doubts.append(f"the compiler's peak is {memory(peak)}" if peak is not None else "not compiled")

@@ -30,6 +30,7 @@ def headline(step: ChipProfile) -> list[Figure]:
         host = f"for {memory(timeline.feed.likely)} of input, on top unless prefetched"
     peak, hbm = timeline.memory.peak_bytes, f"{memory(chip.usable_hbm_bytes)} of usable HBM"
     room = f"{percent(peak / chip.usable_hbm_bytes)} of the {hbm}" if fits(step) else f"does not fit in the {hbm}"
+    room = f"tight, at {room}" if step.summary.fit == "tight" else room
     return [
         Figure("Time", time_text(timeline.seconds), time),
         Figure("MXU use", share_text(timeline.mxu_use), mxu),

@@ -11,12 +11,12 @@ from tpulint.diagnostics.impact import Refusal
 from tpulint.diagnostics.problem import Problem
 from tpulint.ir.frames import frame_of, line_of
 from tpulint.ir.program import Frame
-from tpulint.rules.base import Rule, Subject
+from tpulint.rules.base import Rule, Run, Subject
 from tpulint.rules.compiler_refusals import overruled
 from tpulint.rules.frameworks import REMAT, Framework, framework_of
+from tpulint.rules.memory.fit import NEARLY_FULL, Fit, fit_of, guess_behind
 from tpulint.rules.memory.state import undonated_state
 
-_NOTE_FROM = 0.9
 _LEAST_HELP = 0.01
 """Of the peak, for donation to be worth advising."""
 _MORE_VMEM = "make this op smaller, or raise `--xla_tpu_scoped_vmem_limit_kib` in LIBTPU_INIT_ARGS"
@@ -25,47 +25,76 @@ _MOST_LISTED = 10
 
 
 def check(subject: Subject) -> Iterator[Problem]:
-    timeline, chip = subject.timeline, subject.chip
     yield from overruled((), subject, RULE.code, "vmem", _MORE_VMEM)
+    fit, limit = fit_of(subject), subject.chip.usable_hbm_bytes
+    if fit.verdict == "fits":
+        return
     if subject.compiled and subject.compiled.peak_bytes is not None:
         yield from _from_compiler(subject, subject.compiled, subject.compiled.peak_bytes)
-        return
-    moments = optimizer_bytes(subject.program, chip)
-    if timeline.memory.peak_bytes + moments < _NOTE_FROM * chip.usable_hbm_bytes:
-        return
-    state = undonated_state(timeline)
-    # Whoever jits the function may yet donate its state.
-    use = (state.if_donated if state and not timeline.program.jitted else timeline).memory
-    limit, peak = chip.usable_hbm_bytes, use.peak_bytes
-    if peak + moments < _NOTE_FROM * limit:
-        return
+    elif fit.timeline.memory.peak_bytes + optimizer_bytes(subject.program, subject.chip) >= NEARLY_FULL * limit:
+        yield _from_estimate(subject, fit)
+
+
+def check_run(run: Run) -> Iterator[Problem]:
+    if (held := run.tally.on_one_device) and run.chip and held.bytes > (limit := run.chip.usable_hbm_bytes):
+        yield Problem(
+            held.frame,
+            f"{memory(held.bytes)} of arrays made outside jit are on one device at once, "
+            f"which does not fit in the {memory(limit)} of a {run.chip.name}",
+            "make them under jax.jit(..., out_shardings=...), so that each device makes only its share"
+            if run.chip.devices > 1
+            else "keep them on the host as NumPy arrays, or store them in a narrower dtype",
+            # With real data, the script may have taken another path or placed them itself.
+            Refusal(False, math.ceil(held.bytes - limit)),
+            cost={"peak_bytes": held.bytes, "hbm_bytes": int(limit), "largest": []},
+        )
+
+
+def _from_estimate(subject: Subject, fit: Fit) -> Problem:
+    use, limit = fit.timeline.memory, subject.chip.usable_hbm_bytes
+    peak, moments = use.peak_bytes, optimizer_bytes(subject.program, subject.chip)
     if moments and peak <= limit:
-        yield _with_optimizer(subject, use, peak, "an estimated")
-        return
-    is_certain = use.least_bytes(subject.thresholds.memory_margin) > limit
-    verdict = "does not fit in" if is_certain else "probably does not fit in" if peak > limit else "nearly fills"
-    message = f"an estimated peak of {memory(peak)} {verdict} the {memory(limit)} of a {chip.name}"
+        return _with_optimizer(subject, use, peak, "an estimated")
+    message, guess = _tight(subject, f"an estimated peak of {memory(peak)}", peak), ""
+    if fit.verdict == "does not fit":
+        guess = guess_behind(subject, fit)
+        message = f"an estimated peak of {memory(peak)} does not fit in {_hbm(subject)}" + f", if {guess}" * bool(guess)
+    elif peak > limit:
+        message += ", so it fits only if the compiler's own rematerialisation saves enough"
+    is_certain = fit.verdict == "does not fit" and not guess
     impact = Refusal(is_certain, math.ceil(peak + moments - limit)) if peak > limit else None
+    state = undonated_state(subject.timeline)
     saved = peak - state.if_donated.memory.peak_bytes if state else 0
-    yield _problem(subject, use, peak, impact, message, can_donate=saved > _LEAST_HELP * peak)
+    problem = _problem(subject, use, peak, impact, message, can_donate=saved > _LEAST_HELP * peak)
+    is_apart = guess and not subject.program.sharding and subject.trace.origin == "discovered"
+    return replace(problem, caveat="a jit around it may shard it") if is_apart else problem
+
+
+def _hbm(subject: Subject) -> str:
+    return f"the {memory(subject.chip.usable_hbm_bytes)} of a {subject.chip.name}"
+
+
+def _tight(subject: Subject, what: str, size: int) -> str:
+    share = size / subject.chip.usable_hbm_bytes
+    return f"memory is tight: {what} {'is over' if share > 1 else f'takes {percent(share)} of'} {_hbm(subject)}"
 
 
 def _from_compiler(subject: Subject, compiled: Compilation, peak: int) -> Iterator[Problem]:
     """The compiler does not say which arrays make up its peak, so those are still the estimate's."""
     timeline, limit = compiled.timeline, subject.chip.usable_hbm_bytes
     moments = optimizer_bytes(subject.program, subject.chip)
-    if not compiled.refusal and peak + moments < _NOTE_FROM * limit:
-        return
     if not compiled.refusal and moments:
         yield replace(_with_optimizer(subject, timeline.memory, peak, "the compiler's"), basis="compiler")
         return
     state = undonated_state(timeline)
     impact = Refusal(excess_bytes=max(1, math.ceil(peak + moments - limit))) if compiled.refusal else None
-    verdict = "does not fit in" if compiled.refusal else "nearly fills"
-    message = f"the compiler's peak of {memory(peak)} {verdict} the {memory(limit)} of a {subject.chip.name}"
+    what = f"the compiler's peak of {memory(peak)}"
+    message = f"{what} does not fit in {_hbm(subject)}" if compiled.refusal else _tight(subject, what, peak)
     saved = timeline.memory.peak_bytes - state.if_donated.memory.peak_bytes if state else 0
     if impact and not timeline.program.jitted and saved and peak - saved <= limit:
         impact, message = replace(impact, is_certain=False), f"{message}, unless whoever jits this donates its state"
+    elif impact and (guess := guess_behind(subject, Fit("does not fit", timeline))):
+        impact, message = replace(impact, is_certain=False), f"{message}, if {guess}"
     problem = _problem(subject, timeline.memory, peak, impact, message, can_donate=saved > _LEAST_HELP * peak)
     cost = {**problem.cost, "estimated_peak_bytes": timeline.memory.peak_bytes}
     yield replace(problem, basis="compiler", detail=f"estimated {problem.detail}", cost=cost)
@@ -75,10 +104,8 @@ def _with_optimizer(subject: Subject, use: MemoryUse, peak: int, whose: str) -> 
     """For a step that fits as `--train` made it. It is never certain, since the real optimizer may keep less."""
     moments, limit = optimizer_bytes(subject.program, subject.chip), subject.chip.usable_hbm_bytes
     excess = math.ceil(peak + moments - limit)
-    message = (
-        f"{whose} peak of {memory(peak)}, with {memory(moments)} more for an optimizer such as Adam, "
-        f"{'does not fit in' if excess > 0 else 'nearly fills'} the {memory(limit)} of a {subject.chip.name}"
-    )
+    what = f"{whose} peak of {memory(peak)}, with {memory(moments)} more for an optimizer such as Adam,"
+    message = f"{what} does not fit in {_hbm(subject)}" if excess > 0 else _tight(subject, what, peak + moments)
     problem = _problem(subject, use, peak, Refusal(False, excess) if excess > 0 else None, message, can_donate=False)
     remedy = f"{problem.remedy}; shard the optimizer's state or keep less of it; --command checks the real step"
     return replace(problem, remedy=remedy, cost={**problem.cost, "optimizer_bytes": moments})
@@ -137,4 +164,6 @@ def _advice(use: MemoryUse, *, can_donate: bool, framework: Framework) -> str:
     return f"donate the state that the step replaces; {advice}" if can_donate else advice
 
 
-RULE = Rule("TPU501", "out-of-memory", "The step does not fit in HBM", check, thresholds=("memory-margin",))
+RULE = Rule(
+    "TPU501", "out-of-memory", "The step does not fit in HBM", check, check_run=check_run, thresholds=("memory-margin",)
+)

@@ -53,7 +53,7 @@ def discover(scope: Scope, project: ProjectLoader, tracer: Tracer) -> None:
         if rest := [model.title for model in family if model not in chosen]:
             tracer.send(Remark("skipped", f"other presets ({', '.join(rest)})"))
     for function in models.entry_functions(scope):
-        if not search.has_reached(function):
+        if not search.has_reached(function) and function.name not in search.sharded_set_up:
             search.function(function, sketcher)
     search.report_broken_classes()
     search.report_script_failures()
@@ -74,6 +74,8 @@ class _Search:
         self._shown: list[str] = []
         self._found: list[str] = []
         self.reached: set[int] = set()
+        self.sharded_set_up: set[str] = set()
+        """Functions that make state under the script's shardings, which they would lose if probed alone."""
         self._script_failures: dict[str, Trace] = {}
 
     def has_reached(self, definition: Definition) -> bool:
@@ -117,6 +119,8 @@ class _Search:
         has_data = trace.program and any(tensor.size > 2 for tensor in trace.program.body.inputs)
         has_matmul = any(op.params.get("dimension_numbers") for op in ops)
         if trace.program and not (sketch.compiled and has_data) and not has_matmul:
+            if trace.program.sharding and not trace.program.sharding.is_assumed:
+                self.sharded_set_up |= {f.function for op in ops for f in op.frames if f.path == self._scope.path}
             return False
         signature = (sketch.name, tuple((op.primitive, *map(str, op.inputs)) for op in ops) or trace.failure)
         if signature not in self._calls:

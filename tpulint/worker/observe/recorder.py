@@ -20,6 +20,7 @@ from tpulint.worker.observe.compiles import CompileTracker
 from tpulint.worker.observe.eager import EagerCounter
 from tpulint.worker.observe.placeholders import UNMARKED, Mark, mark_of, results_of, set_mark
 from tpulint.worker.observe.reads import HostReads
+from tpulint.worker.observe.residents import Residents
 from tpulint.worker.observe.standins import StandIns
 from tpulint.worker.observe.standins.call_site import tree_of
 
@@ -44,6 +45,7 @@ class Recorder:
             EagerCounter(),
             HostReads(),
         )
+        self._residents = Residents()
         self.steps = self._ops = self._steady_steps = 0
         self._calls: dict[object, int] = {}
         self._last_news = time.monotonic(), 0, 0
@@ -59,7 +61,9 @@ class Recorder:
     def answer(self, dispatch: Dispatch) -> Sequence[Any]:
         callers, state = find_callers(), self._stand_ins.settler.state
         if not is_step(dispatch, callers):
-            return self._op(dispatch, callers, is_counted=not state.is_rehearsal)
+            results = self._op(dispatch, callers, is_counted=not state.is_rehearsal)
+            self._residents.note(results, callers)
+            return results
         if not state.is_rehearsal:
             return self._step(dispatch, callers)
         state.jaxpr = dispatch.closed.jaxpr
@@ -67,7 +71,7 @@ class Recorder:
 
     def tally(self) -> Tally:
         reads = self.reads.tally(self.compiles.is_loop)
-        return Tally(self.compiles.tally(), reads, self.eager.tally(), tuple(self.reads.faked))
+        return Tally(self.compiles.tally(), reads, self.eager.tally(), tuple(self.reads.faked), self._residents.most)
 
     def _step(self, dispatch: Dispatch, callers: Callers) -> Sequence[Any]:
         key = callers.user, dispatch.source, bool(dispatch.function) or len(dispatch.leaves)
