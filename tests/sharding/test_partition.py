@@ -184,3 +184,39 @@ def test_the_gradients_that_train_adds_are_split_like_their_weights():
 def test_an_fft_needs_each_of_its_axes_whole():
     rows_split = on(None, "model", dtype="complex64")(4, 256, 256)
     assert collectives(timeline(jnp.fft.fft2, rows_split)) == [("all_gather", "model", (4, 256, 256))]
+
+
+def test_the_gradient_of_a_pick_by_integer_labels_is_split_like_the_batch():
+    gradient = jax.grad(lambda logits, labels: jnp.take_along_axis(logits, labels[:, None], 1).sum())
+    found = timeline(gradient, on("model")(1024, 512), on("model", dtype="int32")(1024))
+    assert (found.program.body.outputs[0].shape, collectives(found)) == ((256, 512), [])
+
+
+def test_a_barrier_leaves_each_array_split_as_it_was():
+    found = timeline(lambda *arrays: lax.optimization_barrier(arrays), on("model")(64, 32), on(None, "model")(32, 16))
+    assert ([tensor.shape for tensor in found.program.body.outputs], collectives(found)) == ([(16, 32), (32, 4)], [])
+
+
+def test_a_mask_is_made_for_each_reader_as_it_is_split():
+    def masked(rows, columns):
+        mask = jnp.tri(64, dtype="bfloat16")
+        return rows * mask, columns * mask
+
+    found = timeline(masked, on("model")(64, 64), on(None, "model")(64, 64))
+    assert ([tensor.shape for tensor in found.program.body.outputs], collectives(found)) == ([(16, 64), (64, 16)], [])
+
+
+def test_a_depthwise_convolution_splits_by_channels_and_an_image_by_rows():
+    def convolve(x, w):
+        form = "NHWC", "HWIO", "NHWC"
+        return lax.conv_general_dilated(x, w, (1, 1), "SAME", dimension_numbers=form, feature_group_count=128)
+
+    arguments = on(None, "data", None, "model")(8, 64, 64, 128), on(None, None, None, "model")(3, 3, 1, 128)
+    found = timeline(convolve, *arguments)
+    assert found.matmul_flops == 2 * 8 * 64 * 64 * 128 * 9 / 8
+    assert collectives(found) == [("ppermute", "data", (8, 32, 64, 32))]
+
+
+def test_a_sort_along_a_split_axis_takes_a_share_of_the_rows():
+    found = timeline(jnp.sort, on(None, "model")(64, 256))
+    assert collectives(found) == [("all_to_all", "model", (16, 256)), ("all_to_all", "model", (64, 64))]
