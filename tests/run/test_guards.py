@@ -77,7 +77,7 @@ def test_without_a_scratch_copy_orbax_s_save_is_skipped(project, save, guard):
     assert files_in(project.root) == before
     (skipped,) = remarks(result, "stood in for")
     assert skipped.startswith("orbax.checkpoint") and "could change real files" in skipped
-    assert (result.status, len(result.targets)) == (0, 2)
+    assert (result.status, len(result.findings("TPU001")), remarks(result, "stopped")) == (0, 0, [])
 
 
 @every_guard

@@ -128,6 +128,39 @@ BATCHES = {
 """,
         "f32[20, 300]",
     ),
+    "a tokenizer's length, and a thread that feeds a queue": (
+        LANGUAGE_MODEL
+        + """
+    import datasets, queue, threading, transformers
+    tokenize = transformers.AutoTokenizer.from_pretrained("gpt2")
+    rows = datasets.load_dataset("wiki").map(lambda rows: tokenize(rows["text"], max_length=56), batched=True)
+    ready, step = queue.Queue(2), jax.jit(update)
+    threading.Thread(target=lambda: [ready.put(batch["ids"]) for batch in rows.iter(batch_size=3)]).start()
+    while True:
+        ids = ready.get()
+        weights = step(weights, ids, ids)
+""",
+        "{'ids': i32[3, 56]}",
+    ),
+    "Equinox": (
+        """
+    import equinox as eqx, pictures
+    model = eqx.nn.Conv2d(1, 8, 3, key=jax.random.key(0))
+    step = eqx.filter_jit(eqx.filter_grad(lambda model, x, y: jax.vmap(model)(x).sum() * y.sum()))
+    for x, y in pictures.load("mnist", batch_size=5):
+        step(model, x.numpy(), y.numpy())
+""",
+        "(f32[5, 1, 28, 28], i32[5])",
+    ),
+    "Keras": (
+        """
+    import keras, records
+    model = keras.Sequential([keras.Input((12, 6)), keras.layers.Flatten(), keras.layers.Dense(10)])
+    model.compile("sgd", keras.losses.SparseCategoricalCrossentropy())
+    model.fit(records.load().batch(7), epochs=100)
+""",
+        "(f32[7, 12, 6], i32[7])",
+    ),
     "the input to init": (
         """
     import flax.linen as nn, loaders
@@ -143,7 +176,7 @@ BATCHES = {
 }
 
 
-@pytest.mark.parametrize("name", BATCHES)
+@pytest.mark.parametrize("name", [pytest.param(name, marks=[pytest.mark.jaxes] * ("pmap" in name)) for name in BATCHES])
 def test_the_batch_is_inferred(project, name):
     script, batch = BATCHES[name]
     step = step_of(run(project, script))
@@ -245,9 +278,10 @@ def test_a_missing_function_may_give_a_metric_but_no_part_of_the_model(project, 
         ("import fiddle; rows = fiddle.build('run').rows", "install fiddle"),
         ("rows = len(open('configs/run.yaml').read())", "FileNotFoundError"),
         ("import simulator; rows = int(simulator.make().observation_width)", "install simulator"),
+        ("import pickle; jax.jit(lambda w: w)(pickle.load(open('w.pkl', 'rb')))", "provide w.pkl"),
         ("import corpus; rows = len(corpus.load())", '--data "num_examples=?"'),
     ],
-    ids=["config system", "config file", "size", "length of the data"],
+    ids=["config system", "config file", "size", "weights", "length of the data"],
 )
 def test_nothing_that_decides_a_shape_is_made_up(project, line, words):
     assert words in failure_of(run(project, f"{line}\njax.jit(jax.grad(lambda x: x.sum()))(jnp.ones((rows, 8)))"))
@@ -281,6 +315,39 @@ def test_an_evaluation_that_fails_is_reported_and_does_not_hide_the_step(project
     result = run(project, CLASSIFIER + evaluate + ON_PAIRS)
     assert "no_such_method" in failure_of(result)
     assert result.targets["update"]["role"] == "training"
+
+
+@pytest.mark.jaxes
+@pytest.mark.parametrize(
+    ("call", "words"),
+    [
+        ("jax.tree_map(jnp.tanh, x)", "jax has `jax.tree_map` up to 0.5.3"),
+        ("jax.nn.dot_product_attention(x, x, x, implementation='cudnn')", "fails on a TPU"),
+    ],
+    ids=["renamed", "cudnn"],
+)
+def test_a_fault_with_one_remedy_is_reported_and_the_step_is_still_checked(project, call, words):
+    script = f"assert not hasattr(jax, 'tree_map')\njax.jit(jax.grad(lambda x: {call}.sum()))(jnp.ones((8, 2, 8)))"
+    result = run(project, script)
+    assert words in failure_of(result)
+    assert (result.findings("TPU001")[0]["line"], result.targets["<lambda>"]["role"]) == (4, "training")
+
+
+@pytest.mark.nnx
+def test_modules_from_before_flax_0_12_are_run_with_its_switch(project):
+    script = """
+        from flax import nnx
+        import rows
+        class Stack(nnx.Module):
+            def __init__(self):
+                self.layers = [nnx.Linear(24, 24, rngs=nnx.Rngs(0))]
+        model, step = Stack(), nnx.jit(lambda model, x: nnx.grad(lambda m: m.layers[0](x["rows"]).sum())(model))
+        for batch in rows.load().batch(16):
+            step(model, batch)
+    """
+    step = step_of(run(project, script))
+    assert "{'rows': f32[16, 24]}" in step["found"][0]
+    assert any(each.startswith("FLAX_PYTREE_MODULE=0") for each in step["assumed"])
 
 
 def test_a_step_that_is_not_jitted_is_priced(project):

@@ -99,6 +99,8 @@ class Failure:
     """When it stopped on a dimension that the mesh does not divide."""
     lacks: tuple[str, str] | None = None
     """A package that is not installed, and the place that needs it and may hold the real arguments."""
+    was_passed: bool = False
+    """The run went on in spite of it."""
 
     @property
     def is_explained(self) -> bool:

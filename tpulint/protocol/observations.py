@@ -9,8 +9,9 @@ from tpulint.ir.program import Frame
 WAIT = "block_until_ready"
 NOT_JITTED = "[eager]"
 """Ends the name of a step that runs op by op."""
-OLD_NNX = ("FLAX_PYTREE_MODULE", "0")
-"""Flax's own switch for modules that were written before its version 0.12."""
+AT_ERROR = "at an error"
+OLD_FLAX = {"FLAX_PYTREE_MODULE": "nnx.data(", "FLAX_ALWAYS_SHARD_VARIABLE": "var-eager-sharding"}
+"""Flax's own switches for code that was written before its version 0.12, each with words of the error that it ends."""
 SNAPSHOT_REQUEST = "send-tally"
 """A file that the session makes in the scratch folder, and the worker removes once it has sent a Tally."""
 KERAS_CALLBACK = "the Keras callback"

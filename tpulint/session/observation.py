@@ -51,7 +51,7 @@ class Observation:
         yield from (FileRemark("", "stood in for", what) for what in tally.stood_in)
         if tally.ignored_data and not self.failed:
             yield FileRemark("", "not used", "--data, since the script had data of its own")
-        if tally.ending and not self.failed:
+        if tally.ending and (not self.failed or (self.failed.failure and self.failed.failure.was_passed)):
             yield FileRemark("", "stopped", tally.ending + (f" ({span(tally.stopped_at)})" if tally.stopped_at else ""))
         if tally.failed_tests:
             yield FileRemark("", "tests failed", "what follows a failure was not seen (-v shows the output)")

@@ -8,7 +8,7 @@ from dataclasses import replace
 from tpulint.base.paths import display_path
 from tpulint.ir.program import Frame
 from tpulint.protocol.messages import Failure, Job, Observed, Trace
-from tpulint.protocol.observations import OLD_NNX, Compile, Tally
+from tpulint.protocol.observations import OLD_FLAX, Compile, Tally
 from tpulint.session.compiling import CUT_SHORT, UNREACHED, outcomes_of
 from tpulint.session.observation import Observation
 from tpulint.session.progress import Progress
@@ -58,8 +58,8 @@ def _gather(job: Job, attempt: Attempt) -> Observation:
                 seen.traces[event.site, event.choices] = event.trace
             case Trace():
                 failure = event.failure
-    if job.script and OLD_NNX in job.script.environment:
-        setting = f"{'='.join(OLD_NNX)}, with which Flax takes modules that were written before its version 0.12"
+    for switch in sorted(OLD_FLAX.keys() & dict(job.script.environment if job.script else ())):
+        setting = f"{switch}=0, without which this Flax refuses code that was written before its version 0.12"
         seen.traces = {key: replace(each, assumed=(*each.assumed, setting)) for key, each in seen.traces.items()}
     if job.compile:
         # A script is not run twice, so its calls are compiled only for as long as its process lasts.
@@ -103,5 +103,5 @@ def _explained(failure: Failure, seen: Observation) -> Failure:
         advice = "the script read zeros in place of results, which may be the cause: --execute computes real values"
     else:
         advice = "fix the error, or the script's arguments; -v shows what it printed"
-    rest = "; what follows was not checked" if seen.traces and seen.tally.ending in (None, "at an error") else ""
+    rest = "; what follows was not checked" if seen.traces and not failure.was_passed else ""
     return replace(failure, reason=reason + rest, advice=advice)

@@ -20,9 +20,10 @@ def check_untraced(call: Untraced) -> Iterator[Problem]:
     frame, *callers = failure.frames or (trace.anchor,)
     verb = "check" if trace.origin == "observed" else "trace"
     blames_guesses = trace.guessed and not any(e.match(failure.reason) for e in (_MISSING_MODULE, _OTHER_VERSION))
+    subject = f"could not {verb} {shortened(trace.name)}{' with guessed arguments' * bool(blames_guesses)}"
     yield Problem(
         frame,
-        f"could not {verb} {shortened(trace.name)}{' with guessed arguments' * bool(blames_guesses)}: {failure.reason}",
+        f"{f'{trace.name} would fail here' if failure.was_passed else subject}: {failure.reason}",
         way_out(trace),
         Unchecked(was_asked_for=call.alone or trace.origin == "declared"),
         related=[(caller, "called from here") for caller in callers[-1:]],

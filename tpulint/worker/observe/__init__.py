@@ -17,7 +17,7 @@ from jax.extend.source_info_util import register_exclusion
 
 from tpulint.ir.program import Frame
 from tpulint.protocol.messages import Event, Failure, Job, Read, Trace
-from tpulint.protocol.observations import SNAPSHOT_REQUEST, Script, Tally
+from tpulint.protocol.observations import AT_ERROR, SNAPSHOT_REQUEST, Script, Tally
 from tpulint.worker.compat import dispatch
 from tpulint.worker.compiling import CompileQueue
 from tpulint.worker.compiling.estimates import answer_compiles
@@ -29,6 +29,7 @@ from tpulint.worker.observe.configs import watch_configs
 from tpulint.worker.observe.eager_gradients import watch_eager_gradients
 from tpulint.worker.observe.keras_script import prepare_keras
 from tpulint.worker.observe.recorder import Recorder
+from tpulint.worker.observe.remedied import go_past_known_faults
 from tpulint.worker.observe.standins import StandIns
 from tpulint.worker.observe.standins.ledger import LEDGER
 from tpulint.worker.observe.substitutes import run_substitutes
@@ -55,7 +56,9 @@ class _Run:
         self._to_compile = CompileQueue(job.compile, scratch, self.send) if job.compile else None
         self._guard, self._configs = guard, watch_configs(scratch)
         self._request = scratch / SNAPSHOT_REQUEST
-        self._stand_ins = StandIns(job, script, self._stop_at_error)
+        self._first_fault: Failure | None = None
+        """One that would have ended the script, and that the run went past."""
+        self._stand_ins = StandIns(job, script, self._stop_at_error, self._go_past)
         self._recorder = Recorder(job, script, self.send, self.finish, self._stand_ins)
 
     def send(self, event: Event | None) -> None:
@@ -78,6 +81,7 @@ class _Run:
         is_contained = self._guard.kind == "namespace" and not self._script.allow_network
         guard_checkpoints(self._stop_at_checkpoint, is_contained=is_contained)
         self._stand_ins.install()
+        go_past_known_faults(self._go_past)
         watch_eager_gradients(self._recorder, self._stand_ins)
         threading.Thread(target=self._send_snapshots, daemon=True).start()
 
@@ -108,9 +112,12 @@ class _Run:
                     self._retry(retries.after_waiting(main, self._script))
                 busy = time.monotonic(), time.process_time()
 
+    def _go_past(self, failure: Failure) -> None:
+        self._first_fault = self._first_fault or replace(failure, was_passed=True)
+
     def _retry(self, script: Script | None) -> None:
         if script and not self._recorder.training_sites:
-            self.finish("at an error", retry=script)
+            self.finish(AT_ERROR, retry=script)
 
     def _stop_at_error(self, error: BaseException) -> NoReturn:
         failure = self._stand_ins.explain(error)
@@ -132,9 +139,8 @@ class _Run:
         if os.getpid() == self._process:
             self._lock.acquire()
             self._recorder.compiles.record_uncalled()
-            if passed := self._stand_ins.settler.passed_error:
-                # It is the last that the session hears of, and the first that the script met.
-                self._send_failure(passed)
+            if self._first_fault:
+                self._send_failure(self._first_fault)
             self.send(replace(self._tally(), ending=ending, **more))
             if self._reads:
                 self.send(Read(self._reads.so_far()))
@@ -150,8 +156,11 @@ class _Run:
         self.send(Trace(name, self._job.path, "observed", Frame(self._job.path, 1), failure=failure))
 
     def fail(self, failure: Failure) -> NoReturn:
+        if self._first_fault:
+            ending = f"at an error after that one: {failure.reason}"
+            self.finish(ending, stopped_at=failure.frames[0] if failure.frames else None)
         self._send_failure(failure)
-        self.finish("at an error")
+        self.finish(AT_ERROR)
 
     def run(self) -> NoReturn:
         name = self._script.command[0]

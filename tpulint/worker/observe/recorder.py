@@ -6,6 +6,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
+import jax
+
 from tpulint.base.units import plural
 from tpulint.ir.primitives import is_backward
 from tpulint.ir.program import Frame
@@ -59,6 +61,11 @@ class Recorder:
         self._send(event)
 
     def answer(self, dispatch: Dispatch) -> Sequence[Any]:
+        # A script may forbid transfers from the host, and its placeholders come from there.
+        with jax.transfer_guard("allow"):
+            return self._answer(dispatch)
+
+    def _answer(self, dispatch: Dispatch) -> Sequence[Any]:
         callers, state = find_callers(), self._stand_ins.settler.state
         if not is_step(dispatch, callers):
             results = self._op(dispatch, callers, is_counted=not state.is_rehearsal)

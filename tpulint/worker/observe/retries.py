@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 from types import CodeType, FrameType
 
-from tpulint.protocol.observations import OLD_NNX, Script
+from tpulint.protocol.observations import OLD_FLAX, Script
 from tpulint.worker.observe.standins.missing import CONFIG_SYSTEMS
 from tpulint.worker.runtime.frames import library_calls, stack_of
 
@@ -36,8 +36,9 @@ def _without(packages: tuple[str, ...], script: Script) -> Script | None:
 
 
 def after_error(error: BaseException, script: Script) -> Script | None:
-    if "error starting from Flax version 0.12" in str(error) and OLD_NNX not in script.environment:
-        return replace(script, environment=(*script.environment, OLD_NNX))
+    for switch, words in OLD_FLAX.items():
+        if words in str(error) and switch not in dict(script.environment):
+            return replace(script, environment=(*script.environment, (switch, "0")))
     is_offline = isinstance(error, OSError) or _OF_DATA.search(type(error).__name__) or _SAYS_SO.search(str(error))
     return _without(_packages(stack_of(error.__traceback__)), script) if is_offline else None
 

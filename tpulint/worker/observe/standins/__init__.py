@@ -4,21 +4,17 @@ A `Missing` value flows through the script and remembers what is done to it. Whe
 the evidence, tries shapes on that step, and replays those operations on real arrays.
 """
 
-import functools
 import os
 import re
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, NoReturn
-
-import jax
+from typing import NoReturn
 
 from tpulint.ir.program import Program
 from tpulint.protocol.messages import Failure, Job, Trace
 from tpulint.protocol.notation import parse_data
 from tpulint.protocol.observations import Script
-from tpulint.worker.compat.patches import wrap
 from tpulint.worker.compat.stacks import JAX_FOLDER
 from tpulint.worker.observe.callers import find_callers
 from tpulint.worker.observe.standins import files
@@ -34,9 +30,12 @@ _MOST_SPECIAL_TOKENS = 4
 
 
 class StandIns:
-    def __init__(self, job: Job, script: Script, stop: Callable[[Exception], NoReturn]) -> None:
+    def __init__(
+        self, job: Job, script: Script, stop: Callable[[Exception], NoReturn], go_past: Callable[[Failure], None]
+    ) -> None:
+        """`go_past` is told of a fault of the script's that does not end the run."""
         self._job, self._script, self._stop = job, script, stop
-        self.settler = Missing.resolver = Settler(stop, self.explain)
+        self.settler = Missing.resolver = Settler(stop, lambda error: go_past(self.explain(error)))
         self.hooks = Hooks(self.settler)
 
     def install(self) -> None:
@@ -44,23 +43,8 @@ class StandIns:
         if script.data:
             LEDGER.data = parse_data(script.data)
         self.hooks.install()
-        wrap(jax.nn, "dot_product_attention", self._without_cudnn)
         files.install(has_network=script.allow_network)
         Imports(self._folders(), script.offline, has_network=script.allow_network).install()
-
-    def _without_cudnn(self, real: Callable[..., Any]) -> Callable[..., Any]:
-        """The call is reported, and the rest of the step is still worth seeing."""
-
-        @functools.wraps(real)
-        def attention(*args: Any, **options: Any) -> Any:
-            if options.get("implementation") == "cudnn":
-                reason = 'implementation="cudnn" runs on a GPU and fails on a TPU, so "xla" was checked in its place'
-                failure = Failure(reason, find_callers().user, advice='on a TPU, pass implementation="xla" or None')
-                self.settler.passed_error = self.settler.passed_error or failure
-                options["implementation"] = "xla"
-            return real(*args, **options)
-
-        return attention
 
     def _folders(self) -> list[Path]:
         """Where a package of the project's may be: `python pkg/main.py` often begins with `from pkg import`."""
@@ -79,12 +63,16 @@ class StandIns:
             return replace(failure, reason=str(error), advice=error.advice, dynamic=None)
         # No value is read during a trace, so the zeros are not to blame.
         general = "fix the error, or the script's arguments" if _is_in_jax(error) else ""
+        if LEDGER.is_flowing and not general:
+            general = (
+                f"if it comes of a stand-in, provide that ({', '.join(LEDGER.stood_in)}); -v shows what it printed"
+            )
         return replace(failure, advice=failure.advice or self._advice_on(error) or general)
 
     def may_have_caused(self, error: BaseException) -> bool:
         """Whether the error names a stand-in, or arose on the host in a run whose data was made up."""
         is_named = isinstance(error, Unknowable) or bool(self._advice_on(error))
-        return is_named or (self.settler.has_sources and not _is_in_jax(error))
+        return is_named or ((self.settler.has_sources or bool(LEDGER.left_out)) and not _is_in_jax(error))
 
     def _advice_on(self, error: BaseException) -> str:
         """For an error at which a stand-in was put to a use that it does not serve."""

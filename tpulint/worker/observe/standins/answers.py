@@ -21,10 +21,10 @@ _MODEL_SIZES = {"vocabulary": ("vocab_size", 32_000), "classes": ("num_classes",
 _UNWRAPS = {"numpy", "item", "value"}
 _COUNTS = re.compile(r"(num|n|total)_?(examples|rows|records|samples|batches)|cardinality|dataset_size|__len__")
 _TOKEN_ID = re.compile(r"(pad|eos|bos|unk|sep|cls|mask)_?(token_)?id|eot_token|(piece|token)_?to_?id")
-_ENCODES = re.compile(r"encode(_ordinary|_?as_?ids)?")
+_ENCODES = re.compile(r"encode(_ordinary|_?as_?ids)?|tokenize")
 _CONVERTS = {"from_numpy", "tensor", "as_tensor", "convert_to_tensor", "longtensor", "floattensor"}
 _WRAPS_ITERATOR = re.compile(r"tqdm|track|progress|prefetch|background")
-_DOCUMENT_TOKENS = 1021
+_DOCUMENT_TOKENS, _TOKEN_CHARACTERS = 1021, 4
 TEXT_SYMBOLS = 83
 """How many different characters made-up text has. A prime, to be recognised in a shape."""
 
@@ -104,14 +104,24 @@ def value_of(node: Node) -> Any:
 def result_of(call: Node) -> Any:
     """For calls that must give a real value even in the middle of an expression."""
     word, first = call.name.lower(), next(iter(call.args), None)
-    if _ENCODES.fullmatch(word) and call.args and first != "utf-8" and "max_length" not in call.kwargs:
-        return [1] * _DOCUMENT_TOKENS
+    if _ENCODES.fullmatch(word) and call.args and "max_length" not in call.kwargs and not _is_codec(first):
+        tokens = [1] * (len(first) // _TOKEN_CHARACTERS + 1 if isinstance(first, str) else _DOCUMENT_TOKENS)
+        if word != "tokenize":
+            return tokens
+        if isinstance(first, str):
+            return np.array(tokens, np.int32).view(Tensor)
+    if word == "map_structure" and call.args and callable(first) and not isinstance(first, Symbol):
+        return jax.tree.map(*call.args)
     is_array = isinstance(first, np.ndarray | list) and not any(symbols_in(first))
     if is_array and word in _CONVERTS:
         return np.asarray(first).view(Tensor)
     if is_array and word == "stack" and call.parent and call.parent.is_name:
         return np.stack(call.args[0]).view(Tensor)
     return NO_ANSWER
+
+
+def _is_codec(value: Any) -> bool:
+    return isinstance(value, str) and value.lower() in ("utf-8", "utf8", "ascii")
 
 
 def passed_through(node: Node) -> Iterable[Any] | None:

@@ -1,6 +1,7 @@
 """Gathers what tells of a missing batch at the call that takes it, and decides the batch's own axes."""
 
 import re
+from collections import Counter
 from pathlib import Path as File
 from typing import Any
 
@@ -9,7 +10,6 @@ import jax
 from tpulint.worker.compat.names import jaxprs_in_params
 from tpulint.worker.observe.standins import named_sizes
 from tpulint.worker.observe.standins.graph import Node, scopes_here
-from tpulint.worker.observe.standins.ledger import COUNT
 from tpulint.worker.observe.standins.named_sizes import Named
 from tpulint.worker.observe.standins.options import Dummy, Evidence, Option
 from tpulint.worker.observe.standins.pipeline import Path
@@ -23,7 +23,7 @@ _OF_ONE_DEVICE = re.compile(r"device|micro|local")
 
 def leading_axes(batch: Node, source: Source) -> tuple[int, ...]:
     rows = rows_taken(batch)
-    return (COUNT,) if batch.op == "file" else source.leading if rows is None else rows
+    return source.leading if rows is None else rows
 
 
 def gather(source: Source, batches: list[Node], dummies: list[Dummy], earlier: dict[Path, Option]) -> Evidence:
@@ -37,9 +37,10 @@ def gather(source: Source, batches: list[Node], dummies: list[Dummy], earlier: d
 
 def _decide_leading(source: Source, batches: list[Node], sizes: list[Named]) -> None:
     pipeline, batch = source.pipeline, batches[0]
-    if rows_taken(batch) is not None or batch.op == "file":
+    source.stacked = max(Counter(each.place for each in batches).values())
+    if rows_taken(batch) is not None:
         source.leading, source.leading_source = leading_axes(batch, source), "the script's indexing"
-    elif pipeline.leading or len(batches) > 1:
+    elif pipeline.leading or source.stacked > 1:
         source.leading, source.leading_source = pipeline.leading, pipeline.batched_by or "the script's stacking"
     elif texts := next((each for each in batch.args if isinstance(each, list)), None):
         source.leading, source.leading_source = (len(texts),), f"the list at {batch.where}"
@@ -60,7 +61,7 @@ def _is_windowed(leading: tuple[int, ...], batches: list[Node], lengths: set[int
         return False
     is_sliced = batches[0].op == "item" and isinstance(batches[0].args[0], slice)
     if len(batches) > 1 or len(leading) > 1:
-        return is_sliced or any(leading[-1] - length in (0, 1) for length in lengths)
+        return is_sliced or any(size - length in (0, 1) for size in leading for length in lengths)
     return is_sliced and any(leading[0] > length + 1 and leading[0] % length in (0, 1) for length in lengths)
 
 

@@ -14,11 +14,13 @@ from tpulint.worker.compat import entries
 from tpulint.worker.compat.patches import wrap
 from tpulint.worker.observe.after_import import after_import
 from tpulint.worker.observe.standins.graph import Symbol, here, symbols_in
+from tpulint.worker.observe.standins.keras_data import feed_keras
 from tpulint.worker.observe.standins.ledger import LEDGER
 from tpulint.worker.observe.standins.left_out import Metric, refuse
 from tpulint.worker.observe.standins.missing import put_off
 from tpulint.worker.observe.standins.options import Dummy
 from tpulint.worker.observe.standins.settling import Settler
+from tpulint.worker.runtime.keras_import import on_keras_import
 
 _MOVERS = {
     "jax": (
@@ -32,6 +34,8 @@ _MOVERS = {
     ),
     "jax.sharding": ("reshard",),
     "jax.lax": ("with_sharding_constraint",),
+    # These may be looked up before their argument makes the first stand-in.
+    "jax.numpy": ("array", "asarray"),
     "jax.nn": ("one_hot",),
     "jax.image": ("resize",),
     "jax.random": ("permutation", "choice"),
@@ -64,9 +68,20 @@ def _flowing_if_whole(real: Callable[..., Any]) -> Callable[..., Any]:
     def mapping(function: Any, tree: Any, *rest: Any, **options: Any) -> Any:
         if isinstance(tree, Symbol):
             return put_off(real, (function, tree, *rest), options)
+        if LEDGER.is_flowing and any(symbol._node.is_data for symbol in symbols_in(tree)):
+            function = functools.partial(_now_or_later, function)
         return real(function, tree, *rest, **options)
 
     return mapping
+
+
+def _now_or_later(function: Callable[..., Any], *leaves: Any) -> Any:
+    try:
+        return function(*leaves)
+    except TypeError:
+        if not any(True for _ in symbols_in(leaves)):
+            raise
+    return put_off(function, leaves, {})
 
 
 def _from_callback(real: Callable[..., Any]) -> Callable[..., Any]:
@@ -112,7 +127,12 @@ def _with_closure(cells: Any, values: Any, call: Callable[[], Any]) -> Any:
 def _flow_through_jax_numpy() -> None:
     for name, function in list(vars(jax.numpy).items()):
         is_function = inspect.isfunction(function) or type(function) is type(jax.numpy.tanh)
-        if is_function and not name.startswith("_") and not isinstance(function, jax.numpy.ufunc):
+        if (
+            is_function
+            and not name.startswith("_")
+            and name not in _MOVERS["jax.numpy"]
+            and not isinstance(function, jax.numpy.ufunc)
+        ):
             wrap(jax.numpy, name, _flowing)
 
 
@@ -134,6 +154,7 @@ class Hooks:
         wrap(jax.lax, "scan", self.settling)
         after_import("flax.linen", self._hook_linen)
         after_import("flax.nnx", self._hook_nnx)
+        on_keras_import(lambda keras: feed_keras(keras, self._settler))
         after_import("haiku", self._hook_haiku)
         after_import("equinox", self._hook_equinox)
 
@@ -198,7 +219,9 @@ class Hooks:
 
     def _hook_equinox(self, equinox: ModuleType) -> None:
         for module, name in (("_jit", "_JitWrapper"), ("_vmap_pmap", "_PmapWrapper")):
-            _wrap_all(getattr(getattr(equinox, module, None), name, None), ("_call",), self.settling)
+            # It is a method in some versions.
+            for owner in (found := getattr(equinox, module, None), getattr(found, name, None)):
+                _wrap_all(owner, ("_call",), self.settling)
 
 
 def _wrap_all(owner: Any, names: tuple[str, ...], wrapper: Callable[[Any], Any]) -> None:

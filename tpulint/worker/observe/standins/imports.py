@@ -1,6 +1,7 @@
 """Stands in for the packages that the user's code imports and that are not installed, or cannot work offline."""
 
 import builtins
+import importlib.util
 import os
 import sys
 from collections.abc import Collection, Mapping, Sequence
@@ -43,6 +44,7 @@ class Imports:
             return self._real(name, globals, locals, fromlist, level)
         if top in self._offline and not self._is_own(top):
             return self._stand_in(name, top, fromlist)
+        self._prefer_working_tree(name, fromlist)
         try:
             module = self._real(name, globals, locals, fromlist, level)
         except ImportError as error:
@@ -61,6 +63,27 @@ class Imports:
                     LEDGER.note(f"{name}.{part}")
                     setattr(module, part, package(f"{name}.{part}", f"{name}.{part}"))
         return module
+
+    def _prefer_working_tree(self, name: str, fromlist: Sequence[str] | None) -> None:
+        """An installed copy of the script's own package is not what the user is editing."""
+        top, _, rest = name.partition(".")
+        part = rest.partition(".")[0] or next(iter(fromlist or ()), "")
+        if top in sys.modules or top in _FRAMEWORKS or not part:
+            return
+        for folder in (each for each in self._folders if each.name == top):
+            found = importlib.util.find_spec(top)
+            places = (found and found.submodule_search_locations) or ()
+            if (
+                places
+                and not any(is_user_file(os.path.join(each, "_")) for each in places)
+                and any(folder.glob(f"{part}*"))
+            ):
+                sys.modules[top] = module = ModuleType(top)
+                module.__path__ = [str(folder)]
+                if (first := folder / "__init__.py").is_file():
+                    module.__file__, module.__package__ = str(first), top
+                    exec(compile(first.read_bytes(), first, "exec"), vars(module))
+                return
 
     def _found_in_project(self, top: str, error: ImportError) -> bool:
         if error.name != top or not isinstance(error, ModuleNotFoundError):

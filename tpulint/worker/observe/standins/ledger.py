@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from tpulint.protocol.notation import Data
+from tpulint.worker.observe.standins.graph import Node
 
 COUNT = 1_000_003
 """How many examples a missing dataset has. A prime, so that it is recognised if it turns up in a shape."""
@@ -37,6 +38,8 @@ class Ledger:
     """The missing functions that a step calls for its metrics."""
     given: dict[tuple[str, str], Any] = field(default_factory=dict)
     """By package and keyword, the last setting that a stand-in was called with."""
+    calls: list[Node] | None = None
+    """Where to note each call of a stand-in, while a loader's functions are being tried."""
     is_flowing: bool = False
     """Some stand-in exists."""
     on_first: Callable[[], None] = lambda: None

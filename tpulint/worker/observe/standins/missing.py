@@ -1,20 +1,25 @@
 """The stand-in itself. It takes whatever the script does to it, and remembers."""
 
+import abc
 import dataclasses
 import inspect
 import operator
 import os
 import sys
 import tempfile
+import threading
 from collections.abc import Callable, Iterator
 from types import FrameType
 from typing import Any, ClassVar, Protocol
 
+import jax
+
 from tpulint.worker.observe.standins import answers, call_site
 from tpulint.worker.observe.standins.answers import NO_ANSWER
-from tpulint.worker.observe.standins.graph import Node, Op, Symbol, here, scopes_here, symbols_in
-from tpulint.worker.observe.standins.ledger import LEDGER, Unknowable
+from tpulint.worker.observe.standins.graph import Node, Op, Symbol, here, lineage, scopes_here, symbols_in, user_frames
+from tpulint.worker.observe.standins.ledger import COUNT, LEDGER, Unknowable
 from tpulint.worker.observe.standins.left_out import has_tracer, how_to_supply, metric_from
+from tpulint.worker.observe.standins.tensor import Spec, Tensor
 
 CONFIG_SYSTEMS = frozenset(
     {"absl", "ml_collections", "hydra", "omegaconf", "gin", "fiddle", "yaml", "ruamel", "toml", "pydantic", "dacite"}
@@ -29,6 +34,7 @@ _PROBES = frozenset(
 _BINARY = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "and", "xor", "matmul")
 _COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
 _BATCHES_IN_EPOCH = 12
+_ENDLESS_EPOCHS = 50
 _MOST_ELEMENTS = 8191
 """An epoch whose elements reach no step, since they are listed or packed, ends here."""
 
@@ -37,6 +43,7 @@ class Resolver(Protocol):
     """What a stand-in asks when it can be put off no longer."""
 
     def value(self, node: Node) -> Any: ...
+    def has_batch(self, node: Node) -> bool: ...
     def parts(self, node: Node) -> list[Any] | None: ...
 
 
@@ -60,8 +67,12 @@ class Missing(Symbol):
             return _config(node, given) if name == "config" else given
         if node.is_name and name.endswith(("Error", "Exception", "Warning")):
             return node.members.setdefault(name, type(name, (Warning if "Warning" in name else Exception,), {}))
+        if name in ("shape", "ndim") and not node.is_name and not self.resolver.has_batch(node):
+            # The other axes of a whole dataset are those of any of its rows.
+            rows = _after(node, "item", "", (slice(0, COUNT),), scopes=scopes_here())
+            return Missing(_after(rows, "attribute", name))
         if name in ("element_spec", "output_signature"):
-            return _element(node)
+            return put_off(jax.tree.map, (Spec.of, _element(node)), {})
         result = _answered(_after(node, "attribute", name), sys._getframe(1))
         # A name is the same object each time, as in `split is tfds.Split.TRAIN`.
         return node.members.setdefault(name, result) if node.is_name and isinstance(result, Missing) else result
@@ -79,8 +90,9 @@ class Missing(Symbol):
             return node.members[key]
         if node.is_name and not isinstance(key, str):
             return self
-        if node.name == "shape" and type(key) is int and not key and not node.is_data:
-            return len(Missing(node.parent or node))
+        if node.name == "shape" and type(key) is int and not key and node.parent and not node.is_data:
+            rows = node.parent
+            return answers.count(rows.parent) if rows.parent and _is_everything(rows) else len(Missing(rows))
         item = _after(node, "item", key if type(key) is str else "", (key,))
         if type(key) is not str and not node.is_data:
             item.scopes = scopes_here()
@@ -101,6 +113,8 @@ class Missing(Symbol):
             keys = [*node.parent.members] or ["stand_in"] * call_site.calls(frame, node.name)
             return getattr({key: Missing(node.parent)[key] for key in keys}, node.name)()
         call = _after(node, "call", node.name, args, kwargs)
+        if LEDGER.calls is not None:
+            LEDGER.calls.append(call)
         if has_tracer((args, kwargs)):
             return metric_from(call)
         if (result := answers.result_of(call)) is not NO_ANSWER:
@@ -127,7 +141,7 @@ class Missing(Symbol):
 
     def __len__(self) -> int:
         node = self._node
-        if node.is_data or _is_rows(node):
+        if node.name == "shape" or (self.resolver.has_batch(node) and not _is_split(node)):
             return len(self.resolver.value(node))
         return answers.length(node)
 
@@ -167,9 +181,10 @@ class Missing(Symbol):
         return (_base_class(self),)
 
     def __instancecheck__(self, instance: Any) -> bool:
-        return False
+        return isinstance(instance, Symbol | Tensor)
 
-    __subclasscheck__ = __instancecheck__
+    def __subclasscheck__(self, kind: Any) -> bool:
+        return False
 
     def __enter__(self) -> "Missing":
         return self
@@ -212,6 +227,9 @@ class Epoch:
 
     def __init__(self, loader: Node) -> None:
         self._loader, self._count, self._fed = loader, 0, loader.steps_fed
+        # A script that repeats its data, or reads it from a thread's queue, waits for as many batches as it wants.
+        is_endless = _repeats(loader) or threading.current_thread() is not threading.main_thread()
+        self._batches = _BATCHES_IN_EPOCH * (_ENDLESS_EPOCHS if is_endless else 1)
 
     def __iter__(self) -> "Epoch":
         return self
@@ -219,13 +237,18 @@ class Epoch:
     def __next__(self) -> Missing:
         self._count += 1
         fed = self._loader.steps_fed - self._fed
-        is_over = fed >= _BATCHES_IN_EPOCH or (not fed and self._count > _MOST_ELEMENTS)
-        if is_over and not call_site.calls(sys._getframe(1), "next"):
+        is_over = fed >= self._batches or (not fed and self._count > _MOST_ELEMENTS)
+        if is_over and not any(call_site.calls(frame, "next") for frame in user_frames()):
             raise StopIteration
         return _element(self._loader)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(Missing(self._loader), name)
+
+
+def _repeats(loader: Node) -> bool:
+    calls = [each for each in lineage(loader) if each.op == "call" and each.name in ("repeat", "take")]
+    return bool(calls) and calls[-1].name == "repeat" and not any(answers.arguments_of(calls[-1]))
 
 
 def is_whole_epoch(elements: int) -> bool:
@@ -270,8 +293,13 @@ def _is_definition(value: Any) -> bool:
     return callable(value) or isinstance(value, property | staticmethod | classmethod) or inspect.isclass(value)
 
 
-def _is_rows(node: Node) -> bool:
-    return node.op == "item" and not any(symbols_in(node.args)) and hasattr(node.args[0], "shape")
+def _is_split(node: Node) -> bool:
+    """Whether it is a part of a dataset, as `x[:n]` is, whose length is as unknown as the whole's."""
+    return node.op == "item" and not node.is_data and (isinstance(node.args[0], str) or any(symbols_in(node.args)))
+
+
+def _is_everything(rows: Node) -> bool:
+    return rows.op == "item" and isinstance(rows.args[0], slice) and rows.args[0].stop is COUNT
 
 
 def _near(node: Node) -> list[Node]:
@@ -289,6 +317,14 @@ def _config(owner: Node, given: Any) -> Missing:
     node = _after(owner, "call", "config")
     node.members.update(answers.fields_of(given))
     return Missing(node)
+
+
+class _Inheriting(abc.ABCMeta):
+    def __getattr__(cls, name: str) -> Any:
+        # Not for a library that only asks whether the class has it.
+        if name.startswith("_") or not call_site.is_used_further(sys._getframe(1)):
+            raise AttributeError(name)
+        return getattr(cls._named, name)
 
 
 def _base_class(named: Missing) -> type:
@@ -310,7 +346,7 @@ def _base_class(named: Missing) -> type:
     }
     if "loader" in named._node.name.lower():
         members |= {"__iter__": lambda self: iter(self._stand_in), "__len__": lambda self: len(self._stand_in)}
-    return type(named._node.name, (), members)
+    return _Inheriting(named._node.name, (), members | {"_named": named})
 
 
 def _define_operators() -> None:

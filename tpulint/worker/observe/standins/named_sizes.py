@@ -89,7 +89,7 @@ def _sizes(path: str, name: str, value: Any, source: str, rank: int, depth: int)
 
 
 def _is_record(value: Any) -> bool:
-    return not isinstance(value, Symbol) and dataclasses.is_dataclass(value)
+    return not isinstance(value, Symbol | type) and dataclasses.is_dataclass(value)
 
 
 def _fields(value: Any) -> list[tuple[Any, Any]]:

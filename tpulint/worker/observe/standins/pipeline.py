@@ -15,6 +15,7 @@ from tpulint.protocol.notation import DTYPES
 from tpulint.worker.observe.standins import named_sizes, public_data
 from tpulint.worker.observe.standins.answers import arguments_of
 from tpulint.worker.observe.standins.graph import Node, Symbol, lineage, symbols_in
+from tpulint.worker.observe.standins.ledger import LEDGER
 from tpulint.worker.observe.standins.missing import Missing
 from tpulint.worker.observe.standins.named_sizes import Named, is_size
 from tpulint.worker.observe.standins.tensor import Tensor
@@ -70,7 +71,7 @@ def read_pipeline(loader: Node) -> Pipeline:
     found.public = public_data.named_in(nodes)
     found.is_channels_first = any(re.match("ToTensor|ToImage", node.name) for node in nodes)
     found.hints = dict(reader.hints())
-    if loader.origin.op == "file" and not found.hints:
+    if not found.leading and found.hints.get(()) == Hint():
         found.hints = {(): _hint_of_rows(loader)}
     return found
 
@@ -149,10 +150,17 @@ class _Reader:
             found.is_complete = not isinstance(self._example, Symbol)
         elif name == "tensordataset" and all(map(_is_dataset, call.args)):
             self._run(lambda: _first_example(call.args), f"the arrays at {call.where}")
-        elif "map" in name and "flat" not in name and functions and not call.kwargs.get("batched"):
-            self._example = self._with_batch_axes(self._example)
+        elif "map" in name and "flat" not in name and functions and call.kwargs.get("batched"):
+            # It takes lists of examples, so only the calls that it makes tell anything.
+            self._run(lambda: functions[0](self._unknown()), "")
+            self._forget()
+        elif "map" in name and "flat" not in name and functions:
+            self._example, before = self._with_batch_axes(self._example), set(self.met)
             self._run(lambda: _transformed(functions[0], self._example), f"the function given at {call.where}")
             self._batched = len(found.leading)
+            if len(found.leading) == 2 and any(node.name == "transpose" for node in set(self.met) - before):
+                # Time-major sequences.
+                found.leading = found.leading[::-1]
         elif name == "unbatch":
             found.leading, self._batched = found.leading[1:], 0
             self._forget()
@@ -176,10 +184,12 @@ class _Reader:
                 self._batched = len(found.leading)
 
     def _run(self, make: Callable[[], Any], source: str) -> None:
+        outer, LEDGER.calls = LEDGER.calls, self.met
         try:
             self._example, self._source = make(), source
         except Exception:
             self._forget()
+        LEDGER.calls = outer
         self.met += [node for symbol in symbols_in(self._example) for node in lineage(symbol._node)]
 
     def _with_batch_axes(self, example: Any) -> Any:

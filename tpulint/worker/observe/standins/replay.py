@@ -110,7 +110,7 @@ class Replay:
             return args[0] if _is_unwrapping(node) else self._plain(node.parent)(*args, **kwargs)
         owner = self._plain(node.parent)
         if node.op == "attribute":
-            return owner if node.name == "as_numpy_dtype" else getattr(owner, node.name)
+            return getattr(owner, node.name)
         if node.length and isinstance(owner, OpenFields):
             raise Wanted(frozenset(owner.keys()), range(node.length))
         if node.length and not isinstance(owner, Fields) and len(owner) < node.length:

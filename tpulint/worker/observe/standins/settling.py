@@ -9,12 +9,11 @@ from typing import Any, NamedTuple, NoReturn
 
 import jax
 
-from tpulint.protocol.messages import Failure
 from tpulint.protocol.notation import ArraySpec
 from tpulint.worker.observe.standins import named_sizes, options
 from tpulint.worker.observe.standins.evidence import adds_one_to_length, gather, leading_axes, multiplies_with
 from tpulint.worker.observe.standins.graph import Node, Symbol, here, lineage
-from tpulint.worker.observe.standins.ledger import COUNT, LEDGER, Unknowable
+from tpulint.worker.observe.standins.ledger import LEDGER, Unknowable
 from tpulint.worker.observe.standins.left_out import how_to_supply
 from tpulint.worker.observe.standins.missing import Missing, is_whole_epoch, put_off
 from tpulint.worker.observe.standins.options import Dummy, Evidence, Option
@@ -58,10 +57,8 @@ class _Call(NamedTuple):
 
 
 class Settler:
-    def __init__(self, stop: Callable[[Exception], NoReturn], explain: Callable[[Exception], Failure]) -> None:
-        self.state, self._stop, self._explain = _State(), stop, explain
-        self.passed_error: Failure | None = None
-        """A call's own fault, which the run went past."""
+    def __init__(self, stop: Callable[[Exception], NoReturn], go_past: Callable[[Exception], None]) -> None:
+        self.state, self._stop, self._go_past = _State(), stop, go_past
         self._failing: Counter[object] = Counter()
         self.dummies: list[Dummy] = []
         self._sources: dict[object, Source] = {}
@@ -81,18 +78,21 @@ class Settler:
     def rehearsing(self) -> Iterator[None]:
         before, self.state.is_rehearsal = self.state.is_rehearsal, True
         try:
-            yield
+            with jax.transfer_guard("allow"):
+                yield
         finally:
             self.state.is_rehearsal = before
 
-    def call(self, function: Callable[..., Any], arguments: Any) -> Any:
-        """`function(arguments)`, with arrays in the place of the stand-ins for data."""
+    def call(self, function: Callable[..., Any], arguments: Any, *, is_final: bool = True) -> Any:
+        """`function(arguments)`, with arrays in the place of the stand-ins for data.
+
+        Unless it `is_final`, the function hands them on to a step.
+        """
         symbols = [leaf for leaf in jax.tree.leaves(arguments) if isinstance(leaf, Symbol)]
         inputs = dict.fromkeys(node for symbol in symbols for node in inputs_of(symbol._node))
-        files = [node for node in inputs if node.op == "file"] * bool(LEDGER.data.batch)
-        batches = [*filter(is_batch, inputs), *files]
+        batches = list(filter(is_batch, inputs))
         if not batches:
-            return function(arguments)
+            return self._without_batch(function, arguments, list(inputs))
         call = _Call(function, arguments, {node: self._source(node) for node in batches})
         sources = list(call.sources)
         key = here(), *sources
@@ -102,10 +102,11 @@ class Settler:
             return self._in_place_of_result(key, inputs)
         if key not in self._proved:
             if error := self._settle(call, key):
-                if self.passed_error:
+                if self._failing:
                     raise error
                 # An evaluation that fails before the first step should not hide that step.
-                self.passed_error, self._error = self._explain(error), error
+                self._error = error
+                self._go_past(error)
                 return self._in_place_of_result(key, inputs)
             if any(each.is_open and not each.declared for each in sources) and key not in self._as_arguments:
                 # It did not look into the batch, so it is one more thing that is done on the way to the step.
@@ -114,7 +115,7 @@ class Settler:
                     return put_off(function, (arguments,), {})
             self._proved.add(key)
         self.state.sources = sources
-        self._unseen.difference_update(sources)
+        self._unseen = self._unseen.difference(sources) if is_final else self._unseen.union(sources)
         try:
             with self.rehearsing():
                 concrete = self._arguments(call, key, None)
@@ -125,6 +126,22 @@ class Settler:
         finally:
             self.state.sources = ()
 
+    def _without_batch(self, function: Callable[..., Any], arguments: Any, others: list[Node]) -> Any:
+        """A stand-in that is no batch may be a static argument. Otherwise it is weights, or all of the data at once."""
+        try:
+            return function(arguments)
+        except Exception as error:
+            if not others or isinstance(error, Unknowable) or not re.search("stand-in|Missing", str(error)):
+                raise
+        advice = how_to_supply(others[0])
+        if LEDGER.data.batch:
+            with contextlib.suppress(ValueError):
+                arguments, self.used_declared = _with_declared(arguments), True
+                return function(arguments)
+        elif others[0].op != "attribute":
+            advice += '; or, if it is the batch, give its shapes as in --data "(f32[?, ?], i32[?])"'
+        raise Unknowable(f"the call takes {others[0]}, which is not here", advice)
+
     def _in_place_of_result(self, key: object, inputs: Iterable[Node]) -> Missing:
         self._failing[key] += 1
         if self._failing[key] > _MOST_FAILED_CALLS or any(node.name == _FAILED for node in inputs):
@@ -134,11 +151,9 @@ class Settler:
     def value(self, node: Node) -> Any:
         """For code that needs a real value where no step is in sight."""
         inputs = list(inputs_of(node))
-        if other := next((each for each in inputs if not is_batch(each) and each.op != "file"), None):
+        if other := next((each for each in inputs if not is_batch(each)), None):
             raise Unknowable(f"the script needs the value of {other}, which is not here", how_to_supply(other))
         call = _Call(_as_it_is, Missing(node), {each: self._source(each) for each in inputs})
-        if any(each.op == "file" for each in inputs) and not any(each.name == "shape" for each in lineage(node)):
-            raise Unknowable(f"the script needs the contents of {node.origin}", how_to_supply(node))
         key = here(), *call.batches.values()
         if key not in self._proved:
             if (answer := self._whatever_the_shapes(call, key)) is not None:
@@ -169,6 +184,10 @@ class Settler:
                 return None
         return answers[-1] if isinstance(answers[-1], int) and answers[-1] == answers[-2] else None
 
+    @staticmethod
+    def has_batch(node: Node) -> bool:
+        return any(map(is_batch, inputs_of(node)))
+
     def parts(self, node: Node) -> list[Any] | None:
         """The keys or indices of a batch. None if it is some other sequence, whose length can wait."""
         batch = node.parent if node.name == "keys" and node.parent else node
@@ -198,12 +217,7 @@ class Settler:
 
     def _arguments(self, call: _Call, key: object, choice: Choice | None) -> Any:
         if key in self._as_arguments:
-            leaves, tree = jax.tree.flatten(call.arguments)
-            places = [n for n, leaf in enumerate(leaves) if isinstance(leaf, Symbol)]
-            batch = declared_batch(LEDGER.data.batch)
-            for place, part in zip(places, [batch] if len(places) == 1 else jax.tree.leaves(batch), strict=True):
-                leaves[place] = part
-            return jax.tree.unflatten(tree, leaves)
+            return _with_declared(call.arguments)
         counts = call.sources
 
         def made_up(node: Node) -> Any:
@@ -236,7 +250,7 @@ class Settler:
             if error and not _ABOUT_SHAPES.search(reason_of(error)):
                 return error
             why = f"with the likeliest shapes the call fails: {reason_of(error)}" if error else "nothing tells its size"
-            self._give_up(list(counts), why, search.open_ended or tried, call)
+            self._give_up(list(counts), why, search.open_ended or tried)
         if any(is_whole_epoch(count) for count in counts.values()) and call.function is not _as_it_is:
             self._give_up(list(counts), "the call takes all of the data at once", choice)
         if any(source.leading_source == UNKNOWN for source in counts) and call.function is not _as_it_is:
@@ -250,9 +264,14 @@ class Settler:
     def _takes_declared(self, call: _Call, key: object, sources: list[Source]) -> bool:
         """Tries `--data` as what the loaders yield, and then as what the call takes."""
         spec, errors = LEDGER.data.batch, []
-        parts = [spec] if len(sources) == 1 else jax.tree.leaves(spec, is_leaf=lambda x: isinstance(x, ArraySpec))
-        takes_all = any(node.op == "file" for node in call.batches) and call.function is not _as_it_is
-        for as_arguments in (False, True)[takes_all : 1 + (call.function is not _as_it_is)]:
+        arrays = _arrays_of(spec)
+        # A call may take fewer arrays than the batch has, as `init` takes the inputs and not the labels.
+        readings = (
+            [([spec], False)] * (len(sources) == 1)
+            + [(arrays, False)]
+            + [([], True)] * (call.function is not _as_it_is)
+        )
+        for parts, as_arguments in readings:
             for source, part in zip(sources, parts):
                 source.declared = part
             self._as_arguments |= {key} if as_arguments else set()
@@ -295,13 +314,8 @@ class Settler:
                 return longer
         return {slot: each._replace(is_guess=each.is_guess or bool(each.length)) for slot, each in choice.items()}
 
-    def _give_up(self, sources: list[Source], why: str, choice: Choice, call: _Call | None = None) -> NoReturn:
-        counts = Counter(call.batches.values() if call else sources)
-        parts = []
-        for source in sources:
-            axes = [str(counts[source])] * (counts[source] > 1) + list(map(str, source.leading))
-            leading = "?" if source.leading_source in (UNKNOWN, "") else ", ".join(axes).replace(str(COUNT), "?")
-            parts.append(source.spelled(leading, {path: each for (s, path), each in choice.items() if s is source}))
+    def _give_up(self, sources: list[Source], why: str, choice: Choice) -> NoReturn:
+        parts = [source.spelled({p: each for (s, p), each in choice.items() if s is source}) for source in sources]
         line = parts[0] if len(parts) == 1 else f"({', '.join(parts)})"
         hint = ", with the real size for each ?" if "?" in line else ", with the real shapes"
         origin = sources[0].loader.origin
@@ -319,15 +333,42 @@ class Settler:
             if source.declared:
                 found.append(f"the batch is {source.declared}, from --data")
                 continue
-            leading = ", ".join(map(str, source.leading))
             reasons = dict.fromkeys([source.leading_source, *(each.source for each in source.chosen.values())])
             reasons.pop(options.BESIDE, None)
-            note = f"the batch is {source.spelled(leading, source.chosen)}, inferred from {'; '.join(reasons)}"
+            note = f"the batch is {source.spelled(source.chosen)}, inferred from {'; '.join(reasons)}"
             is_guess = source.is_leading_guess or any(each.is_guess for each in source.chosen.values())
             (guessed if is_guess else found).append(note + " (--data states it)" * is_guess)
             if source.optional:
                 assumed.append(f"the batch has {', '.join(source.optional)}, which the step asks for with get()")
         return Notes(tuple(found), tuple(guessed), tuple(assumed))
+
+
+def _arrays_of(spec: Any) -> list[ArraySpec]:
+    """In the order in which the user wrote them."""
+    if isinstance(spec, ArraySpec):
+        return [spec]
+    return [each for part in (spec.values() if isinstance(spec, dict) else spec) for each in _arrays_of(part)]
+
+
+def _is_in_dict(arguments: Any, spec: dict[str, Any]) -> bool:
+    """Whether the script has itself put the stand-ins under those keys."""
+    paths = (path for path, leaf in jax.tree_util.tree_leaves_with_path(arguments) if isinstance(leaf, Symbol))
+    return {getattr(path[-1], "key", None) for path in paths} == spec.keys()
+
+
+def _with_declared(arguments: Any) -> Any:
+    """With the arrays of `--data`, in order, in the place of the stand-ins."""
+    leaves, tree = jax.tree.flatten(arguments)
+    places = [n for n, leaf in enumerate(leaves) if isinstance(leaf, Symbol)]
+    spec = LEDGER.data.batch
+    by_key = isinstance(spec, dict) and len(spec) == len(places) and _is_in_dict(arguments, spec)
+    parts = map(
+        declared_batch,
+        [spec] if len(places) == 1 and not by_key else _arrays_of(dict(sorted(spec.items())) if by_key else spec),
+    )
+    for place, part in zip(places, parts, strict=True):
+        leaves[place] = part
+    return jax.tree.unflatten(tree, leaves)
 
 
 def _as_it_is(value: Any) -> Any:

@@ -1,6 +1,7 @@
 """A place where missing data enters the script, with the structure that its batches are so far taken to have."""
 
 import ast
+import math
 import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -9,8 +10,10 @@ from typing import Any
 import numpy as np
 
 from tpulint.protocol.notation import DTYPES, ArraySpec
+from tpulint.worker.observe.placeholders import unbacked_zeros
 from tpulint.worker.observe.standins.call_site import tree_of
 from tpulint.worker.observe.standins.graph import Node
+from tpulint.worker.observe.standins.ledger import COUNT
 from tpulint.worker.observe.standins.options import Option
 from tpulint.worker.observe.standins.pipeline import Path, Pipeline
 from tpulint.worker.observe.standins.tensor import Fields, OpenFields, Tensor, Wanted
@@ -18,6 +21,7 @@ from tpulint.worker.runtime.frames import is_user_file, module_files
 
 _SHORT = {long: short for short, long in DTYPES.items()}
 _LONGEST_TUPLE = 4
+_MOST_WRITABLE = 2**28
 UNKNOWN = "?"
 
 
@@ -31,6 +35,8 @@ class Source:
     leading: tuple[int, ...] = ()
     """The batch's axes, unless the script's own indexing decides them."""
     leading_source: str = ""
+    stacked: int = 1
+    """How many of its elements the script puts into one batch."""
     is_leading_guess: bool = False
     optional: list[Any] = field(default_factory=list)
     declared: Any = None
@@ -126,8 +132,10 @@ class Source:
         known = self._keys(()) or [path[0] for path in self.pipeline.hints if path and isinstance(path[0], str)]
         return list(dict.fromkeys(known or _keys_in_source(self.loader)))
 
-    def spelled(self, leading: str, chosen: Mapping[Path, Option]) -> str:
+    def spelled(self, chosen: Mapping[Path, Option]) -> str:
         """As `--data` takes it."""
+        axes = [self.stacked] * (self.stacked > 1) + [UNKNOWN if size == COUNT else size for size in self.leading]
+        leading = UNKNOWN if self.leading_source in (UNKNOWN, "") else ", ".join(map(str, axes))
 
         def array(path: Path) -> _Text:
             option = chosen.get(path)
@@ -144,7 +152,8 @@ class _Text(str):
 
 
 def zeros(shape: tuple[int, ...], dtype: str) -> Any:
-    return np.zeros(shape, dtype).view(Tensor)
+    is_large = math.prod(shape) > _MOST_WRITABLE
+    return (unbacked_zeros(shape, np.dtype(dtype)) if is_large else np.zeros(shape, dtype)).view(Tensor)
 
 
 def declared_batch(spec: Any, leading: tuple[int, ...] | None = None) -> Any:

@@ -2,6 +2,8 @@
 
 import sys
 from collections.abc import Iterator
+from dataclasses import dataclass
+from types import SimpleNamespace
 from typing import Any
 
 import jax
@@ -30,6 +32,19 @@ class Tensor(np.ndarray[Any, Any]):
 
     _numpy = numpy
     cpu = detach = contiguous = clone = pin_memory = to
+
+
+@dataclass(frozen=True)
+class Spec:
+    """How a loader describes one of its arrays beforehand."""
+
+    shape: tuple[int, ...]
+    dtype: Any
+
+    @staticmethod
+    def of(array: Any) -> "Spec":
+        # NumPy takes any object with a `dtype` for one.
+        return Spec(array.shape, SimpleNamespace(dtype=array.dtype, as_numpy_dtype=array.dtype, name=array.dtype.name))
 
 
 class Wanted(BaseException):
