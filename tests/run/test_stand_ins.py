@@ -255,6 +255,20 @@ def test_findings_on_a_guessed_vocabulary_are_notes_until_it_is_stated(project):
 
 
 @pytest.mark.parametrize(
+    ("size", "words"),
+    [
+        ("len(set(open('plays.txt').read().split())) + 2", "a vocabulary of 1009, from text made up for plays.txt"),
+        ("int(np.memmap('train.bin', 'uint16').max()) + 1", "vocab_size=32000"),
+        ("int(next(iter(pictures.load('mnist').batch(8)))['image'].max()) + 1", "a number=0, from the made-up data"),
+    ],
+    ids=["words", "tokens", "values"],
+)
+def test_a_size_that_is_counted_in_made_up_data_is_a_guess(project, size, words):
+    script = f"import pictures, numpy as np\njax.jit(jax.grad(lambda w: w.sum()))(jnp.ones(({size}, 8)))"
+    assert any(words in guess for guess in step_of(run(project, script))["guessed"])
+
+
+@pytest.mark.parametrize(
     ("loss", "is_checked"),
     [
         ("(x @ w).sum(), 2 * jnp.asarray(absent.psnr(x @ w, x)).mean()", True),

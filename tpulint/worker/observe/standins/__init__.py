@@ -18,6 +18,7 @@ from tpulint.protocol.observations import Script
 from tpulint.worker.compat.stacks import JAX_FOLDER
 from tpulint.worker.observe.callers import find_callers
 from tpulint.worker.observe.standins import files
+from tpulint.worker.observe.standins.answers import TEXT_VOCABULARIES
 from tpulint.worker.observe.standins.hooks import Hooks
 from tpulint.worker.observe.standins.imports import Imports
 from tpulint.worker.observe.standins.ledger import COUNT, LEDGER, Unknowable
@@ -94,13 +95,15 @@ class StandIns:
             self._stop(Unknowable(reason, 'add --data "num_examples=?", with that length for the ?'))
         found, guessed, assumed = map(list, self.settler.notes())
         for name, value, source, is_guess in LEDGER.sizes.values():
-            if name == "characters":
-                if any(0 <= size - value <= _MOST_SPECIAL_TOKENS for size in sizes):
-                    guessed.append(f"a vocabulary of {value} characters, from {source}")
-            elif is_guess:
-                guessed.append(f'{name}={value}, from {source} (--data "{name}=..." states it)')
+            if is_guess:
+                guessed.append(
+                    f"{name}={value}, from {source}" + f' (--data "{name}=..." states it)' * name.isidentifier()
+                )
             else:
                 found.append(f"{name}={value}, " + ("from --data" if source == "--data" else f"inferred from {source}"))
+        for count in TEXT_VOCABULARIES * bool(LEDGER.text_for):
+            if any(0 <= size - count <= _MOST_SPECIAL_TOKENS for size in sizes):
+                guessed.append(f"a vocabulary of {count}, from text made up for {LEDGER.text_for}")
         assumed += [f"{name} is not installed, and its ops are left out" for name in LEDGER.left_out]
         return replace(
             trace, found=(*trace.found, *found), guessed=(*trace.guessed, *guessed), assumed=(*trace.assumed, *assumed)

@@ -25,13 +25,16 @@ _ENCODES = re.compile(r"encode(_ordinary|_?as_?ids)?|tokenize")
 _CONVERTS = {"from_numpy", "tensor", "as_tensor", "convert_to_tensor", "longtensor", "floattensor"}
 _WRAPS_ITERATOR = re.compile(r"tqdm|track|progress|prefetch|background")
 _DOCUMENT_TOKENS, _TOKEN_CHARACTERS = 1021, 4
-TEXT_SYMBOLS = 83
-"""How many different characters made-up text has. A prime, to be recognised in a shape."""
+TEXT_VOCABULARIES = (83, 1009)
+"""How many different characters and words made-up text has. Primes, to be recognised in a shape."""
 
 
-def made_up_text() -> str:
-    letters = [chr(code) for code in range(ord("z") - TEXT_SYMBOLS + 3, ord("z") + 1)]
-    line = " ".join("".join(letters[start : start + 5]) for start in range(0, len(letters), 5)) + "\n"
+def made_up_text(source: object) -> str:
+    LEDGER.text_for = str(source)
+    characters, words = TEXT_VOCABULARIES
+    # The space and the newline are two of them.
+    letters = [chr(code) for code in range(ord("z") - characters + 3, ord("z") + 1)]
+    line = " ".join("".join(letters[place] for place in divmod(n, len(letters))) for n in range(words)) + "\n"
     return line * (2 * COUNT // len(line))
 
 
@@ -70,7 +73,7 @@ def length(node: Node) -> int:
     words = " ".join(each.name.lower() for each in (node, node.parent) if each)
     if re.search(r"vocab|stoi|itos", words) or "tokenizer" in str(node).lower():
         return model_size("vocabulary", node)
-    if re.search(r"classes|class_names|class_to_idx|\bnames", words):
+    if re.search(r"classes|class_names|class_to_idx|unique|\bnames", words):
         return model_size("classes", node)
     return count(node)
 
@@ -87,11 +90,13 @@ def value_of(node: Node) -> Any:
     if _TOKEN_ID.fullmatch(word):
         return int(not word.startswith("pad"))
     if word == "text" and node.op == "attribute" and not node.is_name:
-        return made_up_text()
+        return made_up_text(node.origin)
     if re.match(r"latest_|(all|best)_step", word) or (word == "step" and node.op != "call" and not node.is_name):
         return [] if word.startswith("all") else 0 if word == "step" else None
     if node.op != "call":
         return NO_ANSWER
+    if word == "max" and not node.args and node.origin.op == "file":
+        return model_size("classes", node) - 1
     if word.endswith("devices"):
         return []
     if word in ("glob", "listdir") and is_about_checkpoints(first):

@@ -23,8 +23,8 @@ from tpulint.worker.compat.patches import wrap
 from tpulint.worker.observe.after_import import after_import
 from tpulint.worker.observe.placeholders import unbacked_zeros
 from tpulint.worker.observe.standins import answers, call_site
-from tpulint.worker.observe.standins.graph import Symbol, user_frames
-from tpulint.worker.observe.standins.ledger import LEDGER, Size
+from tpulint.worker.observe.standins.graph import Node, Symbol, user_frames
+from tpulint.worker.observe.standins.ledger import LEDGER
 from tpulint.worker.observe.standins.missing import contents_of
 from tpulint.worker.observe.standins.named_sizes import is_size
 from tpulint.worker.runtime.frames import HOOK_FOLDERS, is_tool_file, is_user_file
@@ -49,6 +49,14 @@ class _AnyName(str):
 
     def __contains__(self, part: object) -> bool:
         return True
+
+
+class _Tokens(np.ndarray[Any, Any]):
+    def max(self, *args: Any, **kwargs: Any) -> Any:
+        """Of a whole file, it is asked for as the size of the vocabulary, which zeros would make 1."""
+        if self.size < _FEWEST_TOKENS // 2:
+            return super().max(*args, **kwargs)
+        return np.int64(answers.model_size("vocabulary", Node("file", "the largest token")) - 1)
 
 
 def _caller() -> FrameType | None:
@@ -116,8 +124,7 @@ def _opened(path: Any, /, mode: str = "r", *_: Any, **__: Any) -> Any:
         file = _Empty()
         file.name = _name(path)
         return file
-    LEDGER.sizes["characters"] = Size("characters", answers.TEXT_SYMBOLS, f"text made up for {_name(path)}", True)
-    return io.StringIO(answers.made_up_text())
+    return io.StringIO(answers.made_up_text(_name(path)))
 
 
 def _contents(path: Any, /, *_: Any, **__: Any) -> Any:
@@ -134,7 +141,7 @@ def _flat_file(path: Any, /, dtype: Any = np.uint8, *_: Any, shape: Any = None, 
     """With the dtype stated, real zeros serve, and the script's own code then decides every shape."""
     LEDGER.note(_name(path))
     shape = (_token_count(),) if shape is None else tuple(np.atleast_1d(shape).tolist())
-    return unbacked_zeros(shape, np.dtype(dtype)) if math.prod(shape) < 2 * _MOST_TOKENS else None
+    return unbacked_zeros(shape, np.dtype(dtype)).view(_Tokens) if math.prod(shape) < 2 * _MOST_TOKENS else None
 
 
 def _listed(folder: Any, /) -> Any:
@@ -199,7 +206,9 @@ def _downloading(real: Callable[..., Any]) -> Callable[..., Any]:
         address = getattr(url, "full_url", url)
         if real.__name__ == "urlopen":
             LEDGER.note(address)
-            return io.BytesIO(answers.made_up_text().encode()) if address.endswith(".txt") else contents_of(address)
+            return (
+                io.BytesIO(answers.made_up_text(address).encode()) if address.endswith(".txt") else contents_of(address)
+            )
         return contents_of(address)
 
     return download

@@ -34,6 +34,8 @@ class Ledger:
     """The model's sizes that the script took from a stand-in."""
     counted: str = ""
     """What was last said to have `COUNT` items."""
+    text_for: str = ""
+    """What text was made up for."""
     left_out: dict[str, None] = field(default_factory=dict)
     """The missing functions that a step calls for its metrics."""
     given: dict[tuple[str, str], Any] = field(default_factory=dict)

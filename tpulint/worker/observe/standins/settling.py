@@ -8,12 +8,13 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, NoReturn
 
 import jax
+import numpy as np
 
 from tpulint.protocol.notation import ArraySpec
 from tpulint.worker.observe.standins import named_sizes, options
 from tpulint.worker.observe.standins.evidence import adds_one_to_length, gather, leading_axes, multiplies_with
 from tpulint.worker.observe.standins.graph import Node, Symbol, here, lineage
-from tpulint.worker.observe.standins.ledger import LEDGER, Unknowable
+from tpulint.worker.observe.standins.ledger import LEDGER, Size, Unknowable
 from tpulint.worker.observe.standins.left_out import how_to_supply
 from tpulint.worker.observe.standins.missing import Missing, is_whole_epoch, put_off
 from tpulint.worker.observe.standins.options import Dummy, Evidence, Option
@@ -25,6 +26,7 @@ from tpulint.worker.observe.standins.tensor import Wanted
 from tpulint.worker.runtime.failures import reason_of
 
 _MOST_HELPER_ARGUMENTS = 3
+_METADATA = ("shape", "ndim", "size")
 _FAILED, _MOST_FAILED_CALLS = "the result of a call that failed", 1000
 _ABOUT_SHAPES = re.compile(r"(?i)shape|dimension|rank|ax[ie]s|size|broadcast|unpack|ind[ei]|integer|ndim|\[\d|key")
 
@@ -68,7 +70,7 @@ class Settler:
         """The calls for which `--data` gives what they take, and not what the loader yields."""
         self._unseen: set[Source] = set()
         """Those whose arrays were handed out, and may reach a step by a way that cannot be followed."""
-        self.used_declared = False
+        self.used_declared = self._has_fed = False
 
     @property
     def has_sources(self) -> bool:
@@ -114,7 +116,7 @@ class Settler:
                 if is_helper:
                     return put_off(function, (arguments,), {})
             self._proved.add(key)
-        self.state.sources = sources
+        self.state.sources, self._has_fed = sources, True
         self._unseen = self._unseen.difference(sources) if is_final else self._unseen.union(sources)
         try:
             with self.rehearsing():
@@ -163,7 +165,16 @@ class Settler:
             self._proved.add(key)
         self._unseen.update(call.batches.values())
         with self.rehearsing():
-            return self._arguments(call, key, None)
+            value = self._arguments(call, key, None)
+        if (
+            not self._has_fed
+            and isinstance(value, int | np.generic | np.ndarray)
+            and not np.ndim(value)
+            and not any(each.name in _METADATA for each in lineage(node))
+        ):
+            # It is read from zeros, and may go on to size the model.
+            LEDGER.sizes[node.where] = Size("a number", int(value), f"the made-up data at {node.where}", is_guess=True)
+        return value
 
     def _whatever_the_shapes(self, call: _Call, key: object) -> int | None:
         """For a question such as `len(batch["x"])`, which need not decide the other axes before the step can."""
