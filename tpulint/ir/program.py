@@ -21,6 +21,8 @@ class Tensor(NamedTuple):
     shape: tuple[int, ...]
     dtype: str
     bits: int
+    on_host: bool = False
+    """It is in `pinned_host` memory, so it takes no HBM."""
 
     @property
     def size(self) -> int:

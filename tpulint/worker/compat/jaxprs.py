@@ -52,6 +52,18 @@ def runs_on_host(equation: Any) -> bool:
     return "device_host" in (equation.params.get("compute_type"), getattr(equation.ctx, "compute_type", None))
 
 
+def is_in_host_memory(placed: Any) -> bool:
+    """Of an array's type or of a sharding."""
+    space = getattr(getattr(placed, "memory_space", None), "name", None)
+    return space == "Host" or getattr(placed, "memory_kind", None) == "pinned_host"
+
+
+def constants_of(params: Any) -> Iterable[tuple[Any, Any]]:
+    """The variables that an equation's bodies close over, with their values."""
+    bodies = (each for value in params.values() for each in (value if isinstance(value, tuple) else (value,)))
+    return (pair for body in bodies if isinstance(body, ClosedJaxpr) for pair in zip(body.jaxpr.constvars, body.consts))
+
+
 def open_jaxpr(jaxpr: Any) -> tuple[Any, list[Any]]:
     """The Jaxpr and the constants of a Jaxpr or a ClosedJaxpr, which newer versions have as one class."""
     return getattr(jaxpr, "jaxpr", jaxpr), list(getattr(jaxpr, "consts", ()))

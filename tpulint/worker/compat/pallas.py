@@ -81,6 +81,14 @@ def dma_ends(dma_start: Any) -> tuple[list[tuple[Any, Any]], bool]:
     return [(end, getattr(end, "ref", end)) for end in parts[:2]], parts[-1] is not None
 
 
+def scalar_indices(get: Any, values: list[Any]) -> list[Any]:
+    """The indices of a read of one element, given the values of its operands after the ref. Empty for other reads."""
+    if get.outvars[0].aval.shape:
+        return []
+    transforms = get.params["tree"].unflatten(values)
+    return list(getattr(transforms[0], "indices", ())) if len(transforms) == 1 else []
+
+
 def vmem_limit_of(equation: Any) -> int | None:
     return getattr(_compiler_params(equation), "vmem_limit_bytes", None)
 

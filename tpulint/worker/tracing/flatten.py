@@ -12,11 +12,12 @@ from jax.extend.core import Literal
 from tpulint.ir.program import Block, Frame, Input, MeshAxis, Op, Program, Tensor
 from tpulint.ir.workload import with_workload
 from tpulint.sharding.per_device import Stated, per_device
-from tpulint.worker.compat.jaxprs import embeds_constants, runs_on_host, without_dead_code
+from tpulint.worker.compat.jaxprs import constants_of, embeds_constants, is_in_host_memory, runs_on_host, without_dead_code
 from tpulint.worker.compat.names import jaxprs_in_params
 from tpulint.worker.compat.pallas import KERNEL_CALLS
 from tpulint.worker.runtime.frames import frames_of_equation, made_at
 from tpulint.worker.tracing.pallas_call import kernel_params
+from tpulint.worker.tracing.pallas_tables import Tables
 from tpulint.worker.tracing.params import plain_params
 from tpulint.worker.tracing.refusals import lowering_refusal
 from tpulint.worker.tracing.shardings import ShardingReader
@@ -69,6 +70,7 @@ def to_program(
     captured = {var: flattener.tensor(var.aval) for var in jaxpr.constvars}
     for tensor, value in zip(captured.values(), closed.consts):
         (inputs if isinstance(value, jax.core.Tracer) else flattener.constants).append(tensor)
+        flattener.tables.note(tensor, value)
     placed = [*zip(inputs, placement.values, jaxpr.invars), *zip(captured.values(), closed.consts, jaxpr.constvars)]
     for tensor, value, var in placed:
         shardings.pin_argument(tensor, value, var.aval)
@@ -126,12 +128,15 @@ class _Flattener:
         self._chains: dict[tuple[Frame, ...], tuple[Frame, ...]] = {}
         self._widened_from: dict[int, Tensor] = {}
         self._on_host = False
+        self.tables = Tables()
+        self._closed_over: dict[Any, Any] = {}
 
     def tensor(self, aval: Any) -> Tensor:
         dtype = getattr(aval, "dtype", None)
         if dtype not in self._dtypes:
             self._dtypes[dtype] = short_dtype(dtype), _bits(dtype)
-        return Tensor(next(self._ids), tuple(map(int, getattr(aval, "shape", ()))), *self._dtypes[dtype])
+        shape = tuple(map(int, getattr(aval, "shape", ())))
+        return Tensor(next(self._ids), shape, *self._dtypes[dtype], is_in_host_memory(aval))
 
     def free_id(self) -> int:
         return next(self._ids)
@@ -142,8 +147,9 @@ class _Flattener:
         """Makes ops of the shardings that a jit gives its arguments or results."""
         results = list(tensors)
         for place, (tensor, sharding) in enumerate(zip(tensors, shardings)):
-            if isinstance(sharding, jax.sharding.NamedSharding) and sharding.mesh.size > 1:
-                results[place] = result = tensor._replace(id=self.free_id())
+            on_host = is_in_host_memory(sharding)
+            if on_host or (isinstance(sharding, jax.sharding.NamedSharding) and sharding.mesh.size > 1):
+                results[place] = result = tensor._replace(id=self.free_id(), on_host=on_host or tensor.on_host)
                 self._shardings.pin(result, sharding)
                 ops.append(Op("sharding_constraint", (tensor,), (result,), {"at_boundary": True}, frames, module))
         return results
@@ -168,6 +174,7 @@ class _Flattener:
             constant = self.tensor(var.aval)
             if constant.shape:
                 self.constants.append(constant)
+                self.tables.note(constant, var.val if isinstance(var, Literal) else self._closed_over.get(var))
             if not isinstance(var, Literal):
                 known[var] = constant
             return constant
@@ -187,6 +194,7 @@ class _Flattener:
     ) -> Sequence[Tensor]:
         name, params = equation.primitive.name, equation.params
         inner = list(jaxprs_in_params(params))
+        self._closed_over.update(constants_of(params) if inner else ())
         if name in _CHOSEN_BODIES:
             inner = _CHOSEN_BODIES[name](params, inner)
         if name == "cond" and len(inner) == 1:
@@ -209,10 +217,11 @@ class _Flattener:
         elif on_mesh.get("mesh_axes") == ():
             # A collective of one device.
             name = "copy" if len(outputs) > 1 or inputs[0].shape == outputs[0].shape else "reshape"
-        bodies = tuple(self._body(jaxpr, frames, module) for jaxpr in inner)
+        bodies = tuple(self._body(jaxpr, equation, inputs, frames, module) for jaxpr in inner)
         trips = None if name == "while" else int(params["length"]) if name == "scan" else 1
         plain = plain_params(equation) | on_mesh | self._follow_widening(name, inputs, outputs)
-        plain |= kernel_params(equation, self.tensor, frames, self._callers, module)
+        plain |= kernel_params(equation, self.tensor, self.tables.of(inputs), frames, self._callers, module)
+        self.tables.through(name, inputs, outputs)
         if self._on_host:
             plain["on_host"] = True
         elif refusal := lowering_refusal(equation):
@@ -230,8 +239,9 @@ class _Flattener:
             return {"source_dtypes": tuple(self._widened_from.get(t.id, t).dtype for t in inputs)}
         return {}
 
-    def _body(self, jaxpr: Any, frames: tuple[Frame, ...], module: str) -> Block:
+    def _body(self, jaxpr: Any, equation: Any, outer: list[Tensor], frames: tuple[Frame, ...], module: str) -> Block:
         inputs = [self.tensor(var.aval) for var in jaxpr.invars]
+        self.tables.into(equation, jaxpr, outer, inputs)
         ops: list[Op] = []
         outputs = self.inline(jaxpr, dict(zip(jaxpr.invars, inputs)), ops, frames, module)
         return Block(tuple(inputs), tuple(ops), tuple(outputs))

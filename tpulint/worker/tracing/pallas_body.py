@@ -1,5 +1,6 @@
 """Follows a kernel's body through its grid, loops and branches, to count how often each op runs."""
 
+import itertools
 import math
 import re
 from collections.abc import Callable, Sequence
@@ -11,7 +12,7 @@ from jax.extend.core import Literal
 
 from tpulint.ir.program import Tensor
 from tpulint.worker.compat.names import jaxprs_in_params
-from tpulint.worker.compat.pallas import dma_ends, space_of
+from tpulint.worker.compat.pallas import dma_ends, scalar_indices, space_of
 from tpulint.worker.tracing.pallas_scalars import (
     MOST_POINTS,
     Value,
@@ -19,6 +20,7 @@ from tpulint.worker.tracing.pallas_scalars import (
     evaluate,
     grid_indices,
     literal_value,
+    looked_up,
     points,
 )
 
@@ -65,6 +67,8 @@ def _flops(op: CountedOp) -> int:
 class _Variable(NamedTuple):
     tensor: Tensor
     value: Value = None
+    table: Value = None
+    """The contents of a prefetched ref."""
 
 
 class _Steps(NamedTuple):
@@ -83,22 +87,28 @@ class _Steps(NamedTuple):
 
 class KernelWalker:
     def __init__(
-        self, grid: Sequence[int], vmapped: Sequence[int], tensor: Callable[[Any], Tensor], trips: int
+        self, grid: Sequence[int], vmapped: Sequence[int], tensor: Callable[[Any], Tensor], trips: int, tables: Sequence[Value]
     ) -> None:
-        """`trips` stands in for the count of a loop that the data ends."""
+        """`trips` stands in for the count of a loop that the data ends. `tables` are the prefetched operands."""
+        self._tables = tables
         self._grid, self._tensor, self._open_trips = tuple(grid), tensor, trips
         self._indices = grid_indices(grid)
         self._own_axes = [axis for axis in range(len(grid)) if axis not in vmapped]
 
     def work(self, kernel: Any) -> KernelWork:
         work = KernelWork()
-        self._walk(kernel, self._unknown(kernel.invars), _Steps(self._grid, np.array(1)), work)
+        self._walk(kernel, self._prefetched(kernel.invars), _Steps(self._grid, np.array(1)), work)
         return work
 
     def block_indices(self, index_map: Any) -> list[Value]:
         given = [_Variable(self._tensor(var.aval), index) for var, index in zip(index_map.invars, self._indices)]
-        given += self._unknown(index_map.invars[len(given) :])
+        given += self._prefetched(index_map.invars[len(given) :])
         return [each.value for each in self._walk(index_map, given, _Steps(self._grid, np.array(1)), KernelWork())]
+
+    def _prefetched(self, refs: Sequence[Any]) -> list[_Variable]:
+        """The prefetched operands come first among these."""
+        tables = itertools.chain(self._tables, itertools.repeat(None))
+        return [_Variable(self._tensor(ref.aval), table=table) for ref, table in zip(refs, tables)]
 
     def _unknown(self, variables: Sequence[Any]) -> list[_Variable]:
         return [_Variable(self._tensor(var.aval)) for var in variables]
@@ -129,6 +139,8 @@ class KernelWalker:
             return self._indices[self._own_axes[int(equation.params["axis"])]]
         if equation.primitive.name == "num_programs":
             return np.array(self._grid[self._own_axes[equation.params["axis"]]])
+        if equation.primitive.name == "get" and (table := operands[0].table) is not None:
+            return looked_up(table, scalar_indices(equation, [operand.value for operand in operands[1:]]))
         return evaluate(equation, [operand.value for operand in operands])
 
     def _count(

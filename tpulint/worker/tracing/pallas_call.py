@@ -16,7 +16,7 @@ from tpulint.worker.compat.pallas import KERNEL_CALLS, KernelCall, kernel_call_o
 from tpulint.worker.runtime.equations import all_equations
 from tpulint.worker.runtime.frames import frames_of_equation, is_user_file
 from tpulint.worker.tracing.pallas_body import CountedOp, KernelWalker, KernelWork
-from tpulint.worker.tracing.pallas_scalars import MOST_POINTS, changes
+from tpulint.worker.tracing.pallas_scalars import MOST_POINTS, Value, changes
 from tpulint.worker.tracing.params import plain_params
 
 TensorOf = Callable[[Any], Tensor]
@@ -28,9 +28,9 @@ def first_kernel_name(jaxpr: Any) -> str | None:
 
 
 def kernel_params(
-    equation: Any, tensor: TensorOf, frames: tuple[Frame, ...], callers: tuple[Frame, ...], module: str
+    equation: Any, tensor: TensorOf, tables: Sequence[Value], frames: tuple[Frame, ...], callers: tuple[Frame, ...], module: str
 ) -> dict[str, PallasKernel]:
-    """Empty for any other op, and for a kernel of a form that stays unpriced."""
+    """Empty for any other op, and for a kernel of a form that stays unpriced. `tables` has the inputs that are known."""
     if equation.primitive.name not in KERNEL_CALLS:
         return {}
 
@@ -43,17 +43,18 @@ def kernel_params(
 
     try:
         call = kernel_call_of(equation)
-        return {PARAMETER: _KernelReader(equation, call, tensor).kernel(as_op)} if call else {}
+        return {PARAMETER: _KernelReader(equation, call, tensor, tables).kernel(as_op)} if call else {}
     except (AttributeError, KeyError, TypeError):
         # Pallas is experimental. A kernel in a form that is not known here is reported as not priced.
         return {}
 
 
 class _KernelReader:
-    def __init__(self, equation: Any, call: KernelCall, tensor: TensorOf) -> None:
+    def __init__(self, equation: Any, call: KernelCall, tensor: TensorOf, tables: Sequence[Value]) -> None:
         self._equation, self._params, self._call, self._tensor = equation, equation.params, call, tensor
         self._open_axes = [axis for axis, size in enumerate(call.grid) if not isinstance(size, int)]
         self._first_input = len(equation.invars) - call.inputs
+        self._tables = tables[self._first_input - call.prefetched : self._first_input]
         self._operands = call.inputs + len(equation.outvars)
         self._declared_flops: int = getattr(equation.params["cost_estimate"], "flops", 0)
 
@@ -105,7 +106,7 @@ class _KernelReader:
         if sizes and self._declared_flops:
             sizes[self._open_axes[0]] = count
         grid = tuple(sizes.get(axis, size) for axis, size in enumerate(self._call.grid))
-        walker = KernelWalker(grid, self._call.vmapped, self._tensor, 1 if sizes else count)
+        walker = KernelWalker(grid, self._call.vmapped, self._tensor, 1 if sizes else count, self._tables)
         return grid, walker, walker.work(self._call.body)
 
     def _blocks_along(self, axis: int) -> int:

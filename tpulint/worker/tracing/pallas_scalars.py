@@ -69,6 +69,14 @@ def evaluate(equation: Any, operands: Sequence[Value]) -> Value:
     return np.asarray(operation(*known)).astype(bool if equation.outvars[0].aval.dtype == bool else np.int64)
 
 
+def looked_up(table: Any, indices: Sequence[Value]) -> Value:
+    known = [index for index in indices if index is not None]
+    if len(known) != table.ndim or points(*known) > MOST_POINTS:
+        return None
+    # A step that a branch skips may index out of bounds.
+    return np.asarray(table[tuple(np.clip(index, 0, size - 1) for index, size in zip(known, table.shape))], np.int64)
+
+
 def points(*values: Any) -> int:
     return math.prod(np.broadcast_shapes(*map(np.shape, values)))
 
