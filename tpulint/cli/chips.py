@@ -24,6 +24,7 @@ _LABELS = {
     "hbm_rate": ("HBM GB/s", 1e9),
     "host_rate": ("Host GB/s", 1e9),
     "ici_rate": ("ICI GB/s a link", 1e9),
+    "dcn_rate": ("DCN GB/s", 1e9),
     "vmem_bytes": ("VMEM MiB a core", 2**20),
     "sublanes": ("Sublanes", 1),
     "sparse_cores": ("SparseCores", 1),

@@ -22,6 +22,12 @@ def bottleneck(timeline: Timeline) -> Bottleneck:
 
 
 def _by_bound(timeline: Timeline) -> Bottleneck:
+    if timeline.offload_seconds > timeline.seconds / 2:
+        return Bottleneck(
+            "host",
+            f"{percent(timeline.offload_seconds / timeline.seconds)} of the time waits for offloaded arrays",
+            "offload less: keep in HBM what fits, and rematerialise what costs less to compute again than to copy",
+        )
     if timeline.bound == "host":
         return Bottleneck(
             "host",

@@ -12,6 +12,7 @@ from tpulint.cost.memory.liveness import MemoryUse, memory_use
 from tpulint.cost.memory.roles import bytes_by_role
 from tpulint.cost.timing.host import Feed, host_feed
 from tpulint.cost.timing.kernels import Kernel, most_seconds
+from tpulint.cost.timing.offload import host_peak_bytes
 from tpulint.cost.timing.schedule import Schedule, Slot, schedule_call
 from tpulint.hardware.chips import Chip
 from tpulint.ir.matmul import Matmul, matmul_of
@@ -120,7 +121,7 @@ class Timeline:
     @cached_property
     def bound_shares(self) -> dict[str, float]:
         """Of the time, by what limits each kernel, and what it takes to start them."""
-        shares = dict.fromkeys(("mxu", "vector", "memory", "network", "start-up"), 0.0)
+        shares = dict.fromkeys(("mxu", "vector", "memory", "network", "host", "start-up"), 0.0)
         for kernel, times in self.kernels():
             shares[kernel.bound] += (kernel.seconds - kernel.start_up_seconds) * times / (self.seconds or 1)
             shares["start-up"] += kernel.start_up_seconds * times / (self.seconds or 1)
@@ -128,12 +129,29 @@ class Timeline:
 
     @cached_property
     def network_seconds(self) -> float:
-        """Part of `seconds`: no overlap with other work is assumed."""
+        """The part of `seconds` that is in collectives: their time that no work hides."""
         return sum(kernel.seconds * times for kernel, times in self.kernels() if kernel.kind == "collective")
+
+    @cached_property
+    def hidden_network_seconds(self) -> float:
+        """The rest of the collectives' time, which is no part of `seconds`."""
+        return sum(kernel.hidden_seconds * times for kernel, times in self.kernels() if kernel.kind == "collective")
+
+    @cached_property
+    def offload_seconds(self) -> float:
+        """The part of `seconds` that waits for copies to and from the host's memory."""
+        return sum(kernel.seconds * times for kernel, times in self.kernels() if kernel.kind == "transfer")
+
+    @cached_property
+    def host_bytes(self) -> int:
+        """The most that one device keeps in its host's memory."""
+        return host_peak_bytes(self.program, self.schedule)
 
     @property
     def bound(self) -> Literal["compute", "memory", "network", "host"]:
         if not self.unpriced and self.feed.certain / self.chip.host_rate > max(self.seconds, _DISPATCH_SECONDS):
+            return "host"
+        if self.offload_seconds > self.seconds / 2:
             return "host"
         if self.network_seconds > self.seconds / 2:
             return "network"
@@ -173,13 +191,17 @@ class Timeline:
 
     def _unpriced_ops(self) -> Iterator[tuple[Op, int]]:
         inner = ((op, calls * times) for _, kernel, calls in self.pallas_calls for op, times in kernel.work)
-        return ((op, times) for op, times in (*self.ops(), *inner) if kind_of(op) == "unpriced")
+        yield from ((op, times) for op, times in self.ops() if kind_of(op) == "unpriced")
+        yield from ((op, times) for op, times in inner if kind_of(op) in ("unpriced", "solver"))
 
     @cached_property
     def assumed(self) -> tuple[str, ...]:
-        """What the figures take for granted about Pallas kernels."""
+        """What the figures take for granted about Pallas kernels, FFTs and linear algebra."""
         kernels = (kernel for _, kernel, _ in self.pallas_calls)
-        return tuple(dict.fromkeys(f"the kernel {kernel.name} {what}" for kernel in kernels for what in kernel.assumed))
+        found = [f"the kernel {kernel.name} {what}" for kernel in kernels for what in kernel.assumed]
+        if solvers := sorted({op.primitive for op, _ in self.ops() if kind_of(op) == "solver"}):
+            found.append(f"the time of {', '.join(solvers)} is from operation counts, and was not checked on a TPU")
+        return tuple(dict.fromkeys(found))
 
     @cached_property
     def open_loops(self) -> list[Op]:

@@ -17,7 +17,7 @@ FORMAT_VERSION = 1
 FIGURES = {
     name: kind
     for name, kind in typing.get_type_hints(Chip).items()
-    if kind in (bool, int, float, int | None, float | None) and name != "devices"
+    if kind in (bool, int, float, int | None, float | None) and name not in ("devices", "slices")
 }
 """The figures that a chip file can set, each for one device. How many devices there are follows from the slice."""
 MEASURED = "measured: "

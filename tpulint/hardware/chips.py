@@ -11,6 +11,8 @@ from tpulint.hardware.slices import counted_per_chip, slice_shape
 LANES = 128
 JAX_TABLE = "JAX 0.12.1, pallas.tpu.get_tpu_info_for_chip"
 _KERNEL_VMEM = 16 * 2**20
+_INT4_CHIPS = ("v5e", "v5p", "v6e")
+_MOST_DEVICES = 2**16
 DEFAULT_CHIP = "v5e"
 _DEVICE_KINDS = {"v4i": "TPU v4 lite", "v5e": "TPU v5 lite", "v5p": "TPU v5", "v6e": "TPU v6 lite"}
 
@@ -43,6 +45,8 @@ class Chip:
     """From the host to the device."""
     ici_rate: float | None = None
     """One way, on one link."""
+    dcn_rate: float = 0
+    """One way, to other slices: the device's share of its host's link."""
     vector_rate: float = 0
     """The f32 additions that the vector units make."""
     aliases: tuple[str, ...] = ()
@@ -56,7 +60,11 @@ class Chip:
     """Such as `v5e-256`. The figures stay those of one device."""
     devices: int = 1
     topology: tuple[int, ...] = ()
-    """The slice's chips along each axis."""
+    """One slice's chips along each axis."""
+    slices: int = 1
+    """`devices` counts those of them all."""
+    shares: tuple[tuple[str, float], ...] = ()
+    """For each rate that is a peak, the share of it that programs reach. A chip file's rates are reached in full."""
 
     @property
     def device_kind(self) -> str:
@@ -74,8 +82,24 @@ class Chip:
         return max(0, self.vmem_bytes - _KERNEL_VMEM)
 
     def flops_rate(self, dtype: str) -> float:
-        narrow = self.int8_flops if dtype in ("i8", "u8") else self.fp8_flops if dtype.startswith("f8") else None
-        return narrow or self.bf16_flops
+        """The peak. Where int8 runs at twice the bf16 rate, int4 runs at four times."""
+        rate: float = getattr(self, self._flops_figure(dtype))
+        return rate * (2 if dtype in ("i4", "u4") and self.name in _INT4_CHIPS and self.int8_flops else 1)
+
+    def flops_share(self, dtype: str) -> float:
+        return self.share(self._flops_figure(dtype))
+
+    def _flops_figure(self, dtype: str) -> str:
+        if dtype in ("i8", "u8", "i4", "u4") and self.int8_flops:
+            return "int8_flops"
+        return "fp8_flops" if dtype.startswith(("f8", "f4")) and self.fp8_flops else "bf16_flops"
+
+    def share(self, figure: str) -> float:
+        return dict(self.shares).get(figure, 1.0)
+
+    def reached(self, figure: str) -> float:
+        """The rate that a large kernel or collective sustains. 0 if the chip has no such figure."""
+        return (getattr(self, figure) or 0.0) * self.share(figure)
 
     def source_of(self, figure: str) -> str:
         return dict(self.other_sources).get(figure, self.source)
@@ -84,7 +108,8 @@ class Chip:
         """Each figure is a value and its source."""
         sources = dict(self.other_sources) | {name: source for name, (_, source) in figures.items()}
         values = {name: value for name, (value, _) in figures.items()}
-        return replace(self, other_sources=tuple(sources.items()), **values)
+        shares = tuple((name, share) for name, share in self.shares if name not in figures)
+        return replace(self, other_sources=tuple(sources.items()), shares=shares, **values)
 
 
 _MIB, _GIB = 2**20, 2**30
@@ -123,7 +148,13 @@ _SPARSE_CORES = {"v5p": 4, "v6e": 2, "v7": 2, "v7x": 2, "v8i": 1, "v8t": 2}
 _USABLE_GIB = {"v2": 7.48, "v3": 15.48, "v4": 30.75, "v5e": 15.75, "v5p": 95.73, "v6e": 31.24, "v7x": 94.74}
 _HOST_RATES = {"v4": 15e9, "v5e": 15e9, "v5p": 15e9, "v6e": 32e9}
 _FLOPS_PER_VECTOR_SLOT = {"v2": 32, "v3": 64, "v4": 128, "v5e": 32, "v5p": 32, "v6e": 128, "v7x": 128}
-_ICI_RATES = {"v4": 45e9, "v5e": 45e9, "v5p": 90e9, "v6e": 90e9}
+_ICI_RATES = {"v2": 60e9, "v3": 100e9, "v4": 45e9, "v5e": 45e9, "v5p": 90e9, "v6e": 90e9}
+_MEASURED_ICI = {"v7x": (90e9, "the all-gathers in AI-Hypercomputer/tpu-recipes, microbenchmarks/ironwood")}
+_HOST_DCN_RATE = 25e9
+_DEVICES_A_HOST = {"v4": 4, "v5p": 4, "v6e": 4}
+"""Other chips have 8. Google's v6e training hosts have 4."""
+SHARES = {"mxu": 0.96, "v7x mxu": 0.83, "hbm": 0.87, "v5p hbm": 1.0, "ici": 0.85}
+"""Of the peak rates, as `benchmarks/measured.py --fit` finds them. JAX's peak for v5p's HBM is 89% of Cloud's."""
 
 
 def nearest_known(name: str) -> str:
@@ -142,14 +173,28 @@ def _completed(chip: Chip) -> Chip:
     host = (_HOST_RATES[name], _BOOK) if name in _HOST_RATES else (_HOST_RATES[nearest], f"assumed from {nearest}")
     like = name if name in _FLOPS_PER_VECTOR_SLOT else nearest
     vector = "the compiler's cycles for additions and for a matmul" if like == name else f"assumed from {like}"
-    return chip.with_figures(
+    ici = (_ICI_RATES[name], _BOOK) if name in _ICI_RATES else _MEASURED_ICI.get(name, (None, "no source"))
+    devices = _DEVICES_A_HOST.get(name, 8)
+    completed = chip.with_figures(
         vector_rate=(chip.bf16_flops / _FLOPS_PER_VECTOR_SLOT[like], vector),
         sparse_cores=(_SPARSE_CORES.get(name, 0), chip.source),
         holds_weights=(chip.holds_weights, _PAPER if chip.holds_weights else "tpulint's padding rule"),
         usable_hbm_bytes=usable,
         host_rate=host,
-        ici_rate=(_ICI_RATES[name], _BOOK) if name in _ICI_RATES else (None, "no source"),
+        ici_rate=ici,
+        dcn_rate=(_HOST_DCN_RATE / devices, f"{_BOOK}: 25 GB/s for a host, here of {devices} devices"),
     )
+    return replace(completed, shares=shares_of(chip))
+
+
+def shares_of(chip: Chip) -> tuple[tuple[str, float], ...]:
+    """v1's paper gives times at its peak rates."""
+    if chip.holds_weights:
+        return ()
+    like = "v7x" if chip.name == "v7" else chip.name
+    mxu, hbm, ici = (SHARES.get(f"{like} {unit}", SHARES[unit]) for unit in ("mxu", "hbm", "ici"))
+    shares = {"bf16_flops": mxu, "int8_flops": mxu, "fp8_flops": mxu, "hbm_rate": hbm}
+    return tuple((shares if chip.name in _MEASURED_ICI else shares | {"ici_rate": ici}).items())
 
 
 CHIPS = tuple(map(_completed, _TABLE))
@@ -161,6 +206,20 @@ def is_chip_name(name: str) -> bool:
 
 
 def published_chip(name: str) -> Chip:
+    """Also a slice, or several, as in `4xv5e-256`."""
+    count, times, rest = name.strip().lower().partition("x")
+    if not (times and count.isdecimal() and rest[:1].isalpha()):
+        return _chip_or_slice(name)
+    chip, slices = _chip_or_slice(rest), int(count)
+    if not chip.slice:
+        raise UsageError(f"{name!r} needs the size of each slice, as in {slices}x{chip.name}-8.")
+    if not 1 <= slices * chip.devices <= _MOST_DEVICES:
+        raise UsageError(f"{name!r} has {slices * chip.devices:,} devices. tpulint takes from 1 to {_MOST_DEVICES:,}.")
+    several = replace(chip, slice=f"{slices}x{chip.slice}", devices=slices * chip.devices, slices=slices)
+    return several if slices > 1 else chip
+
+
+def _chip_or_slice(name: str) -> Chip:
     spelling, chips, sides = read_name(name)
     if spelling in _NAMES and chips is None:
         return _NAMES[spelling]

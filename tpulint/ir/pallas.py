@@ -70,6 +70,12 @@ class PallasKernel(NamedTuple):
     assumed: tuple[str, ...]
     """Each completes "the kernel ..."."""
     unpriced: tuple[str, ...]
+    share: float = 1
+    """Of the grid, that one device runs."""
+
+    @property
+    def steps(self) -> int:
+        return math.ceil(math.prod(self.grid) * self.share)
 
     @property
     def matmuls(self) -> list[tuple[Op, int]]:
@@ -87,6 +93,7 @@ def kernel_of(op: Op) -> PallasKernel | None:
     return kernel._replace(
         windows=tuple(window._replace(moves=math.ceil(window.moves * share)) for window in kernel.windows),
         work=tuple((inner, math.ceil(times * share)) for inner, times in kernel.work),
+        share=share,
         copied_bytes=math.ceil(kernel.copied_bytes * share),
         assumed=(*kernel.assumed, "is split with its operands, which on a TPU takes a shard_map around it"),
     )

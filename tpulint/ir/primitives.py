@@ -9,7 +9,7 @@ COUNTED = ("matmul", "reshape", "transpose", "concatenate", "elementwise", "redu
 """The kinds that every report counts, even at zero."""
 Collective = Literal["all-reduce", "all-gather", "reduce-scatter", "all-to-all", "collective-permute"]
 Trait = Literal[
-    "convolution", "indexed", "exponential", "comparison", "repacks", "keeps values", "threefry", "callback"
+    "convolution", "indexed", "exponential", "comparison", "repacks", "keeps values", "threefry", "callback", "widens"
 ]
 
 
@@ -22,7 +22,8 @@ class Primitive(NamedTuple):
     splits_as: Literal["", "elementwise", "convolution", "update", "stack", "slice", "matrices"] = ""
     collective: Collective | None = None
     traits: tuple[Trait, ...] = ()
-    """`repacks` is a change of dtype with no arithmetic. What `keeps values` gives back some of its operand's."""
+    """`repacks` is a change of dtype with no arithmetic. What `keeps values` gives back some of its operand's.
+    What `widens` multiplies in bf16, however narrow its operands are."""
     refuses: tuple[str, ...] = ()
     """The dtypes for which the compiler has no such op, as `benchmarks/compiler/record_refusals.py` found."""
 
@@ -31,6 +32,7 @@ _COMPLEX, _WIDE_INTEGERS = ("c64", "c128"), ("i64", "u64")
 _KEEPS: tuple[Trait, ...] = ("keeps values",)
 _ENTRIES = {
     "pallas_dot ragged_dot": Primitive("matmul"),
+    "scaled_dot": Primitive("matmul", traits=("widens",)),
     "dot_general": Primitive("matmul", refuses=_WIDE_INTEGERS),
     "ragged_dot_general": Primitive("matmul", refuses=("f64", *_COMPLEX, *_WIDE_INTEGERS)),
     "conv_general_dilated": Primitive(
@@ -76,25 +78,38 @@ _ENTRIES = {
     "unstack": Primitive("slice", splits_as="stack", traits=_KEEPS),
     "pad": Primitive("slice", fuses_as="join"),
     "rev": Primitive("slice", fuses_as="copy"),
-    "broadcast_in_dim iota repeat empty empty2 axis_index": Primitive("broadcast"),
+    "broadcast_in_dim iota iota_2x32_shape repeat empty empty2 axis_index platform_index zeros_like": Primitive(
+        "broadcast"
+    ),
     "tile": Primitive("broadcast", splits_as="slice"),
     "random_bits random_clone random_fold_in random_seed random_split prng_random_bits": Primitive("random"),
-    "threefry2x32": Primitive("random", splits_as="elementwise", traits=("threefry",)),
+    "threefry2x32 threefry4x32": Primitive("random", splits_as="elementwise", traits=("threefry",)),
     # A key and its two words are the same memory.
     "random_wrap random_unwrap": Primitive("random", fuses_as="view"),
     "rng_bit_generator": Primitive("random", fuses_as="alone"),
     "rng_uniform": Primitive("random", fuses_as="alone", refuses=("f16", "f64")),
-    "psum psum_invariant unreduced_psum pmax pmin": Primitive("collective", collective="all-reduce"),
-    "all_gather all_gather_invariant all_gather_reduced": Primitive("collective", collective="all-gather"),
-    "reduce_scatter unreduced_reduce_scatter": Primitive("collective", collective="reduce-scatter"),
-    "all_to_all ragged_all_to_all": Primitive("collective", collective="all-to-all"),
-    "ppermute": Primitive("collective", collective="collective-permute"),
+    """psum psum_invariant unreduced_psum pmax pmin unreduced_pmax unreduced_pmin psum_start psum_invariant_start
+    unreduced_psum_start""": Primitive("collective", collective="all-reduce"),
+    """all_gather all_gather_invariant all_gather_reduced all_gather_start
+    all_gather_reduced_start""": Primitive("collective", collective="all-gather"),
+    """reduce_scatter unreduced_reduce_scatter reduce_scatter_start
+    unreduced_reduce_scatter_start""": Primitive("collective", collective="reduce-scatter"),
+    "all_to_all all_to_all_start ragged_all_to_all": Primitive("collective", collective="all-to-all"),
+    "ppermute ppermute_start": Primitive("collective", collective="collective-permute"),
     # These compile to nothing on one device.
     """device_put layout_constraint mesh_cast name optimization_barrier pbroadcast pvary reshard sharding_constraint
     stage stop_gradient""": Primitive("marker"),
     "copy": Primitive("marker", traits=_KEEPS),
-    "cholesky eigh lu qr svd triangular_solve": Primitive(splits_as="matrices"),
-    "fft": Primitive(splits_as="matrices", refuses=("f64", "c128")),
+    # Casts between kinds of variance, tokens, hints, and the ends of collectives that were priced at their start.
+    """after_all assert_consumed_value consume create_token dce_sink free_ref inspect_sharding preduced
+    reduced_vary_cast_p relayout remove_memory_space shape_assertion shard_alike vary_unreduced_cast_p
+    with_memory_space_constraint xla_metadata_value pin unpin all_gather_done all_to_all_done pbroadcast_done
+    pbroadcast_start ppermute_done psum_done reduce_scatter_done""": Primitive("marker"),
+    "addupdate empty_ref freeze get new_ref swap": Primitive("ref"),
+    """cholesky eigh eigh_jacobi geqrf householder_product lu qr svd
+    triangular_solve""": Primitive("solver", splits_as="matrices"),
+    "lu_pivots_to_permutation tridiagonal_solve": Primitive("solver"),
+    "fft": Primitive("solver", splits_as="matrices", refuses=("f64", "c128")),
     "debug_callback debug_print io_callback pure_callback": Primitive(traits=("callback",)),
 }
 PRIMITIVES = {name: primitive for names, primitive in _ENTRIES.items() for name in names.split()}

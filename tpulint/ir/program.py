@@ -160,6 +160,8 @@ class Program(NamedTuple):
     """By id, the path of an array in a module that the call closes over."""
     jitted_by: str = ""
     """Such as `eqx.filter_jit`, if it is not a plain jit, whose options differ."""
+    axis_devices: Mapping[str, tuple[int, ...]] = {}
+    """For each axis of a mesh of real devices, the ids of those along it."""
     workload: Workload = Workload()
 
     @property

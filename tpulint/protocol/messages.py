@@ -61,6 +61,7 @@ class Job:
     """The folder in which traces are kept."""
     on_slice: bool = False
     """The user chose `devices`, so the file cannot ask for more."""
+    slices: int = 1
 
     @property
     def is_kept(self) -> bool:
@@ -71,7 +72,8 @@ class Job:
         return self.devices if self.devices and self.on_slice else 1
 
     def on(self, chip: Chip) -> "Job":
-        return replace(self, chip=chip.name, devices=chip.devices if chip.slice else None, on_slice=bool(chip.slice))
+        devices = chip.devices if chip.slice else None
+        return replace(self, chip=chip.name, devices=devices, on_slice=bool(chip.slice), slices=chip.slices)
 
     def unstarted(self) -> "list[Trace]":
         """What fails if the file does not load: its one-line targets, or else the file as a whole."""

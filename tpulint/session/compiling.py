@@ -28,6 +28,8 @@ def with_request(job: Job, settings: Settings) -> Job:
             f"--compile cannot compile for {chip.name}. Give --tpu one of {', '.join(FAMILIES)}, "
             "or --no-compile for the estimates."
         )
+    if chip.slices > 1:
+        raise UsageError(f"--compile cannot compile for several slices. Give --no-compile to estimate {chip.slice}.")
     return replace(job, compile=Request(chip.name, cache_folder(settings), chip.topology))
 
 

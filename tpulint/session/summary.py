@@ -74,7 +74,7 @@ def summary_of(trace: Trace, chip: Chip, subject: Subject | None, prices: Mappin
         mfu=mfu(timeline),
         dollars_per_hour=price.dollars_per_hour if price else None,
         price_source=price.source if price else None,
-        host_bytes=0,
+        host_bytes=timeline.host_bytes,
         memory=timeline.memory.by_role(),
         collectives=[_row(each, subject.sources) for each in collectives_of(timeline)],
     )

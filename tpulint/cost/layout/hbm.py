@@ -45,7 +45,7 @@ def best_tile(tensor: Tensor, chip: Chip) -> tuple[int, int]:
 
 
 def hbm_bytes(tensor: Tensor, chip: Chip) -> int:
-    if not tensor.data_bytes:
+    if not tensor.data_bytes or tensor.on_host:
         return 0
     if len(tensor.shape) > 1:
         lane, sublane = best_tile(tensor, chip)

@@ -15,7 +15,7 @@ def narrow_operands(lowered: Lowered) -> None:
     narrowed: set[Array] = set()
     for work in reversed(lowered.works):
         for array in work.outputs:
-            is_fixed = array.is_result or work.op.bodies or work.role == "pallas"
+            is_fixed = array.is_result or work.op.bodies or work.role in ("pallas", "transfer")
             can_narrow = array.tensor.dtype == "f32" and readers[array] and not is_fixed
             if can_narrow and all(_needs_only_bf16(work, reader, narrowed) for reader in readers[array]):
                 narrowed.add(array)

@@ -1,5 +1,7 @@
 """What a dtype or a precision multiplies an op's time by, as `benchmarks/compiler/record_precision.py` measured."""
 
+import math
+
 from tpulint.ir.program import Op
 
 _PIECES = {"f32": 3, "c64": 3, "f16": 2}
@@ -21,6 +23,12 @@ def mxu_passes(op: Op) -> float:
     if dtypes <= _INTEGER_PASSES.keys():
         return max(_INTEGER_PASSES.get(dtype, 1) for dtype in _source_dtypes(op))
     return products * precision_passes(op)
+
+
+def highest_passes(dtype: str) -> int:
+    """Of a matmul that keeps all of this dtype's precision, as those inside an FFT or a factorisation do."""
+    real = _F64_PASSES if dtype in ("f64", "c128") else math.comb(_PIECES.get(dtype, 1) + 1, 2)
+    return real * (_REAL_PRODUCTS if dtype in ("c64", "c128") else 1)
 
 
 def precision_passes(op: Op) -> int:

@@ -37,6 +37,25 @@ def free_vmem(order: Sequence[Group], chip: Chip) -> list[int]:
     return [chip.spare_vmem_bytes - max(fetched[index : index + 2]) for index in range(len(order))]
 
 
+def held_in_vmem(order: Sequence[Group], chip: Chip) -> set[Array]:
+    """The temporaries that never reach HBM. The shortest-lived have the first claim."""
+    room, held = free_vmem(order, chip), set()
+    last_use = {array: index for index, group in enumerate(order) for array in group.reads}
+    lives = [
+        (range(index, last_use[array] + 1), array)
+        for index, group in enumerate(order)
+        for array in group.writes
+        if array in last_use and not array.is_result
+    ]
+    for life, array in sorted(lives, key=lambda each: (len(each[0]), -each[1].bytes)):
+        is_brief = len(life) <= longest_life(array.bytes, chip)
+        if is_brief and all(room[index] >= array.bytes and not order[index].lead.op.bodies for index in life):
+            held.add(array)
+            for index in life:
+                room[index] -= array.bytes
+    return held
+
+
 def unstaged_bytes(group: Group, chip: Chip) -> int:
     """What a kernel reads and writes in HBM even if the compiler holds all that it can in VMEM."""
     sizes = {**group.reads, **{array: array.bytes for array in group.writes}}

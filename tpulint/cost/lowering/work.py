@@ -47,11 +47,13 @@ class Work:
     role: str
     """How it fuses: `map`, `fill`, `slice`, `join`, `reduce`, `window`, `matmul` or `update`.
 
-    A `copy`, `pallas` or `alone` does not fuse. A `barrier` is no kernel, and only keeps its input in memory.
+    A `copy`, `transfer`, `pallas` or `alone` does not fuse. A `barrier` is no kernel, and only keeps its input live.
     """
     position: int
     inputs: tuple[Array, ...]
     outputs: tuple[Array, ...] = ()
+    crosses_lanes: bool = False
+    """It reduces the axis that is in the lanes."""
 
 
 class View(NamedTuple):
@@ -85,6 +87,7 @@ class _Lowering:
         self.position = 0
         self._first_ids: dict[int, int] = {}
         self._unshaped: dict[int, Tensor] = {}
+        self._copied_by: dict[int, Op] = {}
         self._seen: dict[object, Op] = {}
         self._copies: dict[tuple[Array, int, Tiles], View] = {}
         self._free: dict[tuple[tuple[int, ...], int], Tiles] = {}
@@ -105,6 +108,9 @@ class _Lowering:
                 renamed = not view.array.maker or view.array.maker.role in ("matmul", "pallas")
                 if not any(tile == wanted[0] if renamed else tile.lane == wanted[0].lane for tile in view.tiles):
                     view = self.copy(tensor, view, wanted, view.turned_by)
+            if is_call and tensor.id in self._copied_by and not view.array.maker and view.array not in self.writable:
+                # The compiler drops a copy, unless the result would then be the argument itself.
+                view = self.copy(tensor, view, wanted, self._copied_by[tensor.id])
             view.array.is_result = True
             self.lowered.results.append(view.array)
         read = {array for work in self.lowered.works for array in work.inputs}.union(self.lowered.results)
@@ -129,6 +135,8 @@ class _Lowering:
         return self._free[key]
 
     def size(self, tensor: Tensor, tiles: Tiles) -> int:
+        if tensor.on_host:
+            return 0
         key = tensor.shape, tensor.bits, tiles[:1]
         if key not in self._sizes:
             self._sizes[key] = tiling.tiled_bytes(tensor, tiles, self.chip)
@@ -181,10 +189,29 @@ class _Lowering:
     def _marker(self, op: Op) -> None:
         for before, after in zip(op.inputs, op.outputs):
             view = self.view(before)
+            if before.on_host != after.on_host and after.shape:
+                self.add(op._replace(inputs=(before,), outputs=(after,)), "transfer", [view])
+                continue
+            if op.primitive == "copy" and after.shape:
+                self._copied_by[after.id] = op
             if op.primitive == "optimization_barrier" and view.array.maker and view.array.bytes:
                 # What passes a barrier must exist in memory.
                 self.lowered.works.append(Work(op, "barrier", self.position, (view.array,)))
             self.views[after.id] = view
+
+    def _ref(self, op: Op) -> None:
+        """A ref is an array that is updated in place, so each write gives its tensor a new view."""
+        if not op.inputs:
+            self.add(op, "fill", [], ())
+            return
+        ref, views = op.inputs[0], self.inputs(op)
+        for value in op.outputs:
+            if value.shape == ref.shape:
+                self.views[value.id] = views[0]
+            elif value.id in self.last_read:
+                self.add(op, "slice", views[:1])
+        if op.primitive in ("swap", "addupdate"):
+            self.add(op._replace(outputs=(ref,)), "update", views, views[0].tiles[:1] or None)
 
     def _transpose(self, op: Op) -> None:
         view = self.view(op.inputs[0])
@@ -236,7 +263,9 @@ class _Lowering:
         is_plain = primitive_of(op).fuses_as == "reduce"
         views = self._reduced(op)
         tiles = self._kept(views[0], op.outputs[0]) if "window_dimensions" in op.params else None
-        self.add(op, "reduce" if is_plain else "window" if tiles else "alone", views, tiles)
+        work = self.add(op, "reduce" if is_plain else "window" if tiles else "alone", views, tiles)
+        if is_plain and views[0].tiles and op.outputs[0].size > 1:
+            work.crosses_lanes = all(tile.lane in op.params.get("axes", ()) for tile in views[0].tiles)
 
     def _reduced(self, op: Op) -> list[View]:
         """The inputs. A sum of everything needs no reshape before it."""
@@ -294,7 +323,9 @@ class _Lowering:
             return
         tiles, size = tiling.image_tiles(image, image_axes, self.chip)
         is_ready = not views[0].tiles or any(set(tile) == set(tiles[0]) for tile in views[0].tiles)
-        if tiling.is_image(image, image_axes) and not is_ready and size > 1.1 * views[0].array.bytes:
+        # An argument has its own layout, so transposing it for a convolution is a copy.
+        must_move = size > 1.1 * views[0].array.bytes or (views[0].turned_by and not views[0].array.maker)
+        if tiling.is_image(image, image_axes) and not is_ready and must_move:
             views[0] = self.copy(image, views[0], tiles[:1], op)
             views[0].array.bytes = size
         if tiling.is_image(out, out_axes):

@@ -1,8 +1,9 @@
-"""The bytes that a gather or a scatter moves."""
+"""The bytes that a gather or a scatter moves, and the time that its indices take."""
 
 import math
 
 from tpulint.base.arithmetic import round_up
+from tpulint.cost.timing import fitted
 from tpulint.hardware.chips import LANES, Chip
 from tpulint.ir.indexing import index_count, is_indexed, is_serial, is_slice, row_length, window
 from tpulint.ir.primitives import kind_of
@@ -27,6 +28,11 @@ def touched_bytes(op: Op, chip: Chip) -> int:
     tiles = count * math.prod(slabs) * round_up(sublanes, chip.sublanes) * round_up(lanes, LANES) * bits // 8
     # The compiler sorts the indices of a scatter of rows, and so visits no tile twice.
     return min(tiles, op.inputs[0].data_bytes) if kind_of(op) == "scatter" and lanes > 1 else tiles
+
+
+def issue_seconds(op: Op) -> float:
+    """The least that a gather or a scatter takes, however short its rows are."""
+    return index_count(op) * fitted.INDEX_SECONDS
 
 
 def least_bytes(op: Op, chip: Chip) -> int:

@@ -2,16 +2,18 @@
 
 import heapq
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
 from tpulint.cost.lowering.fusion import Group, fuse
 from tpulint.cost.lowering.narrowing import narrow_operands
-from tpulint.cost.lowering.vmem import staged_bytes
-from tpulint.cost.lowering.work import Array, Lowered, Work, lower
-from tpulint.cost.timing.kernels import Kernel, price
+from tpulint.cost.lowering.vmem import held_in_vmem, staged_bytes
+from tpulint.cost.lowering.work import Array, Lowered, lower
+from tpulint.cost.timing.kernels import Kernel, Surroundings, price
+from tpulint.cost.timing.multislice import slices_by_axis
+from tpulint.cost.timing.overlap import Carry, overlapped
 from tpulint.hardware.chips import Chip
 from tpulint.ir.control_flow import LoopShape, is_loop, loop_shape
 from tpulint.ir.primitives import kind_of
@@ -63,22 +65,39 @@ class Schedule:
 
 
 def schedule_call(program: Program, chip: Chip) -> Schedule:
-    return _scheduled(program.body, chip, program.donated, None)
+    return _Scheduler(chip, slices_by_axis(program, chip)).block(program.body, program.donated, None, is_repeated=False)
 
 
-def _scheduled(block: Block, chip: Chip, writable: frozenset[int], shape: LoopShape | None) -> Schedule:
-    lowered = lower(_with_broadcasts_sunk(block), chip, writable, is_call=shape is None)
-    narrow_operands(lowered)
-    constants = lowered.inputs[: shape.constants] if shape else []
-    resident = set(constants) if sum(array.bytes for array in constants) <= chip.spare_vmem_bytes else set()
-    slots, order = [], _in_order(fuse(lowered, chip))
-    earlier: set[Work] = set()
-    for group, staged in zip(order, staged_bytes(order, chip)):
-        op = group.lead.op
-        bodies = tuple(_body_schedule(op, body, chip) for body in op.bodies) if kind_of(op) == "control" else ()
-        slots.append(Slot(group, price(group, chip, resident, staged, earlier), bodies))
-        earlier.update(group.works)
-    return Schedule(block, lowered, slots)
+class _Scheduler(NamedTuple):
+    chip: Chip
+    slices_by_axis: Mapping[str, int]
+
+    def block(self, block: Block, writable: frozenset[int], shape: LoopShape | None, *, is_repeated: bool) -> Schedule:
+        chip = self.chip
+        lowered = lower(_with_broadcasts_sunk(block), chip, writable, is_call=shape is None)
+        narrow_operands(lowered)
+        order, carry = _in_order(fuse(lowered, chip)), None
+        resident = held_in_vmem(order, chip)
+        if shape:
+            constants = lowered.inputs[: shape.constants]
+            carry = Carry(lowered.inputs[shape.constants :][: shape.carried], lowered.results[: shape.carried])
+            # A loop keeps in VMEM what every trip reads, and then what it carries, if they fit.
+            for kept in (constants, [*constants, *carry.taken, *carry.handed]):
+                resident.update(kept if sum(array.bytes for array in kept) <= chip.spare_vmem_bytes else ())
+        around, kernels = Surroundings(chip, self.slices_by_axis, resident, set()), []
+        for group, staged in zip(order, staged_bytes(order, chip)):
+            kernels.append(price(group, around, staged))
+            around.earlier.update(group.works)
+        kernels = overlapped(order, kernels, chip, carry if is_repeated else None)
+        return Schedule(block, lowered, [Slot(g, kernel, self._bodies(g.lead.op)) for g, kernel in zip(order, kernels)])
+
+    def _bodies(self, op: Op) -> tuple[Schedule, ...]:
+        return tuple(self._body(op, body) for body in op.bodies) if kind_of(op) == "control" else ()
+
+    def _body(self, op: Op, body: Block) -> Schedule:
+        shape = loop_shape(op, body)
+        own = body.inputs[shape.constants :][: shape.carried] if is_loop(op) else body.inputs
+        return self.block(body, frozenset(tensor.id for tensor in own), shape, is_repeated=(op.trips or 1) > 1)
 
 
 def _with_broadcasts_sunk(block: Block) -> Block:
@@ -98,12 +117,6 @@ def _with_broadcasts_sunk(block: Block) -> Block:
         return scan._replace(inputs=tuple(outer), bodies=(Block(tuple(inner), (*first, *body.ops), body.outputs),))
 
     return block._replace(ops=tuple(sunk(op) if op.primitive == "scan" else op for op in block.ops))
-
-
-def _body_schedule(op: Op, body: Block, chip: Chip) -> Schedule:
-    shape = loop_shape(op, body)
-    own = body.inputs[shape.constants :][: shape.carried] if is_loop(op) else body.inputs
-    return _scheduled(body, chip, frozenset(tensor.id for tensor in own), shape)
 
 
 def _in_order(groups: list[Group]) -> list[Group]:

@@ -3,6 +3,8 @@
 import math
 
 from tpulint.cost.lowering.precision import vector_factor
+from tpulint.cost.lowering.work import Work
+from tpulint.cost.timing import fitted
 from tpulint.ir.indexing import is_select
 from tpulint.ir.matmul import matmul_of
 from tpulint.ir.primitives import has_trait, kind_of, primitive_of
@@ -38,6 +40,10 @@ def vector_slots(op: Op) -> float:
     if kind == "gather" and is_select(op):
         return op.outputs[0].size * op.inputs[0].size
     return 0
+
+
+def cross_lane_slots(work: Work) -> float:
+    return work.op.outputs[0].size * fitted.LANE_REDUCTION_SLOTS if work.crosses_lanes else 0
 
 
 def is_threefry(op: Op) -> bool:

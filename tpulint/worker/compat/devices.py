@@ -44,7 +44,7 @@ def _is_pallas(code: CodeType) -> bool:
     return is_pallas_file(code.co_filename)
 
 
-def fake_tpu(chip: Chip, sees_tpu: Callable[[str], bool], *, lays_out_meshes: bool) -> None:
+def fake_tpu(chip: Chip, sees_tpu: Callable[[str], bool], *, lays_out_meshes: bool, slices: int = 1) -> None:
     """For the rest of the process, to the files that `sees_tpu` accepts, and optionally to jax's mesh builders."""
 
     def is_asker(code: CodeType) -> bool:
@@ -53,8 +53,11 @@ def fake_tpu(chip: Chip, sees_tpu: Callable[[str], bool], *, lays_out_meshes: bo
     def is_asker_or_pallas(code: CodeType) -> bool:
         return is_asker(code) or _is_pallas(code)
 
+    def per_slice(device: Any) -> int:
+        return int(device.client.device_count()) // slices
+
     def position(device: Any) -> Position:
-        return position_of(chip.name, device.client.device_count(), device.id)
+        return position_of(chip.name, per_slice(device), device.id % per_slice(device))
 
     def describe(device: Any) -> str:
         coords, core = position(device)
@@ -72,6 +75,8 @@ def fake_tpu(chip: Chip, sees_tpu: Callable[[str], bool], *, lays_out_meshes: bo
         kind.num_cores = _attribute("num_cores", lambda _: chip.cores, is_asker_or_pallas)
         kind.coords = _attribute("coords", lambda device: list(position(device).coords), is_asker)
         kind.core_on_chip = _attribute("core_on_chip", lambda device: position(device).core, is_asker)
+        if slices > 1:
+            kind.slice_index = _attribute("slice_index", lambda device: device.id // per_slice(device), is_asker)
         kind.memory_stats = lambda device: stats.of(device)
         kind.__repr__, kind.__str__ = describe, name
     wrap(xla_client.Client, "platform", _answering(lambda _: "tpu", is_asker))

@@ -44,7 +44,7 @@ def present_chip(job: Job) -> None:
     # A CPU could not run the kernel that a library chose for a TPU.
     sees_tpu = is_user_file if job.script and job.script.execute else _sees_tpu
     # Without a slice the wiring is made up, so no mesh may be refused for it.
-    fake_tpu(published_chip(job.chip), sees_tpu, lays_out_meshes=job.on_slice)
+    fake_tpu(published_chip(job.chip), sees_tpu, lays_out_meshes=job.on_slice, slices=job.slices)
     modernise_pmap()
     disable_services(is_user_file)
     freeze_options(_FROZEN_OPTIONS)

@@ -12,7 +12,13 @@ from jax.extend.core import Literal
 from tpulint.ir.program import Block, Frame, Input, MeshAxis, Op, Program, Tensor
 from tpulint.ir.workload import with_workload
 from tpulint.sharding.per_device import Stated, per_device
-from tpulint.worker.compat.jaxprs import constants_of, embeds_constants, is_in_host_memory, runs_on_host, without_dead_code
+from tpulint.worker.compat.jaxprs import (
+    constants_of,
+    embeds_constants,
+    is_in_host_memory,
+    runs_on_host,
+    without_dead_code,
+)
 from tpulint.worker.compat.names import jaxprs_in_params
 from tpulint.worker.compat.pallas import KERNEL_CALLS
 from tpulint.worker.runtime.frames import frames_of_equation, made_at
@@ -88,6 +94,7 @@ def to_program(
         frozenset(tensor.id for tensor in embedded if embeds_constants()),
         {tensor.id: argument for tensor, argument in zip(inputs, arguments)},
         jitted=bool(jitted_at),
+        axis_devices=shardings.axis_devices,
         made_at={
             tensor.id: frames for tensor, value in zip(captured.values(), closed.consts) if (frames := made_at(value))
         },
@@ -132,6 +139,8 @@ class _Flattener:
         self._closed_over: dict[Any, Any] = {}
 
     def tensor(self, aval: Any) -> Tensor:
+        # A future stands for the array that its collective will give.
+        aval = aval if hasattr(aval, "dtype") else getattr(aval, "inner_aval", aval)
         dtype = getattr(aval, "dtype", None)
         if dtype not in self._dtypes:
             self._dtypes[dtype] = short_dtype(dtype), _bits(dtype)

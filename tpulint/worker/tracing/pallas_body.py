@@ -87,7 +87,12 @@ class _Steps(NamedTuple):
 
 class KernelWalker:
     def __init__(
-        self, grid: Sequence[int], vmapped: Sequence[int], tensor: Callable[[Any], Tensor], trips: int, tables: Sequence[Value]
+        self,
+        grid: Sequence[int],
+        vmapped: Sequence[int],
+        tensor: Callable[[Any], Tensor],
+        trips: int,
+        tables: Sequence[Value],
     ) -> None:
         """`trips` stands in for the count of a loop that the data ends. `tables` are the prefetched operands."""
         self._tables = tables

@@ -28,9 +28,14 @@ def first_kernel_name(jaxpr: Any) -> str | None:
 
 
 def kernel_params(
-    equation: Any, tensor: TensorOf, tables: Sequence[Value], frames: tuple[Frame, ...], callers: tuple[Frame, ...], module: str
+    equation: Any,
+    tensor: TensorOf,
+    tables: Sequence[Value],
+    frames: tuple[Frame, ...],
+    callers: tuple[Frame, ...],
+    module: str,
 ) -> dict[str, PallasKernel]:
-    """Empty for any other op, and for a kernel of a form that stays unpriced. `tables` has the inputs that are known."""
+    """Empty for any other op, and for a kernel of a form that stays unpriced."""
     if equation.primitive.name not in KERNEL_CALLS:
         return {}
 

@@ -6,13 +6,9 @@ from typing import Any
 import jax
 import numpy as np
 
+from tpulint.ir.primitives import PRIMITIVES
 from tpulint.ir.program import Tensor
 from tpulint.worker.tracing.pallas_scalars import MOST_POINTS, Value
-
-_KEEP_ELEMENTS = frozenset(
-    """broadcast_in_dim convert_element_type copy device_put name optimization_barrier pvary reshape reshard
-    sharding_constraint squeeze stage stop_gradient""".split()
-)
 
 
 class Tables:
@@ -30,7 +26,8 @@ class Tables:
             self._known[tensor.id] = np.asarray(value)
 
     def through(self, name: str, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
-        if name in _KEEP_ELEMENTS:
+        kind = PRIMITIVES[name].kind if name in PRIMITIVES else ""
+        if kind in ("marker", "reshape") or name in ("broadcast_in_dim", "convert_element_type"):
             self._copy(zip(inputs, outputs))
 
     def into(self, equation: Any, body: Any, outer: Sequence[Tensor], inner: Sequence[Tensor]) -> None:

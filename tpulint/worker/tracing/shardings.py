@@ -25,10 +25,16 @@ class ShardingReader:
         self.places: dict[int, tuple[Frame, ...]] = {}
         self.sizes: dict[str, int] = dict(bound_axes)
         """The size of every mesh axis that was seen."""
+        self.axis_devices: dict[str, tuple[int, ...]] = {}
 
     def spec(self, mesh: Any, spec: Any, rank: int) -> Spec:
         sizes = {str(name): size for name, size in mesh.shape.items()}
         self.sizes |= sizes
+        if isinstance(mesh, jax.sharding.Mesh) and not sizes.keys() <= self.axis_devices.keys():
+            for place, name in enumerate(sizes):
+                self.axis_devices[name] = tuple(
+                    mesh.device_ids.swapaxes(0, place).reshape(sizes[name], -1)[:, 0].tolist()
+                )
 
         def axes(entry: Any) -> tuple[MeshAxis, ...] | None:
             names = map(str, entry if isinstance(entry, tuple) else () if entry is None else (entry,))
