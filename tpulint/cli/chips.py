@@ -30,6 +30,7 @@ _LABELS = {
     "sparse_cores": ("SparseCores", 1),
     "holds_weights": ("Holds weights", 1),
 }
+_REACHED = {"bf16_flops": "the MXU's rate", "hbm_rate": "HBM's", "ici_rate": "ICI's"}
 _OVERVIEW = ("mxu_width", "cores", "bf16_flops", "int8_flops", "fp8_flops", "hbm_bytes", "hbm_rate", "vmem_bytes")
 
 
@@ -86,6 +87,8 @@ def _show_one(chip: Chip, console: Console) -> None:
     published = [f"{published_chip(chip.name).ridge:.0f}"] * bool(chip.file)
     table.add_row("Ridge FLOP/B", f"{chip.ridge:.0f}", *published, ridge)
     console.print(table)
+    if reached := [f"{chip.share(f):.0%} of {name}" for f, name in _REACHED.items() if chip.share(f) < 1]:
+        console.print(f"Estimates use what programs reach on TPUs: {', '.join(reached)}.")
     if chip.caveat:
         console.print(printable(chip.caveat))
 

@@ -89,11 +89,11 @@ _ENTRIES = {
     "rng_bit_generator": Primitive("random", fuses_as="alone"),
     "rng_uniform": Primitive("random", fuses_as="alone", refuses=("f16", "f64")),
     """psum psum_invariant unreduced_psum pmax pmin unreduced_pmax unreduced_pmin psum_start psum_invariant_start
-    unreduced_psum_start""": Primitive("collective", collective="all-reduce"),
+    unreduced_psum_start pxor""": Primitive("collective", collective="all-reduce"),
     """all_gather all_gather_invariant all_gather_reduced all_gather_start
     all_gather_reduced_start""": Primitive("collective", collective="all-gather"),
     """reduce_scatter unreduced_reduce_scatter reduce_scatter_start
-    unreduced_reduce_scatter_start""": Primitive("collective", collective="reduce-scatter"),
+    unreduced_reduce_scatter_start pmax_scatter pmin_scatter""": Primitive("collective", collective="reduce-scatter"),
     "all_to_all all_to_all_start ragged_all_to_all": Primitive("collective", collective="all-to-all"),
     "ppermute ppermute_start": Primitive("collective", collective="collective-permute"),
     # These compile to nothing on one device.
@@ -102,8 +102,8 @@ _ENTRIES = {
     "copy": Primitive("marker", traits=_KEEPS),
     # Casts between kinds of variance, tokens, hints, and the ends of collectives that were priced at their start.
     """after_all assert_consumed_value consume create_token dce_sink free_ref inspect_sharding preduced
-    reduced_vary_cast_p relayout remove_memory_space shape_assertion shard_alike vary_unreduced_cast_p
-    with_memory_space_constraint xla_metadata_value pin unpin all_gather_done all_to_all_done pbroadcast_done
+    reduced_vary_cast reduced_vary_cast_p relayout remove_memory_space shape_assertion shard_alike vary_unreduced_cast_p
+    vary_unreduced_cast with_memory_space_constraint xla_metadata_value pin unpin all_gather_done all_to_all_done pbroadcast_done
     pbroadcast_start ppermute_done psum_done reduce_scatter_done""": Primitive("marker"),
     "addupdate empty_ref freeze get new_ref swap": Primitive("ref"),
     """cholesky eigh eigh_jacobi geqrf householder_product lu qr svd
