@@ -32,7 +32,7 @@ _COMPLEX, _WIDE_INTEGERS = ("c64", "c128"), ("i64", "u64")
 _KEEPS: tuple[Trait, ...] = ("keeps values",)
 _ENTRIES = {
     "pallas_dot ragged_dot": Primitive("matmul"),
-    "scaled_dot": Primitive("matmul", traits=("widens",)),
+    "dot_general_ext scaled_dot": Primitive("matmul", traits=("widens",)),
     "dot_general": Primitive("matmul", refuses=_WIDE_INTEGERS),
     "ragged_dot_general": Primitive("matmul", refuses=("f64", *_COMPLEX, *_WIDE_INTEGERS)),
     "conv_general_dilated": Primitive(
@@ -101,10 +101,10 @@ _ENTRIES = {
     stage stop_gradient""": Primitive("marker"),
     "copy": Primitive("marker", traits=_KEEPS),
     # Casts between kinds of variance, tokens, hints, and the ends of collectives that were priced at their start.
-    """after_all assert_consumed_value consume create_token dce_sink free_ref inspect_sharding preduced
-    reduced_vary_cast reduced_vary_cast_p relayout remove_memory_space shape_assertion shard_alike vary_unreduced_cast_p
-    vary_unreduced_cast with_memory_space_constraint xla_metadata_value pin unpin all_gather_done all_to_all_done pbroadcast_done
-    pbroadcast_start ppermute_done psum_done reduce_scatter_done""": Primitive("marker"),
+    """after_all all_gather_done all_to_all_done assert_consumed_value consume create_token dce_sink free_ref
+    inspect_sharding pbroadcast_done pbroadcast_start pin ppermute_done preduced psum_done reduce_scatter_done
+    reduced_vary_cast reduced_vary_cast_p relayout remove_memory_space shape_assertion shard_alike unpin
+    vary_unreduced_cast vary_unreduced_cast_p with_memory_space_constraint xla_metadata_value""": Primitive("marker"),
     "addupdate empty_ref freeze get new_ref swap": Primitive("ref"),
     """cholesky eigh eigh_jacobi geqrf householder_product lu qr svd
     triangular_solve""": Primitive("solver", splits_as="matrices"),

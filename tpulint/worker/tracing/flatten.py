@@ -26,7 +26,7 @@ from tpulint.worker.tracing.pallas_call import kernel_params
 from tpulint.worker.tracing.pallas_tables import Tables
 from tpulint.worker.tracing.params import plain_params
 from tpulint.worker.tracing.refusals import lowering_refusal
-from tpulint.worker.tracing.shardings import ShardingReader
+from tpulint.worker.tracing.shardings import ShardingReader, sharding_of
 
 _SHORT_KINDS = {"bfloat": "bf", "float": "f", "uint": "u", "int": "i", "complex": "c"}
 
@@ -73,6 +73,9 @@ def to_program(
     shardings = ShardingReader(placement.bound_axes)
     flattener = _Flattener(jitted_at, shardings)
     inputs = [flattener.tensor(var.aval) for var in jaxpr.invars]
+    for place, value in enumerate(placement.values[: len(inputs)]):
+        if is_in_host_memory(sharding_of(value)[0]):
+            inputs[place] = inputs[place]._replace(on_host=True)
     captured = {var: flattener.tensor(var.aval) for var in jaxpr.constvars}
     for tensor, value in zip(captured.values(), closed.consts):
         (inputs if isinstance(value, jax.core.Tracer) else flattener.constants).append(tensor)
@@ -250,6 +253,9 @@ class _Flattener:
 
     def _body(self, jaxpr: Any, equation: Any, outer: list[Tensor], frames: tuple[Frame, ...], module: str) -> Block:
         inputs = [self.tensor(var.aval) for var in jaxpr.invars]
+        if equation.primitive.name in ("scan", "shard_map"):
+            # An argument's type does not always say that its sharding keeps it on the host.
+            inputs = [inner._replace(on_host=True) if given.on_host else inner for inner, given in zip(inputs, outer)]
         self.tables.into(equation, jaxpr, outer, inputs)
         ops: list[Op] = []
         outputs = self.inline(jaxpr, dict(zip(jaxpr.invars, inputs)), ops, frames, module)

@@ -24,7 +24,7 @@ def _plain(value: Any) -> Any:
 def plain_params(equation: Any) -> dict[str, Any]:
     name, params = equation.primitive.name, equation.params
     plain = {key: _plain(value) for key, value in params.items() if key in _KEPT_PARAMS and value is not None}
-    if name in ("dot_general", "conv_general_dilated", "scaled_dot"):
+    if name in ("dot_general", "dot_general_ext", "conv_general_dilated", "scaled_dot"):
         plain["dimension_numbers"] = _plain(params["dimension_numbers"])
     elif ragged := params.get("ragged_dot_dimension_numbers"):
         plain["dimension_numbers"] = _plain(ragged.dot_dimension_numbers)
