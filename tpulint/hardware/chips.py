@@ -153,8 +153,10 @@ _MEASURED_ICI = {"v7x": (90e9, "the all-gathers in AI-Hypercomputer/tpu-recipes,
 _HOST_DCN_RATE = 25e9
 _DEVICES_A_HOST = {"v4": 4, "v5p": 4, "v6e": 4}
 """Other chips have 8. Google's v6e training hosts have 4."""
-SHARES = {"mxu": 0.96, "v7x mxu": 0.83, "hbm": 0.87, "v5p hbm": 1.0, "ici": 0.85}
-"""Of the peak rates, as `benchmarks/measured.py --fit` finds them. JAX's peak for v5p's HBM is 89% of Cloud's."""
+SHARES = {"mxu": 0.96, "v7x mxu": 0.83, "hbm": 0.87, "ici": 0.85}
+"""Of the peak rates, as `benchmarks/measured.py --fit` finds them."""
+_HIGHER_HBM_PEAKS = {"v3": 450e9, "v5p": 2800e9}
+"""From "How to Scale Your Model". JAX's are about a tenth lower, and the share is of these."""
 
 
 def nearest_known(name: str) -> str:
@@ -193,6 +195,7 @@ def shares_of(chip: Chip) -> tuple[tuple[str, float], ...]:
         return ()
     like = "v7x" if chip.name == "v7" else chip.name
     mxu, hbm, ici = (SHARES.get(f"{like} {unit}", SHARES[unit]) for unit in ("mxu", "hbm", "ici"))
+    hbm *= _HIGHER_HBM_PEAKS.get(chip.name, chip.hbm_rate) / chip.hbm_rate
     shares = {"bf16_flops": mxu, "int8_flops": mxu, "fp8_flops": mxu, "hbm_rate": hbm}
     return tuple((shares if chip.name in _MEASURED_ICI else shares | {"ici_rate": ici}).items())
 
