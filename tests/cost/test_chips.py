@@ -33,7 +33,7 @@ def test_a_program_can_use_nearly_all_of_the_hbm(chip):
 
 def test_figures_taken_from_another_chip_say_so():
     assert (find_chip("v7x").host_rate, find_chip("v7x").source_of("host_rate")) == (32e9, "assumed from v6e")
-    assert (find_chip("v7x").ici_rate, find_chip("v5e").ici_rate) == (None, 45e9)
+    assert (find_chip("v8t").ici_rate, find_chip("v5e").ici_rate) == (None, 45e9)
 
 
 def test_v1_alone_holds_its_weights_and_shows_the_papers_ridge(project):

@@ -43,7 +43,8 @@ def test_measured_matmuls(chip, left, right, measured, bf16):
     assert lint(jnp.matmul, bf16(*left), bf16(*right), tpu=chip).targets[0].seconds == pytest.approx(measured, rel=0.2)
 
 
-def test_tensor_trains_are_memory_bound_on_v4(project, checkout):
+def test_contracting_tensor_trains_is_memory_bound_on_v4(project, checkout):
     result = project.observe("--tpu", "v4", checkout / "fixtures/tensor_train.py", "--multiple", "16")
-    assert result.targets["project"]["bound"] == "memory"
+    core = jax.ShapeDtypeStruct((128, 8, 128), "complex64")
+    assert lint(lambda a, b: jnp.einsum("bic,bid->cd", a, b), core, core, tpu="v4").targets[0].bound == "memory"
     assert {"TPU310", "TPU402", "TPU405"} <= {finding["code"] for finding in result.findings()}

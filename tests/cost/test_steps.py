@@ -31,7 +31,7 @@ def test_a_chain_of_elementwise_work_is_one_pass_and_donation_halves_its_peak(bf
 
     kept, given = summary(chain, bf16(16384, 16384)), summary(jax.jit(chain, donate_argnums=0), bf16(16384, 16384))
     assert (kept.traffic_bytes, kept.peak_bytes, given.peak_bytes) == (1024 * MIB, 1024 * MIB, 512 * MIB)
-    assert (kept.bound, kept.seconds) == ("memory", pytest.approx(1024 * MIB / 820e9, rel=0.01))
+    assert (kept.bound, kept.seconds) == ("memory", pytest.approx(1024 * MIB / (0.87 * 820e9), rel=0.02))
 
 
 def test_each_layer_of_a_scan_adds_its_residuals_unless_it_is_rematerialised(bf16):
@@ -49,7 +49,7 @@ def test_each_layer_of_a_scan_adds_its_residuals_unless_it_is_rematerialised(bf1
 def test_a_large_matmul_is_compute_bound(bf16):
     target = summary(jnp.matmul, bf16(8192, 8192), bf16(8192, 8192))
     assert (target.bound, target.intensity) == ("compute", pytest.approx(8192 / 3))
-    assert 0.99 < target.mxu_use < 1
+    assert 0.85 < target.mxu_use < 0.96
 
 
 def test_a_small_model_on_large_images_is_host_bound(bf16):

@@ -27,17 +27,20 @@ def layers(weights, x):
     return x
 
 
-@pytest.mark.parametrize("extra", [jnp.fft.fft, jnp.linalg.cholesky], ids=["fft", "cholesky"])
-def test_a_tiny_unpriced_op_does_not_demote_a_costly_sort(extra, bf16):
+def unknown_call(a):
+    return jax.ffi.ffi_call("unknown", jax.ShapeDtypeStruct(a.shape, a.dtype))(a)
+
+
+def test_a_tiny_unpriced_op_does_not_demote_a_costly_sort(bf16):
     small = jax.ShapeDtypeStruct((8, 8), "float32")
-    report = lint(lambda w, x, a: (sample(w, x), extra(a)), bf16(256, 131072), bf16(256, 256), small)
+    report = lint(lambda w, x, a: (sample(w, x), unknown_call(a)), bf16(256, 131072), bf16(256, 256), small)
     assert (len(report.targets[0].unpriced), alarms(report)) == (1, ["TPU307"])
 
 
 def test_a_huge_unpriced_op_leaves_the_share_unknown(bf16):
     large = jax.ShapeDtypeStruct((16384, 16384), "float32")
-    report = lint(lambda w, x, a: (sample(w, x), jnp.linalg.cholesky(a)), bf16(256, 131072), bf16(256, 256), large)
-    assert "unknown, since cholesky is not priced" in only(report, "TPU307").message
+    report = lint(lambda w, x, a: (sample(w, x), unknown_call(a)), bf16(256, 131072), bf16(256, 256), large)
+    assert "unknown, since ffi_call is not priced" in only(report, "TPU307").message
 
 
 @pytest.mark.parametrize("width", [300, 330, 1030])

@@ -90,7 +90,7 @@ def test_each_target_gets_its_profile_its_doubts_or_its_reason(project, monkeypa
             return x
         def doubtful(x):  # 漢字
             x = jax.lax.while_loop(lambda x: x.sum() < 9, lambda x: x @ x, x)  # [bold]\x1b[31m 漢字漢字漢字漢字漢字漢字
-            return jnp.linalg.svd(x, compute_uv=False)
+            return jax.ffi.ffi_call("own", jax.ShapeDtypeStruct(x.shape, x.dtype))(x)
         def huge(x):
             return x + 1
     """
@@ -103,7 +103,7 @@ def test_each_target_gets_its_profile_its_doubts_or_its_reason(project, monkeypa
     assert result.status == 2
     assert words.count("could not trace it") == 2
     assert "no \\x1b[2J[red]good" in words
-    assert "Not priced: svd" in words
+    assert "Not priced: ffi_call" in words
     assert "unknown trip count" in words
     assert "does not fit in the 15.8 GiB" in words
     assert "Profiled 3 of 5 models" in words

@@ -187,7 +187,7 @@ def test_the_kernels_in_jax_are_priced_and_quiet(bf16):
     paged = functools.partial(paged_attention.paged_attention, pages_per_compute_block=1)
     pages = bf16(8, 512, 128, 128)
     for function, arguments, flops in [
-        (splash_gradients, [bf16(32, 16, 1024, 64)] * 3, 9 * 2 * 32 * 16 * 1024**2 * 64),
+        (splash_gradients, [bf16(32, 16, 1024, 64)] * 3, 9 * 2 * 32 * 16 * 3 * 512**2 * 64),
         (flash_attention.flash_attention, [bf16(4, 8, 1024, 128)] * 3, 2 * 2 * 32 * 1024**2 * 128),
         (functools.partial(matmul.matmul, block_shape=(512, 512)), [bf16(4096, 4096)] * 2, 2 * 4096**3),
         (megablox.gmm, [bf16(4096, 1024), bf16(8, 1024, 2048), i32(8)], 2 * 4096 * 1024 * 2048),

@@ -18,7 +18,7 @@ def test_it_counts_the_ops_and_names_the_lines(bf16):
     def looped(x, w):
         return jax.lax.scan(lambda x, _: (shuffle(x, w), None), x, length=5)[0]
 
-    (finding,) = starved(looped, bf16(16384, 1024), bf16(1024, 1024))
+    (finding,) = starved(looped, bf16(65536, 1024), bf16(1024, 1024))
     first = shuffle.__code__.co_firstlineno
     assert (finding.severity, finding.line, [r.span.line for r in finding.related]) == (
         "warning",
@@ -26,8 +26,8 @@ def test_it_counts_the_ops_and_names_the_lines(bf16):
         [first + 3],
     )
     assert "5 matmul, 10 reshape, 5 transpose, 5 concatenate, 0 elementwise, 0 reduction, 0 gather" in finding.message
-    assert finding.cost["op_bytes"]["transpose"] == 5 * 2 * 16384 * 1024 * 2
-    assert not starved(looped, bf16(16384, 1024), bf16(1024, 1024), thresholds={"idle-share": 0.9})
+    assert finding.cost["op_bytes"]["transpose"] == 5 * 2 * 65536 * 1024 * 2
+    assert not starved(looped, bf16(65536, 1024), bf16(1024, 1024), thresholds={"idle-share": 0.9})
 
 
 def test_a_bias_and_an_activation_add_no_traffic_beyond_the_bias(bf16):

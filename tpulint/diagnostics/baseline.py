@@ -21,6 +21,8 @@ from tpulint.diagnostics.report import Report
 
 BASELINE_VERSION = 1
 _TOLERANCE = 1.1
+_PEAK_RATE_DRIFT = 1.5
+"""The first release priced at peak rates, so the same code now takes up to this much longer."""
 _COSTS = ("wasted_flops", "wasted_bytes", "state_bytes", "bytes", "peak_bytes", "constant_bytes", "compiles", "passes")
 """The first of these that a finding has is its cost. Failing all, its estimated time or its count is."""
 _ABOUT_LOOKING = ("TPU001", "TPU002")
@@ -73,6 +75,12 @@ def _entry(finding: Finding, report: Report, folder: Path) -> Entry:
     return Entry(code, relative(path, folder), function, subject, finding.severity, float(f"{cost:.4g}"))
 
 
+def _is_timed(finding: Finding) -> bool:
+    """Whether its cost is an estimated time."""
+    has_figure = any(isinstance(finding.cost.get(key), int | float) for key in _COSTS)
+    return not has_figure and bool(finding.cost.get("idle_seconds") or (finding.saving and finding.saving.seconds))
+
+
 def _parsed(stored: dict[str, Any]) -> Entry:
     entry = Entry(*(stored[key] for key in Entry._fields[:-1]))
     finders = tuple(Finder(*str.split(each, "::", 3)) for each in stored.get("found_by", ()))  # type: ignore[arg-type]
@@ -120,7 +128,8 @@ def without_known(report: Report, accepted: Accepted, folder: Path) -> Report:
         # Another tpulint may have let another of the merged findings stand for them all.
         faces = (_entry(each, report, folder) for each in (finding, *finding.merged) if each.code == finding.code)
         now = next((face for face in faces if known[face[:4]]), None)
-        if now and not _is_worse(now, known[now[:4]].pop(), accepted):
+        drift = 1 if accepted.graded_by or not _is_timed(finding) else _PEAK_RATE_DRIFT
+        if now and not _is_worse(now._replace(cost=now.cost / drift), known[now[:4]].pop(), accepted):
             return None
         if (
             finding.target in unchanged

@@ -184,7 +184,7 @@ def _completed(chip: Chip) -> Chip:
         usable_hbm_bytes=usable,
         host_rate=host,
         ici_rate=ici,
-        dcn_rate=(_HOST_DCN_RATE / devices, f"{_BOOK}: 25 GB/s for a host, here of {devices} devices"),
+        dcn_rate=(_HOST_DCN_RATE / devices, f"{_BOOK}: 25 GB/s for a host, shared by {devices}"),
     )
     return replace(completed, shares=shares_of(chip))
 

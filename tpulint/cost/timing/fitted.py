@@ -3,8 +3,8 @@
 Each chip's share of its peak rates is in `hardware/chips.py`.
 """
 
-START_UP_SECONDS = 1.9e-6
-"""To launch a kernel and fetch its first tiles. The compiler rates the least of kernels at 1,000 to 2,000 cycles."""
+COLD_START_SECONDS = 0.95e-6
+"""What a call's first kernel takes beyond any other's start-up, since nothing has fetched its first tiles."""
 GRID_STEP_SECONDS = 0.35e-6
 """The least that a step of a Pallas grid takes: to work out its indices, and to start and await its copies."""
 FUSED_OPERAND_SHARE = 0.11
@@ -18,6 +18,6 @@ INDEX_SECONDS = 4.3e-9
 UNHIDDEN_SHARE = 0.55
 """Of a collective that overlaps with work. The two compete for the core and for HBM."""
 TORUS_SHARE = 0.8
-"""Of its links' rate, for a collective over several axes of the torus, whose stages wait for each other."""
+"""Of its links' rate, for a collective around several axes of a torus, whose stages wait for each other."""
 SPARSE_CORE_LAUNCH_SECONDS = 10e-6
 """To hand a collective to a SparseCore, and to learn that it is done."""

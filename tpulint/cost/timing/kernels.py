@@ -23,6 +23,8 @@ from tpulint.ir.pallas import PallasKernel, kernel_of
 from tpulint.ir.primitives import kind_of
 from tpulint.ir.program import Op, Tensor
 
+START_UP_SECONDS = 1e-6
+"""The compiler rates the least of kernels at 1,000 to 2,000 cycles."""
 _VMEM_SPEED = 22
 """Over HBM's rate, by "How to Scale Your Model"."""
 _LEAST_KERNEL_BYTES = 4096
@@ -134,7 +136,7 @@ def price(group: Group, around: Surroundings, staged: int) -> Kernel | None:
         sum(mxu_seconds(op, chip) for op in matmuls) * (1 + fitted.FUSED_OPERAND_SHARE * _computes_operand(group)),
         sum(vector_slots(work.op) + cross_lane_slots(work) for work in computed) / chip.vector_rate,
         max((through_hbm + moved.vmem / _VMEM_SPEED) / chip.reached("hbm_rate"), sum(map(issue_seconds, indexed))),
-        starts * fitted.START_UP_SECONDS if moved.traffic > _LEAST_KERNEL_BYTES or starts > 1 else 0.0,
+        starts * START_UP_SECONDS if moved.traffic > _LEAST_KERNEL_BYTES or starts > 1 else 0.0,
         sum(matmul_of(op).flops for op in matmuls),
         sum(padded_flops(matmul_of(op), chip) for op in matmuls),
         sum(matmul_of(op).flops / peak_rate(op, chip) for op in matmuls if matmul_of(op).on_mxu),
@@ -178,14 +180,14 @@ def _price_solver(group: Group, chip: Chip) -> Kernel:
     op, traffic = group.lead.op, sum(group.reads.values()) + sum(array.bytes for array in group.writes)
     mxu, vector, steps, passes = solver_time(op, chip)
     writes, moved = tuple((op, tensor) for tensor in op.outputs), round(traffic * passes)
-    through_hbm, start_up = moved / chip.reached("hbm_rate"), steps * fitted.START_UP_SECONDS
+    through_hbm, start_up = moved / chip.reached("hbm_rate"), steps * START_UP_SECONDS
     return Kernel(op, "solver", (op,), writes, moved, moved, mxu, vector, through_hbm, start_up)
 
 
 def _price_transfer(group: Group, chip: Chip) -> Kernel:
     op, size = group.lead.op, group.lead.outputs[0].tensor.data_bytes
     writes, through_hbm = ((op, group.lead.outputs[0].tensor),), size / chip.reached("hbm_rate")
-    start_up, on_link = fitted.START_UP_SECONDS, size / chip.host_rate
+    start_up, on_link = START_UP_SECONDS, size / chip.host_rate
     return Kernel(op, "transfer", (op,), writes, size, size, 0.0, 0.0, through_hbm, start_up, host_seconds=on_link)
 
 
@@ -195,7 +197,7 @@ def most_seconds(op: Op, chip: Chip) -> float:
     sides = [min(tensor.shape[-2:]) if len(tensor.shape) > 1 else 1 for tensor in arrays]
     moving = 10 * sum(tensor.data_bytes for tensor in arrays) / chip.hbm_rate
     computing = sum(tensor.size * side for tensor, side in zip(arrays, sides)) / chip.vector_rate
-    return moving + computing + max(sides, default=1) * fitted.START_UP_SECONDS
+    return moving + computing + max(sides, default=1) * START_UP_SECONDS
 
 
 def _price_pallas(call: Op, pallas: PallasKernel, chip: Chip) -> Kernel:
@@ -219,7 +221,7 @@ def _price_pallas(call: Op, pallas: PallasKernel, chip: Chip) -> Kernel:
         sum(shape.flops * times / peak_rate(op, chip) for op, shape, times in shapes if shape.on_mxu),
     )
     stepping = max(0.0, pallas.steps * fitted.GRID_STEP_SECONDS / chip.cores - kernel.seconds)
-    return replace(kernel, start_up_seconds=fitted.START_UP_SECONDS + stepping)
+    return replace(kernel, start_up_seconds=START_UP_SECONDS + stepping)
 
 
 def _telling_op(last: Op, ops: Iterable[Op]) -> Op:

@@ -46,13 +46,13 @@ def _route(devices: int, chip: Chip) -> _Route:
     chips = max(2, devices // devices_per_chip(chip.name))
     topology = chip.topology if math.prod(chip.topology) >= chips else topology_of(chip.name, chips)
     links, hops, cut, is_small = 0, 0, 0.0, chips <= 4
-    is_on_one_axis = chips <= max(topology)
+    is_torus = chips > max(topology) and wraps(chip.name, topology, max(topology))
     for side in sorted(topology, reverse=True):
         used = min(side, chips)
         ways = 2 if used == side and wraps(chip.name, topology, side) else 1
         links, hops, cut = links + ways * (used > 1 + is_small), hops + (used - 1) // ways, max(cut, used / ways)
         chips = -(-chips // used)
-    return _Route(max(1, links * (1 if is_on_one_axis else fitted.TORUS_SHARE)), hops, cut)
+    return _Route(max(1, links * (fitted.TORUS_SHARE if is_torus else 1)), hops, cut)
 
 
 def runs_beside_work(op: Op, chip: Chip) -> bool:

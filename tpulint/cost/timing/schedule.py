@@ -3,7 +3,7 @@
 import heapq
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -11,6 +11,7 @@ from tpulint.cost.lowering.fusion import Group, fuse
 from tpulint.cost.lowering.narrowing import narrow_operands
 from tpulint.cost.lowering.vmem import held_in_vmem, staged_bytes
 from tpulint.cost.lowering.work import Array, Lowered, lower
+from tpulint.cost.timing import fitted
 from tpulint.cost.timing.kernels import Kernel, Surroundings, price
 from tpulint.cost.timing.multislice import slices_by_axis
 from tpulint.cost.timing.overlap import Carry, overlapped
@@ -89,6 +90,8 @@ class _Scheduler(NamedTuple):
             kernels.append(price(group, around, staged))
             around.earlier.update(group.works)
         kernels = overlapped(order, kernels, chip, carry if is_repeated else None)
+        if not shape and not chip.holds_weights:
+            _start_cold(kernels)
         return Schedule(block, lowered, [Slot(g, kernel, self._bodies(g.lead.op)) for g, kernel in zip(order, kernels)])
 
     def _bodies(self, op: Op) -> tuple[Schedule, ...]:
@@ -98,6 +101,13 @@ class _Scheduler(NamedTuple):
         shape = loop_shape(op, body)
         own = body.inputs[shape.constants :][: shape.carried] if is_loop(op) else body.inputs
         return self.block(body, frozenset(tensor.id for tensor in own), shape, is_repeated=(op.trips or 1) > 1)
+
+
+def _start_cold(kernels: list[Kernel | None]) -> None:
+    for place, kernel in enumerate(kernels):
+        if kernel and kernel.start_up_seconds:
+            kernels[place] = replace(kernel, start_up_seconds=kernel.start_up_seconds + fitted.COLD_START_SECONDS)
+            return
 
 
 def _with_broadcasts_sunk(block: Block) -> Block:

@@ -2,7 +2,7 @@ import math
 from collections.abc import Iterator
 
 from tpulint.base.units import plural
-from tpulint.cost.timing.fitted import START_UP_SECONDS
+from tpulint.cost.timing.kernels import START_UP_SECONDS
 from tpulint.diagnostics.impact import Saves, TimeSpent
 from tpulint.diagnostics.problem import Problem
 from tpulint.hardware.chips import Chip

@@ -1,6 +1,6 @@
 from collections.abc import Iterator
 
-from tpulint.cost.timing.fitted import START_UP_SECONDS
+from tpulint.cost.timing.kernels import START_UP_SECONDS
 from tpulint.cost.waste import LineWaste
 from tpulint.diagnostics.impact import Saves
 from tpulint.diagnostics.problem import Problem

@@ -50,7 +50,8 @@ def idle_time(timeline: Timeline) -> Idle:
     """The time of the kernels that hold no matmul."""
     by_line: dict[tuple[str, int] | None, list[tuple[Kernel, float]]] = defaultdict(list)
     for kernel, times in timeline.kernels():
-        if not kernel.has_matmul and kind_of(kernel.root) not in ("collective", "pallas") and kernel.seconds:
+        is_other = kernel.kind in ("solver", "transfer") or kind_of(kernel.root) in ("collective", "pallas")
+        if not kernel.has_matmul and not is_other and kernel.seconds:
             by_line[line_of(kernel.root)].append((kernel, kernel.seconds * times))
     ranked = sorted(by_line.values(), key=lambda costs: -sum(seconds for _, seconds in costs))
     total = sum(seconds for costs in ranked for _, seconds in costs)

@@ -5,8 +5,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from tpulint.cost.timeline import Timeline
-from tpulint.cost.timing.fitted import START_UP_SECONDS
-from tpulint.cost.timing.kernels import Kernel
+from tpulint.cost.timing.kernels import START_UP_SECONDS, Kernel
 from tpulint.cost.waste import Waste, by_line, total
 from tpulint.diagnostics.impact import Saves
 from tpulint.diagnostics.problem import Problem, measure

@@ -30,7 +30,7 @@ class ShardingReader:
     def spec(self, mesh: Any, spec: Any, rank: int) -> Spec:
         sizes = {str(name): size for name, size in mesh.shape.items()}
         self.sizes |= sizes
-        if isinstance(mesh, jax.sharding.Mesh) and not sizes.keys() <= self.axis_devices.keys():
+        if not isinstance(mesh, AbstractMesh) and not sizes.keys() <= self.axis_devices.keys():
             for place, name in enumerate(sizes):
                 self.axis_devices[name] = tuple(
                     mesh.device_ids.swapaxes(0, place).reshape(sizes[name], -1)[:, 0].tolist()
