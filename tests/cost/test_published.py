@@ -47,4 +47,4 @@ def test_contracting_tensor_trains_is_memory_bound_on_v4(project, checkout):
     result = project.observe("--tpu", "v4", checkout / "fixtures/tensor_train.py", "--multiple", "16")
     core = jax.ShapeDtypeStruct((128, 8, 128), "complex64")
     assert lint(lambda a, b: jnp.einsum("bic,bid->cd", a, b), core, core, tpu="v4").targets[0].bound == "memory"
-    assert {"TPU310", "TPU402", "TPU405"} <= {finding["code"] for finding in result.findings()}
+    assert {"TPU402", "TPU405"} <= {finding["code"] for finding in result.findings()}

@@ -155,7 +155,7 @@ def test_a_linen_layer_with_no_dtype(train):
     (finding,) = lint(Stack("forgotten"), X, train=train)
     assert line_of(finding) == "x = x + nn.Dense(256)(hidden)"
     assert finding.cost["saved_traffic_share"] > 0.1
-    assert (finding.severity == "warning") == (finding.saving.step_share >= 0.02) == train
+    assert finding.severity == "warning" and finding.saving.step_share >= 0.02
     assert "Flax layer" in finding.message
 
 

@@ -66,4 +66,4 @@ def test_the_estimate_and_the_compiler_agree_that_the_good_example_is_cheaper(ro
     ours, theirs = ("peak_bytes", "peak_bytes") if code.startswith("TPU5") else ("seconds", theirs)
     most = 2 if code == "TPU309" else 0.6  # Its Good example has 64 times the rows.
     assert row["good"][theirs] < most * row["bad"].get(theirs, math.inf)
-    assert good[ours] < max(most, 0.8) * bad[ours]
+    assert good[ours] < max(most, 0.85 if code == "TPU308" else 0.75) * bad[ours]  # We charge for drawing rbg bits.

@@ -3,7 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal, NamedTuple, Protocol
 
@@ -98,14 +98,14 @@ class Cause:
 
     @cached_property
     def seconds(self) -> float:
-        """Of the step's time: a kernel gains little where its memory or vector work sets the pace."""
+        """Of the step's time: a kernel gains only until its memory or vector work sets the pace."""
         wasted = {id(misfit.use.op): misfit.wasted_flops / misfit.flops for misfit in self.misfits}
         saved = 0.0
         for kernel, times in self.timeline.kernels():
             if kernel.mxu_seconds and (ours := [op for op in kernel.ops if id(op) in wasted]):
                 freed = sum(mxu_seconds(op, self.timeline.chip) * wasted[id(op)] for op in ours)
-                after = replace(kernel, mxu_seconds=max(0.0, kernel.mxu_seconds - freed))
-                saved += times * (kernel.seconds - after.seconds)
+                slack = kernel.mxu_seconds - max(kernel.memory_seconds, kernel.vector_seconds)
+                saved += times * max(0.0, min(freed, slack))
         return saved
 
     @property
