@@ -220,3 +220,31 @@ def test_a_depthwise_convolution_splits_by_channels_and_an_image_by_rows():
 def test_a_sort_along_a_split_axis_takes_a_share_of_the_rows():
     found = timeline(jnp.sort, on(None, "model")(64, 256))
     assert collectives(found) == [("all_to_all", "model", (16, 256)), ("all_to_all", "model", (64, 64))]
+
+
+def test_a_shard_map_over_some_axes_is_still_split_over_the_others():
+    specs = {"in_specs": (P("data"), P()), "out_specs": P("data")}
+    mapped = jax.shard_map(lambda x, w: x @ w, mesh=MESH, axis_names={"data"}, **specs)
+    found = timeline(mapped, on("data")(512, 1024), on("data", "model")(1024, 2048))
+    assert (matmuls(found), collectives(found)) == ([(256, 1024, 512)], [("all_gather", "data", (1024, 512))])
+
+
+def test_a_type_says_nothing_of_the_automatic_axes():
+    mixed = AbstractMesh((2, 4), ("data", "model"), (AxisType.Explicit, AxisType.Auto))
+    with jax.sharding.use_abstract_mesh(mixed):
+        found = timeline(jnp.matmul, on("data", mesh=mixed)(512, 1024), on(None, "model", mesh=mixed)(1024, 2048))
+    assert (matmuls(found), collectives(found)) == ([(256, 1024, 512)], [])
+
+
+def test_a_batch_stays_split_through_a_linear_solve():
+    batch = on("model", dtype="float32")(16, 32, 32)
+    found = timeline(jnp.linalg.solve, batch, batch)
+    assert (found.program.body.outputs[0].shape, collectives(found)) == ((4, 32, 32), [])
+
+
+def test_a_few_rows_travel_and_their_table_stays():
+    def lookup(table, ids):
+        return lax.with_sharding_constraint(table[ids], NamedSharding(MESH, P(None, "model")))
+
+    found = timeline(lookup, on("model")(4096, 128), on(dtype="int32")(8))
+    assert collectives(found) == [("reduce_scatter", "model", (8, 32))]

@@ -4,6 +4,7 @@ from collections.abc import Container
 
 from tpulint.ir.primitives import kind_of
 from tpulint.ir.program import Block, Op
+from tpulint.sharding.manual import is_manual
 
 _CHEAP = ("elementwise", "broadcast", "reshape", "marker")
 _LONGEST_CHAIN = 64
@@ -21,7 +22,7 @@ def free_arrays(block: Block, fixed: Container[int]) -> dict[int, Op | None]:
             if tensor.id not in known and tensor.id not in fixed:
                 depths[tensor.id], free[tensor.id] = 0, None
         known.update(tensor.id for tensor in op.outputs)
-        for body in op.bodies if op.primitive != "shard_map" else ():
+        for body in () if is_manual(op) else op.bodies:
             free |= free_arrays(body, fixed)
         if not _is_cheap(op) or (result := op.outputs[0]).id in fixed:
             continue

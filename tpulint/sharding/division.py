@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from tpulint.ir.indexing import is_indexed
 from tpulint.ir.primitives import kind_of
 from tpulint.ir.program import Op
 from tpulint.sharding.factors import Factors
@@ -35,6 +36,9 @@ def _claims(op: Op, factors: Factors, operands: list[Division], results: list[Di
     summed = [factor for own in operands for factor in own if factor not in kept]
     if kind == "reduction" and op.inputs[0].size > op.outputs[0].size:
         yield from operands[0].items()
+    if is_indexed(op) and op.inputs[0].size > (op.outputs[0] if kind == "gather" else op.inputs[2]).size:
+        # The rows travel, and the table stays.
+        yield from (operands if kind == "gather" else results)[0].items()
     for factor in summed:
         holders = [own.get(factor, ()) for own, letters in zip(operands, factors.inputs) if (factor,) in letters]
         if len(holders) > 1:

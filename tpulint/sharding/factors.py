@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable
-from itertools import count
+from itertools import count, takewhile
 from typing import NamedTuple
 
 from tpulint.ir.indexing import window
@@ -72,6 +72,14 @@ def factors_of(op: Op) -> Factors | None:
     return rule(op) if rule else None
 
 
+def guessed_factors(op: Op) -> Factors:
+    """For an op with no rule: the leading sizes that all its arrays share are taken for a batch."""
+    shapes = [tensor.shape for tensor in (*op.inputs, *op.outputs) if tensor.shape]
+    shared = sum(1 for _ in takewhile(lambda sizes: len(set(sizes)) == 1, zip(*shapes)))
+    places = {axis: axis for axis in range(shared)}
+    return Factors(tuple(_by_place(t, places) for t in op.inputs), tuple(_by_place(t, places) for t in op.outputs))
+
+
 def _aligned(op: Op, whole: Iterable[int] = ()) -> Factors:
     """Every array has the result's dimensions, or 1 in place of some, or is a scalar."""
     shape, kept_whole = op.outputs[0].shape, set(whole)
@@ -96,6 +104,14 @@ def _resized(op: Op) -> Factors:
     if op.primitive in ("dynamic_slice", "tile"):
         return _aligned(op, changed)
     return _aligned(op)._replace(shifted=frozenset(changed.union(op.params.get("dimensions", ()))))
+
+
+def _exchanged(op: Op) -> Factors | None:
+    """A collective that the user wrote."""
+    before, after = op.inputs[0].shape, op.outputs[0].shape
+    if len(op.inputs) > 1 or len(before) != len(after):
+        return None
+    return _aligned(op, (axis for axis, (old, new) in enumerate(zip(before, after)) if old != new))
 
 
 def _updated(op: Op) -> Factors:
@@ -249,9 +265,10 @@ def _over_grid(op: Op) -> Factors:
     return Factors(found[:inputs], found[inputs:])
 
 
-_RULES: dict[str, Callable[[Op], Factors]] = {
+_RULES: dict[str, Callable[[Op], Factors | None]] = {
     "elementwise": _aligned,
     "marker": _pairwise,
+    "collective": _exchanged,
     "reshape": _reshaped,
     "transpose": _transposed,
     "broadcast": _broadcast,

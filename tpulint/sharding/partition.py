@@ -11,6 +11,7 @@ from tpulint.ir.program import Block, MeshAxis, Op, Program, Spec, Tensor
 from tpulint.sharding.constants import free_arrays
 from tpulint.sharding.division import division_of
 from tpulint.sharding.factors import Factors, Letters
+from tpulint.sharding.manual import is_manual
 from tpulint.sharding.mesh import Layout, Parts, axes_of, layout_of, parts_of, shard_shape, ways
 from tpulint.sharding.propagation import Propagation
 from tpulint.sharding.reassociation import merge_sums
@@ -166,14 +167,22 @@ class Partitioner:
         self._write(op._replace(inputs=shards, bodies=tuple(reversed(bodies))), op, made, (), ops)
 
     def _manual(self, op: Op, ops: list[Op]) -> None:
-        """A `shard_map`'s body is one device's already. It is inlined, so that it fuses with what is around it."""
-        body, stated = op.bodies[0], [layout_of(spec) for spec in op.params["in_specs"]]
+        """A `shard_map`'s body is inlined, so that it fuses with what is around it."""
+        (whole,) = op.bodies
+        body = manual_splits(whole, op) if is_manual(op) else self.block(whole)
+
+        def outside(inner: Tensor, spec: Spec) -> Layout:
+            if is_manual(op):
+                return layout_of(spec)
+            return tuple(manual + auto for manual, auto in zip(layout_of(spec), self.layout(inner)))
+
+        stated = map(outside, whole.inputs, op.params["in_specs"])
         shards = tuple(self._read(tensor, layout, op, ops) for tensor, layout in zip(op.inputs, stated))
         ops += (Op("copy", (shard,), (inner,), {}, op.frames, op.module) for shard, inner in zip(shards, body.inputs))
-        ops += manual_splits(body, op).ops
-        for inner, outer, spec in zip(body.outputs, op.outputs, op.params["out_specs"]):
+        ops += body.ops
+        for inner, outer, layout in zip(body.outputs, op.outputs, map(outside, whole.outputs, op.params["out_specs"])):
             hand_over = Op("copy", (inner,), (outer,), {}, op.frames, op.module)
-            self._write(hand_over, hand_over, [layout_of(spec)], (), ops)
+            self._write(hand_over, hand_over, [layout], (), ops)
 
 
 def _layout(factors: Factors, letters: Letters, split: dict[int, Parts]) -> Layout:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from tpulint.ir.primitives import kind_of
 from tpulint.ir.program import Block, Frame, MeshAxis, Op, Program, Sharding, Spec, Split, Tensor, Uneven
 from tpulint.sharding.data_parallel import AXIS, data_parallel_pins
+from tpulint.sharding.manual import is_manual
 from tpulint.sharding.mesh import axes_of, layout_of, parts_of, ways
 from tpulint.sharding.partition import Partitioner
 
@@ -77,7 +78,7 @@ def _all_ops(block: Block) -> Iterator[Op]:
     """But for those inside a `shard_map`, whose arrays are shards already."""
     for op in block.ops:
         yield op
-        for body in op.bodies if op.primitive != "shard_map" else ():
+        for body in () if is_manual(op) else op.bodies:
             yield from _all_ops(body)
 
 

@@ -108,7 +108,8 @@ class Propagation:
             for _, axis in sorted((ranks[own[a][0]], a) for a in range(len(own)) if own[a] and own[a][0] in split):
                 old, new = layout[axis], tie.factors.joined(own[axis], split)
                 if _extends(new, old) and (pin is None or pin[axis] is None):
-                    layout[axis] = free_prefix(new, {part for parts in layout for part in parts} - set(old))
+                    taken = {part for parts in (*layout, self._ties.barred.get(tensor.id, ())) for part in parts}
+                    layout[axis] = free_prefix(new, taken - set(old))
             if tuple(layout) != before:
                 self._layouts[tensor.id] = tuple(layout)
                 yield tensor.id

@@ -9,7 +9,10 @@ from typing import NamedTuple
 from tpulint.ir.control_flow import links
 from tpulint.ir.primitives import kind_of
 from tpulint.ir.program import Block, Op, Spec, Tensor
-from tpulint.sharding.factors import Factors, Letters, factors_of, letters
+from tpulint.ir.traversal import makers_in
+from tpulint.sharding.factors import Factors, Letters, factors_of, guessed_factors, letters
+from tpulint.sharding.manual import boundary_factors, is_manual
+from tpulint.sharding.mesh import Parts, parts_of
 
 
 class Kind(Enum):
@@ -40,7 +43,9 @@ class Ties:
         self.all: list[Tie] = []
         self.pins = dict(pins)
         self.seeds: dict[int, Spec] = {}
-        """What a jit's `out_shardings` ask of its results, which may yet be split further."""
+        """Stated shardings that may yet be split further, such as a jit's `out_shardings`."""
+        self.barred: dict[int, Parts] = {}
+        """What an array may take no more of."""
         self.uses: Counter[int] = Counter()
         self.factors: dict[int, Factors | None] = {}
         """By the id of an op."""
@@ -82,14 +87,29 @@ class Ties:
 
     def _add_block(self, block: Block) -> None:
         self._apply_constraints(block)
-        for op in block.ops:
-            if op.primitive == "shard_map":
+        for op in _post_order(block):
+            if is_manual(op):
                 for tensor, spec in zip(op.inputs, op.params["in_specs"]):
                     self._tie_alike(Kind.EDGE, [self._read(tensor)], self._pinned(tensor, spec))
+            elif op.primitive == "shard_map":
+                self._add_partly_manual(op)
             elif kind_of(op) == "control":
                 self._add_control(op)
             else:
                 self._add_plain(op)
+
+    def _add_partly_manual(self, op: Op) -> None:
+        (body,), manual = op.bodies, parts_of(op.params["manual_axes"])
+        for outer, inner, spec in zip(op.inputs, body.inputs, op.params["in_specs"]):
+            held = self._fresh(outer)
+            self.seeds[held.id], self.barred[held.id] = spec, manual
+            self._tie_alike(Kind.EDGE, [self._read(outer)], held)
+            self._tie(Kind.EDGE, boundary_factors(inner, spec), [held], [inner])
+        self._add_block(body)
+        for outer, inner, spec in zip(op.outputs, body.outputs, op.params["out_specs"]):
+            self.seeds[outer.id], self.barred[outer.id] = spec, manual
+            self.pins.pop(outer.id, None)
+            self._tie(Kind.EDGE, boundary_factors(inner, spec), [outer], [self._read(inner)])
 
     def _pinned(self, like: Tensor, spec: Spec) -> Tensor:
         tensor = self._fresh(like)
@@ -113,7 +133,7 @@ class Ties:
     def _constraints(self, block: Block) -> Iterator[tuple[Tensor, Spec]]:
         """On the way, it notes the aliases and the ends of edges."""
         for op in block.ops:
-            if op.primitive == "shard_map":
+            if is_manual(op):
                 self.pins.update((tensor.id, spec) for tensor, spec in zip(op.outputs, op.params["out_specs"]))
                 yield from zip(op.inputs, op.params["in_specs"])
             elif kind_of(op) == "control" or op.primitive == "optimization_barrier":
@@ -135,7 +155,7 @@ class Ties:
         operands = self.operands[id(op)] = tuple(map(self._read, op.inputs))
         kind = _kind_of(op)
         if not factors:
-            self.uses.update(tensor.id for tensor in operands)
+            self._tie(Kind.OTHER, guessed_factors(op), operands, op.outputs)
         elif kind_of(op) == "marker":
             for before, after in zip(operands, op.outputs):
                 if after.id not in self._aliases:
@@ -189,6 +209,21 @@ class Ties:
                     self._tie_alike(Kind.DYNAMIC_SLICE, [result, own], result)
         for target, sources in sources_of.items():
             self._tie_alike(Kind.EDGE, sources, target)
+
+
+def _post_order(block: Block) -> Iterator[Op]:
+    """The order in which XLA lists ops: for each result in turn, what its operands need and then its maker."""
+    makers, seen = makers_in(block), set()
+    last = [makers[tensor.id] for tensor in block.outputs if tensor.id in makers]
+    pending = [(op, False) for op in reversed([*last, *block.ops])]
+    while pending:
+        op, is_ready = pending.pop()
+        if is_ready:
+            yield op
+        elif id(op) not in seen:
+            seen.add(id(op))
+            pending.append((op, True))
+            pending += ((makers[tensor.id], False) for tensor in reversed(op.inputs) if tensor.id in makers)
 
 
 def _kind_of(op: Op) -> Kind:

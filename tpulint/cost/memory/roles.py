@@ -37,20 +37,22 @@ class _Roles:
     def _of_argument(self, tensor: Tensor, program: Program) -> Role:
         argument = program.arguments.get(tensor.id)
         is_replaced = self._trains and tensor.shape in self._result_shapes
+        if tensor.id in program.workload.parameter_ids:
+            return "weights"
         if is_replaced and tensor.id not in self._feeds_model:
             return "optimizer"
         if not argument or argument.is_weight:
             return "weights"
         is_likely = tensor.id in self._stationary or (is_replaced and tensor.dtype.startswith(("f", "bf")))
-        return "weights" if is_likely and not program.knows_weights else "activations"
+        return "weights" if is_likely and not (program.knows_weights or program.workload.parameters) else "activations"
 
     def _follow(self, block: Block) -> None:
         for op in block.ops:
-            for body in op.bodies:
+            for body in _bodies(op):
                 self._hand_over(passed_in(op, body))
                 self._follow(body)
                 self._hand_over(passed_out(op, body))
-            for tensor in () if op.bodies else op.outputs:
+            for tensor in () if _bodies(op) else op.outputs:
                 self._set(tensor, self._of_result(op, tensor))
 
     def _hand_over(self, pairs: Iterable[tuple[Tensor, Tensor]]) -> None:
@@ -77,6 +79,11 @@ class _Roles:
         if may_be_gradient and tensor.size in self._weight_sizes and tensor.id not in self._feeds_matmul:
             return "gradients"
         return "activations"
+
+
+def _bodies(op: Op) -> tuple[Block, ...]:
+    """A scatter's or a reduction's only says how to combine two numbers."""
+    return op.bodies if kind_of(op) == "control" else ()
 
 
 def _is_differentiated(op: Op) -> bool:
@@ -106,11 +113,11 @@ def _upstream(
 
     def walk(block: Block) -> None:
         for op in reversed(block.ops):
-            for body in op.bodies:
+            for body in _bodies(op):
                 ids.update(inner.id for inner, outer in passed_out(op, body) if outer.id in ids)
                 walk(body)
                 ids.update(outer.id for outer, inner in passed_in(op, body) if inner.id in ids)
-            if not op.bodies:
+            if not _bodies(op):
                 ids.update(tensor.id for tensor in sought(op))
                 if passes(op) and any(tensor.id in ids for tensor in op.outputs):
                     ids.update(tensor.id for tensor in op.inputs)

@@ -211,6 +211,9 @@ class _Flattener:
             inner = _CHOSEN_BODIES[name](params, inner)
         if name == "cond" and len(inner) == 1:
             inputs = inputs[1:]
+        if name == "custom_linear_solve":
+            counts = params["const_lengths"]
+            inputs = inputs[counts.matvec + counts.vecmat :][: counts.solve] + inputs[sum(counts) :]
         if params.get("differentiated") and params.get("prevent_cse") and inputs:
             # As jax does, lest the compiler merge what `remat` recomputes with the forward pass.
             fenced = [self.tensor(var.aval) for var in equation.invars]

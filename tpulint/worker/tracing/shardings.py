@@ -51,6 +51,8 @@ class ShardingReader:
         sharding = getattr(aval, "sharding", None)
         if sharding is not None and (any(sharding.spec) or sharding.mesh.are_all_axes_explicit):
             self.pin(tensor, sharding)
+            if tensor.id in self.pins and any(sharding.mesh.shape[axis] > 1 for axis in sharding.mesh.auto_axes):
+                self.pins[tensor.id] = tuple(axes or None for axes in self.pins[tensor.id])
 
     def pin_argument(self, tensor: Tensor, value: Any, aval: Any) -> None:
         self.pin_type(tensor, aval)
@@ -65,7 +67,11 @@ class ShardingReader:
         for tensor, sharding in zip(outputs, _stated_for_results(equation)):
             self.pin(tensor, sharding)
         if name == "shard_map":
-            return {
+            (body,) = jaxprs_in_params(params)
+            mesh = [MeshAxis(str(axis), size) for axis, size in params["mesh"].shape.items() if size > 1]
+            inside = [var.aval.sharding.mesh for var in body.invars if hasattr(var.aval, "sharding")]
+            manual = [axis for axis in mesh if not inside or axis.name in map(str, inside[0].manual_axes)] or mesh
+            return {"manual_axes": tuple(manual), "auto_axes": tuple(axis for axis in mesh if axis not in manual)} | {
                 f"{side}_specs": tuple(
                     self.spec(params["mesh"], spec, len(getattr(var.aval, "shape", ())))
                     for spec, var in zip(params[f"{side}_specs"], variables)
