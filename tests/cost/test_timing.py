@@ -10,6 +10,7 @@ from jax import lax
 from jax.ad_checkpoint import checkpoint_name
 from jax.experimental.pallas.ops.tpu import splash_attention as splash
 
+from tpulint.cost.bottleneck import bottleneck
 from tpulint.cost.timeline import Timeline
 from tpulint.cost.timing.uncertainty import likely_range
 from tpulint.hardware.chip_file import find_chip
@@ -106,7 +107,8 @@ def test_offloaded_activations_leave_hbm_for_the_hosts_link(bf16):
     kept, offloaded = gradient(jax.checkpoint_policies.save_only_these_names("product")), gradient(offload)
     assert (kept.host_bytes, offloaded.host_bytes) == (0, 2048 * MIB)
     assert kept.memory.peak_bytes - offloaded.memory.peak_bytes == pytest.approx(2048 * MIB, rel=0.15)
-    assert offloaded.bound == "host" and offloaded.seconds == pytest.approx(2 * 2048 * MIB / 15e9, rel=0.05)
+    assert bottleneck(offloaded).bound == "host"
+    assert offloaded.seconds == pytest.approx(2 * 2048 * MIB / 15e9, rel=0.05)
 
 
 def test_state_in_pinned_host_memory_takes_no_hbm():

@@ -25,6 +25,11 @@ def decimal(value: float, unit: str) -> str:
     return _scaled(value, 1000, [prefix + unit for prefix in ("", "k", "M", "G", "T", "P")])
 
 
+def count(value: float) -> str:
+    """Such as `8.03B`."""
+    return f"{value:.3g}" if value < 999.5 else _scaled(value, 1000, ["", "k", "M", "B", "T"]).replace(" ", "")
+
+
 def duration(seconds: float) -> str:
     return _scaled(seconds * 1e9, 1000, ["ns", "µs", "ms", "s"])
 

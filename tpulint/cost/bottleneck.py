@@ -1,67 +1,90 @@
 """What limits a step, and the advice that fits."""
 
-from typing import NamedTuple
+from collections import Counter
+from collections.abc import Mapping
+from typing import Literal, NamedTuple
 
 from tpulint.base.units import duration, memory, percent
 from tpulint.cost.timeline import Timeline
+from tpulint.cost.timing.kernels import Kernel
 
+Bound = Literal["compute", "memory", "network", "host"]
+OVERHEAD = "overhead"
 _WELL_USED = 0.7
+_DISPATCH_SECONDS = 100e-6
+"""About what any call costs the host, so a shorter copy is not the limit."""
+_BOUNDS: dict[str, Bound] = {"mxu": "compute", "vector": "compute", "network": "network", "host": "host"}
+_VERDICTS = {
+    "mxu": (
+        "is in kernels that keep the MXU busy",
+        "tune the shapes (multiples of the MXU's width), the precision, or the costliest kernel",
+    ),
+    "vector": (
+        "is in kernels that wait for the vector unit, not the MXU",
+        "tune the costliest kernel: cheaper functions and random numbers, no sorts, or a matmul in their place",
+    ),
+    "memory": (
+        "is in kernels that wait for HBM",
+        "change layouts that force copies, raise the batch, or rematerialise what costs less to compute again "
+        "than to store",
+    ),
+    "network": (
+        "is in collectives that no work hides",
+        "give each device more of the batch, or split the model over fewer devices",
+    ),
+    "host": (
+        "waits for offloaded arrays",
+        "offload less: keep in HBM what fits, and rematerialise what costs less to compute again than to copy",
+    ),
+    OVERHEAD: (
+        "goes to starting small kernels",
+        "raise the batch, or batch like ops with vmap, so that each kernel does more",
+    ),
+}
 
 
 class Bottleneck(NamedTuple):
-    bound: str
+    bound: Bound
+    limit: str
+    """Finer than `bound`: one of `shares`, or `input` if the batch's copy from the host outlasts the step."""
+    shares: Mapping[str, float]
+    """Of the time on the device, by what limits it. The largest first."""
     reason: str
     advice: str
 
 
+def limits_of(kernel: Kernel) -> dict[str, float]:
+    """The seconds of one run, by what limits them. The verdict and the profile's tables both add these up."""
+    if kernel.is_transfer:
+        return {kernel.bound: kernel.seconds}
+    return {kernel.bound: kernel.seconds - kernel.start_up_seconds, OVERHEAD: kernel.start_up_seconds}
+
+
+def largest(limits: Mapping[str, float], *, but: str = "") -> str | None:
+    return max(sorted(limits.keys() - {but}), key=limits.__getitem__, default=None)
+
+
 def bottleneck(timeline: Timeline) -> Bottleneck:
-    found = _by_bound(timeline)
-    if timeline.memory.peak_bytes > timeline.chip.usable_hbm_bytes:
-        return found._replace(advice="first make it fit in HBM: rematerialise, donate, lower the batch, or shard it")
-    return found
-
-
-def _by_bound(timeline: Timeline) -> Bottleneck:
-    if timeline.offload_seconds > timeline.seconds / 2:
-        return Bottleneck(
-            "host",
-            f"{percent(timeline.offload_seconds / timeline.seconds)} of the time waits for offloaded arrays",
-            "offload less: keep in HBM what fits, and rematerialise what costs less to compute again than to copy",
-        )
-    if timeline.bound == "host":
-        return Bottleneck(
-            "host",
-            f"copying {memory(timeline.feed.certain)} of input from the host outlasts the "
-            f"{duration(timeline.seconds)} of work",
-            "feed less (narrower dtypes, smaller images, data that stays on the device), and prefetch the next batch",
-        )
-    if timeline.bound == "network":
-        return Bottleneck(
-            "network",
-            f"{percent(timeline.network_seconds / timeline.seconds)} of the time is in collectives",
-            "give each device more of the batch, or split the model over fewer devices",
-        )
-    shares = timeline.bound_shares
-    if shares["start-up"] > max(shares["mxu"], shares["vector"], shares["memory"]):
-        return Bottleneck(
-            timeline.bound,
-            f"{percent(shares['start-up'])} of the time goes to starting small kernels",
-            "raise the batch, or batch like ops with vmap, so that each kernel does more",
-        )
-    if timeline.bound == "memory":
-        return Bottleneck(
-            "memory",
-            f"{percent(shares['memory'])} of the time is in kernels that wait for HBM",
-            "change layouts that force copies, raise the batch, or rematerialise what costs less to compute again "
-            "than to store",
-        )
-    if shares["vector"] > shares["mxu"]:
-        return Bottleneck(
-            "compute",
-            f"{percent(shares['vector'])} of the time is in kernels that wait for the vector unit, not the MXU",
-            "tune the costliest kernel: cheaper functions and random numbers, no sorts, or a matmul in their place",
-        )
-    advice = "tune the shapes (multiples of the MXU's width), the precision, or the costliest kernel"
-    if timeline.mxu_use >= _WELL_USED:
+    seconds: Counter[str] = Counter()
+    for kernel, times in timeline.kernels():
+        seconds.update({limit: each * times for limit, each in limits_of(kernel).items()})
+    shares = {limit: each / timeline.seconds for limit, each in seconds.most_common() if each}
+    limit, bound = largest(shares) or "memory", _BOUNDS.get(largest(seconds, but=OVERHEAD) or "", "memory")
+    where, advice = _VERDICTS[limit]
+    reason = f"{percent(shares.get(limit, 0))} of the time {where}"
+    if limit == "mxu" and timeline.mxu_use >= _WELL_USED:
         advice = "little is wasted; only fewer FLOPs or a narrower dtype would make it much faster"
-    return Bottleneck("compute", f"{percent(shares['mxu'])} of the time is in kernels that keep the MXU busy", advice)
+    if not timeline.unpriced and input_seconds(timeline) > max(timeline.seconds, _DISPATCH_SECONDS):
+        limit, bound, fed = "input", "host", memory(timeline.feed.certain)
+        reason = f"copying {fed} of input from the host outlasts the {duration(timeline.seconds)} of work"
+        advice = (
+            "feed less (narrower dtypes, smaller images, data that stays on the device), and prefetch the next batch"
+        )
+    if timeline.memory.peak_bytes > timeline.chip.usable_hbm_bytes:
+        advice = "first make it fit in HBM: rematerialise, donate, lower the batch, or shard it"
+    return Bottleneck(bound, limit, shares, reason, advice)
+
+
+def input_seconds(timeline: Timeline) -> float:
+    """To copy what surely comes from the host."""
+    return timeline.feed.certain / timeline.chip.host_rate

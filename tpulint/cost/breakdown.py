@@ -8,6 +8,7 @@ from functools import cached_property
 from itertools import accumulate, pairwise
 from typing import NamedTuple, TypeVar
 
+from tpulint.cost.bottleneck import OVERHEAD, largest, limits_of
 from tpulint.cost.layout.mxu import padded_flops
 from tpulint.cost.module_paths import ModulePath, ModulePaths
 from tpulint.cost.timeline import Timeline
@@ -55,8 +56,13 @@ class Cost:
 
     @property
     def bound(self) -> str | None:
-        """What limits the greatest part of the time."""
-        return max(self.bound_seconds, key=self.bound_seconds.__getitem__, default=None)
+        """The unit that limits the greatest part of the time."""
+        return largest(self.bound_seconds, but=OVERHEAD)
+
+    @property
+    def limit(self) -> str | None:
+        """As `bound`, unless starting the kernels takes longer."""
+        return largest(self.bound_seconds)
 
     @property
     def mxu_use(self) -> float:
@@ -111,7 +117,7 @@ def _charge(kernel: Kernel, times: int) -> _Charge:
         kernel.padded_flops * times,
         kernel.traffic_bytes * times,
         times,
-        {kernel.bound: seconds},
+        {limit: each * times for limit, each in limits_of(kernel).items()},
     )
     return _Charge(kernel, op, cost)
 

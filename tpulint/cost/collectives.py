@@ -18,7 +18,7 @@ class Collectives(NamedTuple):
     bytes: int
     """Of the larger of each one's operand and result, on one device."""
     seconds: float
-    """On the network."""
+    """Hidden or not."""
     exposed_seconds: float
     """The part of that which no other work hides."""
 
@@ -32,6 +32,7 @@ def collectives_of(timeline: Timeline) -> list[Collectives]:
             frame = Frame(*op.frames[0][:2]) if op.frames else None
             size = max(sum(tensor.data_bytes for tensor in side) for side in (op.inputs, op.outputs))
             key = primitive_of(op).collective or op.primitive, tuple(op.params["mesh_axes"]), frame
-            groups[key].append((times, size * times, kernel.network_seconds * times, kernel.seconds * times))
+            whole = kernel.seconds + kernel.hidden_seconds
+            groups[key].append((times, size * times, whole * times, kernel.seconds * times))
     rows = (Collectives(*key, *map(sum, zip(*each))) for key, each in groups.items())
     return sorted(rows, key=lambda row: (-row.exposed_seconds, -row.seconds))

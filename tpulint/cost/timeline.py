@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from tpulint.cost.layout.hbm import hbm_bytes
 from tpulint.cost.layout.mxu import padded_flops
@@ -19,9 +19,6 @@ from tpulint.ir.matmul import Matmul, matmul_of
 from tpulint.ir.pallas import PallasKernel, kernel_of
 from tpulint.ir.primitives import COUNTED, kind_of
 from tpulint.ir.program import Op, Program
-
-_DISPATCH_SECONDS = 100e-6
-"""About what any call costs the host, so a shorter copy is not the limit."""
 
 
 class MatmulUse(NamedTuple):
@@ -146,17 +143,6 @@ class Timeline:
     def host_bytes(self) -> int:
         """The most that one device keeps in its host's memory."""
         return host_peak_bytes(self.program, self.schedule)
-
-    @property
-    def bound(self) -> Literal["compute", "memory", "network", "host"]:
-        if not self.unpriced and self.feed.certain / self.chip.host_rate > max(self.seconds, _DISPATCH_SECONDS):
-            return "host"
-        if self.offload_seconds > self.seconds / 2:
-            return "host"
-        if self.network_seconds > self.seconds / 2:
-            return "network"
-        shares = self.bound_shares
-        return "compute" if shares["mxu"] + shares["vector"] > shares["memory"] else "memory"
 
     @cached_property
     def op_counts(self) -> dict[str, int]:

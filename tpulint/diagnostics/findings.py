@@ -148,6 +148,13 @@ class TargetSummary:
     """This, `examples`, `tokens` and `dollars_per_hour` are over all devices."""
     examples: int | None = None
     tokens: int | None = None
+    seconds_range: tuple[float, float] | None = None
+    """What the validation against TPUs supports."""
+    examples_per_second: float | None = None
+    tokens_per_second: float | None = None
+    limit: str | None = None
+    """Finer than `bound`."""
+    hbm_bytes: int | None = None
     mfu: float | None = None
     dollars_per_hour: float | None = None
     price_source: str | None = None

@@ -5,10 +5,11 @@ from collections.abc import Iterator
 from rich.text import Text
 
 from tpulint.base.text import printable
-from tpulint.base.units import decimal, duration, memory, plural
+from tpulint.base.units import count, decimal, duration, memory, percent, plural
 from tpulint.diagnostics.findings import NO_OPTIMIZER, CompilerSummary, Finding, TargetSummary
 from tpulint.diagnostics.report import Report
 from tpulint.ir.primitives import COUNTED
+from tpulint.report import figures
 from tpulint.report.code_frame import COLOURS, code_frame
 from tpulint.report.concise import one_line
 
@@ -21,6 +22,7 @@ _GUARDS = {
     "python": "Python's hooks alone, which native code goes past",
 }
 _BRIEF_ITEMS = 3
+_FULL_SHARE, _NETWORK_SHARE = 0.5, 0.1
 _MANY_TARGETS, _MANY_NOTES = 6, 15
 
 
@@ -71,8 +73,13 @@ def _notes(notes: list[Finding], verbose: bool) -> Iterator[Text]:
 def _table(targets: list[TargetSummary]) -> Iterator[Text]:
     names = [printable(f"{target.path}  {_title(target.name)}") for target in targets]
     width = min(_LONGEST_TITLE, max(map(len, names)))
-    yield Text(f"{'Model':{width}}  Useful MXU work  Estimate  (-v shows the calls and what was assumed)", "bold")
-    for name, target in zip(names, targets):
+    ranges = [figures.time_range(target) if target.seconds else "" for target in targets]
+    room = max(map(len, ["Likely", *ranges]))
+    yield Text(
+        f"{'Model':{width}}  Useful MXU work  Estimate  {'Likely':>{room}}  (-v shows the calls and what was assumed)",
+        "bold",
+    )
+    for name, likely, target in zip(names, ranges, targets):
         useful = _useful(target)
         work = Text(f"{'none':15}") if useful is None else _bar(useful) + f" {int(useful * 100):3}%"
         doubts = ["guessed sizes"] if target.guessed else []
@@ -81,7 +88,10 @@ def _table(targets: list[TargetSummary]) -> Iterator[Text]:
         if target.unpriced:
             doubts.append(f"not priced: {', '.join(target.unpriced)}")
         line = Text.assemble(
-            f"{name:{width}}  ", work, f"  {duration(target.seconds or 0):>8}  ", ("; ".join(doubts), "dim")
+            f"{name:{width}}  ",
+            work,
+            f"  {duration(target.seconds or 0):>8}  {likely:>{room}}  ",
+            ("; ".join(doubts), "dim"),
         )
         line.rstrip()
         yield line
@@ -112,10 +122,12 @@ def _summary(target: TargetSummary, with_path: bool, verbose: bool) -> Iterator[
         line += f"  {decimal(target.matmul_flops or 0, 'FLOP')}"
     else:
         line += "no MXU work"
-    line += f"  estimated {duration(target.seconds or 0)}, {target.bound}-bound"
+    line += f"  estimated {duration(target.seconds or 0)}"
+    line += f" ({figures.time_range(target)}), {figures.bound_name(target)}-bound" * bool(target.seconds)
     estimated_peak = (target.estimated or {}).get("peak_bytes")
     line += f", peak {memory((target.peak_bytes or 0) if estimated_peak is None else estimated_peak)}"
     yield line + " (tight)" * (target.fit == "tight" and estimated_peak is None)
+    yield from (Text(printable(f"  {each}")) for each in _figures(target, verbose) if each)
     if target.compiler:
         yield Text(printable(f"  compiler: {_compiled(target, target.compiler)}"))
     counts = target.op_counts or {}
@@ -129,6 +141,28 @@ def _summary(target: TargetSummary, with_path: bool, verbose: bool) -> Iterator[
     ):
         if items:
             yield Text(printable(f"  {heading}: {_listed(list(items), verbose)}"), "dim")
+
+
+def _figures(target: TargetSummary, verbose: bool) -> Iterator[str]:
+    """Memory and collectives get a line where they could decide something."""
+    if target.parameters and target.role != "init":
+        parts = [f"{count(target.parameters)} parameters", *figures.rates(target)]
+        parts += [f"MFU {percent(target.mfu or 0)}"] * bool(target.mfu)
+        parts += [f"{figures.dollars(target.dollars_per_hour or 0)} an hour"] * (target.dollars_per_hour is not None)
+        yield "in all: " * bool(target.mesh) + ", ".join(parts)
+    is_full = sum((target.memory or {}).values()) >= _FULL_SHARE * (target.hbm_bytes or 0)
+    if (roles := figures.memory_by_role(target)) and (verbose or is_full or target.host_bytes):
+        yield f"memory: {roles}"
+    rows, share = target.collectives or (), (target.network_seconds or 0) / (target.seconds or 1)
+    for row in rows if verbose else rows[:1] if share >= _NETWORK_SHARE else ():
+        place = f" at {row['path']}:{f'cell {cell}:' if (cell := row['cell']) else ''}{row['line']}" * bool(row["path"])
+        what = f"{row['kind']} over {figures.axes_of(row)}{place}"
+        times = f"{duration(row['exposed_seconds'])} exposed of {duration(row['seconds'])}"
+        yield (
+            f"{what}: {memory(row['bytes'])}, {times}"
+            if verbose
+            else f"collectives: {percent(share)} of the time, led by {what}"
+        )
 
 
 def _mesh(target: TargetSummary) -> str:
@@ -145,8 +179,8 @@ def _compiled(target: TargetSummary, compiler: CompilerSummary) -> str:
     copied = sum(row["bytes"] for row in compiler.copies or ())
     parts = [peak, f"{memory(copied)} of copies through HBM" if copied else "no copies through HBM"]
     if collectives := compiler.collectives:
-        count, size = sum(row["runs"] for row in collectives), sum(row["runs"] * row["bytes"] for row in collectives)
-        parts.append(f"{plural(count, 'collective')} of {memory(size)}")
+        runs, size = sum(row["runs"] for row in collectives), sum(row["runs"] * row["bytes"] for row in collectives)
+        parts.append(f"{plural(runs, 'collective')} of {memory(size)}")
     return ", ".join(parts)
 
 

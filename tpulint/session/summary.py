@@ -6,12 +6,13 @@ from typing import Any
 
 from tpulint.base.paths import display_path
 from tpulint.base.units import memory
-from tpulint.cost.bottleneck import bottleneck
+from tpulint.cost.bottleneck import bottleneck, input_seconds
 from tpulint.cost.collectives import Collectives, collectives_of
 from tpulint.cost.memory.optimizer import optimizer_bytes
 from tpulint.cost.mfu import mfu
 from tpulint.cost.timeline import Timeline
 from tpulint.cost.timing.network import ici_stand_in
+from tpulint.cost.timing.uncertainty import likely_range
 from tpulint.diagnostics.findings import NO_OPTIMIZER, TargetSummary
 from tpulint.hardware.chips import Chip
 from tpulint.hardware.prices import price_of
@@ -46,6 +47,8 @@ def summary_of(trace: Trace, chip: Chip, subject: Subject | None, prices: Mappin
     moments = optimizer_bytes(timeline.program, chip)
     left_out = [f"{NO_OPTIMIZER}, whose state would add {memory(moments)} for Adam"] * bool(moments)
     workload, price = timeline.program.workload, price_of(chip, prices)
+    verdict = bottleneck(timeline)
+    pace = input_seconds(timeline) if verdict.limit == "input" else timeline.seconds
     summary = replace(
         summary,
         assumed=(*left_out, *_about_the_mesh(timeline), *trace.assumed, *timeline.assumed, *unknown),
@@ -60,22 +63,27 @@ def summary_of(trace: Trace, chip: Chip, subject: Subject | None, prices: Mappin
         fit=fit_of(subject).verdict,
         traffic_bytes=timeline.traffic_bytes,
         seconds=timeline.seconds,
-        bound=timeline.bound,
+        bound=verdict.bound,
         mxu_use=timeline.mxu_use,
         intensity=timeline.intensity,
         mesh=dict(timeline.program.sharding.mesh) if timeline.program.sharding else None,
         network_seconds=timeline.network_seconds,
         ridge=chip.ridge,
         host_seconds=timeline.host_seconds,
-        advice=bottleneck(timeline).advice,
+        advice=verdict.advice,
+        limit=verdict.limit,
+        seconds_range=likely_range(timeline),
+        hbm_bytes=int(chip.usable_hbm_bytes),
         parameters=workload.parameters,
         examples=workload.examples,
         tokens=workload.tokens,
+        examples_per_second=workload.examples / pace if workload.examples and pace else None,
+        tokens_per_second=workload.tokens / pace if workload.tokens and pace else None,
         mfu=mfu(timeline),
         dollars_per_hour=price.dollars_per_hour if price else None,
         price_source=price.source if price else None,
         host_bytes=timeline.host_bytes,
-        memory=timeline.memory.by_role(),
+        memory=timeline.memory_by_role(),
         collectives=[_row(each, subject.sources) for each in collectives_of(timeline)],
     )
     return with_compiler(summary, subject.compiled, subject.sources) if subject.compiled else summary

@@ -17,7 +17,14 @@ _LEAST_NAME, _SHORTEST_WORD = 12, 6
 _WORD = re.compile(r"[^\W\d]+")
 _WIDEST_HEADING = 16
 _AFTER_NUMBER, _NO_BREAK = re.compile(r"(?<=\d) (?=[^\W\d])"), "\N{NO-BREAK SPACE}"
-_STYLES = {"MXU": "green", "compute": "green", "memory": "yellow", "vector": "magenta", "NO": "bold red"}
+_STYLES = {
+    "MXU": "green",
+    "compute": "green",
+    "memory": "yellow",
+    "vector": "magenta",
+    "network": "red",
+    "NO": "bold red",
+}
 
 
 def shown(text: str) -> str:

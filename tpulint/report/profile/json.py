@@ -20,7 +20,7 @@ def as_text(profile: Profile) -> str:
     return json.dumps(data | {"chips": [chip.name for chip in profile.chips], "basis": "estimate"}, indent=2) + "\n"
 
 
-_ROW_FIELDS = ("bound_reason", "hbm_bytes", "lines", "modules", "kernels", "peak_at", "peak_arrays")
+_ROW_FIELDS = ("bound_reason", "limits", "lines", "modules", "kernels", "peak_at", "peak_arrays")
 
 
 def _rows(step: ChipProfile, profile: Profile) -> dict[str, Any]:
@@ -36,6 +36,7 @@ def _rows(step: ChipProfile, profile: Profile) -> dict[str, Any]:
             "share": cost.seconds / (breakdown.total.seconds or 1),
             "backward_seconds": cost.backward_seconds,
             "bound": cost.bound,
+            "limit": cost.limit,
             "mxu_use": cost.mxu_use,
             "padding": cost.padding,
             "matmul_flops": cost.flops,
@@ -45,7 +46,7 @@ def _rows(step: ChipProfile, profile: Profile) -> dict[str, Any]:
 
     return {
         "bound_reason": step.bottleneck.reason,
-        "hbm_bytes": int(step.chip.usable_hbm_bytes),
+        "limits": dict(step.bottleneck.shares),
         "lines": [place(line) | figures(cost) for line, cost in breakdown.lines.items()],
         "modules": [{"module": "/".join(path)} | figures(cost) for path, cost in breakdown.modules.items()],
         "kernels": [

@@ -6,6 +6,7 @@ from xml.etree.ElementTree import Element, tostring
 
 from tpulint.base.version import __version__
 from tpulint.commands.profile import ChipProfile, Profile, TargetProfile
+from tpulint.report.figures import time_range
 from tpulint.report.profile import compiler, tables, wording
 from tpulint.report.profile.listing import Highlighter, Listing
 from tpulint.report.profile.markup import tag
@@ -43,7 +44,10 @@ def as_html(profile: Profile) -> str:
 
 def _contents(profile: Profile) -> Element:
     def entry(index: int, target: TargetProfile) -> Element:
-        times = [f"{tables.time_text(step.timeline.seconds)} on {step.label}" for step in target.steps]
+        times = [
+            f"{tables.time_text(step.timeline.seconds)} ({time_range(step.summary)}) on {step.label}"
+            for step in target.steps
+        ]
         about = ", ".join([target.path, *times, *["not traced"] * bool(target.failures)])
         name = tag("a", target.outcomes[0].summary.name, href=f"#t{index}")
         return tag("li", name, " ", tag("span", about, class_="quiet"))
@@ -91,22 +95,33 @@ def _step(step: ChipProfile, profile: Profile, listing: Listing) -> Iterator[Ele
     )
     yield tag("dl", cards, class_="cards")
     bound, why = wording.verdict_text(step)
-    yield tag("p", tag("b", f"{bound.capitalize()}: "), why, class_="verdict")
+    yield tag("div", tag("p", tag("b", f"{bound.capitalize()}: "), why), _limits(step), class_="verdict")
     yield from (_table(table, listing.link) for table in compiler.comparisons(step, profile, _MOST_ARRAYS))
     if step.timeline.seconds:
         plots = roofline(step, profile, listing.link), memory_over_time(step, profile, listing.link)
         yield tag("div", plots, class_="plots")
         yield _table(tables.by_line([step], profile, _MOST_ROWS), listing.link)
+        yield tag("p", wording.row_range_text(), class_="quiet")
         yield _table(tables.by_module([step], _MOST_ROWS))
         yield _table(tables.by_kernel(step, profile, _MOST_ARRAYS), listing.link)
+    if step.summary.collectives:
+        yield _table(tables.collectives(step, profile, _MOST_ROWS), listing.link)
     yield tag("h3", "Ops in one call")
     yield tag("p", wording.op_counts(step))
     if step.breakdown.at_peak:
+        yield tag("div", _table(tables.by_role(step)), class_="compared")
         yield _table(tables.at_peak(step, profile, _MOST_ARRAYS), listing.link)
         yield tag("p", wording.peak_text(step, profile), class_="quiet")
     if files := list(listing.files()):
         yield tag("h3", "Source, with estimates")
         yield from files
+
+
+def _limits(step: ChipProfile) -> Iterator[Element]:
+    if shares := step.bottleneck.shares:
+        parts = (tag("span", class_=f"bound-{limit}", style=f"width:{share:.2%}") for limit, share in shares.items())
+        yield tag("div", parts, class_="limits", aria_hidden="true")
+        yield tag("p", f"Time by bound: {wording.limits_text(step)}", class_="quiet")
 
 
 def _table(table: Table, link: Link = lambda line: None) -> Element:

@@ -3,14 +3,16 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
-from tpulint.base.units import duration, memory, percent, plural
+from tpulint.base.units import count, duration, memory, percent, plural
 from tpulint.commands.profile import ChipProfile, Profile
 from tpulint.cost.breakdown import Cost, KernelName, Key, Line
+from tpulint.cost.collectives import Collectives, collectives_of
 from tpulint.cost.module_paths import ModulePath
+from tpulint.report.figures import BULK_NAMES, bound_name, bulk_price, dollars, unit_of
 
 NOTHING = "-"
 _LEAST_SECONDS = 1e-9
-WORD_COLUMNS = ("Bound", "Role")
+WORD_COLUMNS = ("Bound", "Role", "Kind", "Axes")
 """They are set flush left."""
 
 
@@ -57,7 +59,7 @@ def _figures(cost: Cost, total: Cost) -> tuple[str, ...]:
     return (
         time_text(cost.seconds),
         share_text(cost.seconds / (total.seconds or 1)),
-        bound_text(cost.bound),
+        bound_text(cost.limit),
         share_text(cost.mxu_use if cost.flops else None),
         share_text(cost.padding),
         memory(cost.traffic_bytes),
@@ -81,7 +83,7 @@ def _costs(
         costs = [sum((view[key] for key in keys if key in view), Cost()) for view in views]
         if len(steps) == 1:
             return row._replace(cells=_figures(costs[0], totals[0]), share=costs[0].seconds / (totals[0].seconds or 1))
-        pairs = ((time_text(cost.seconds) if cost.bound else NOTHING, bound_text(cost.bound)) for cost in costs)
+        pairs = ((time_text(cost.seconds) if cost.bound else NOTHING, bound_text(cost.limit)) for cost in costs)
         return row._replace(cells=tuple(cell for pair in pairs for cell in pair))
 
     keys = sorted(dict.fromkeys(key for view in views for key in view), key=weight, reverse=True)
@@ -150,10 +152,64 @@ def at_peak(step: ChipProfile, profile: Profile, most: int | None) -> Table:
     return Table("Estimated arrays at the peak", "Array", ("Role", "Count", "Bytes", "Share"), rows)
 
 
+def by_role(step: ChipProfile) -> Table:
+    roles, peak = step.summary.memory or {}, step.timeline.memory.peak_bytes
+
+    def filled(name: str, size: int, *, is_sum: bool = False) -> Row:
+        share = size / (peak or 1)
+        cells = memory(size), share_text(share), share_text(size / step.chip.usable_hbm_bytes)
+        return Row(name, cells, share=share, is_sum=is_sum)
+
+    rows = [*(filled(role, size) for role, size in roles.items() if size), filled("Total", peak, is_sum=True)]
+    if on_host := step.summary.host_bytes:
+        rows.append(Row("on the host", (memory(on_host), NOTHING, NOTHING)))
+    return Table("Estimated memory by role", "Role", ("Bytes", "Share", "Of HBM"), rows)
+
+
+def collectives(step: ChipProfile, profile: Profile, most: int | None) -> Table:
+    """`Share` is the exposed time's, of the step."""
+    groups = collectives_of(step.timeline)
+
+    def filled(row: Row, words: tuple[str, str], group: Sequence[Collectives]) -> Row:
+        runs, size, seconds, exposed = map(sum, zip(*(each[3:] for each in group)))
+        share = exposed / (step.timeline.seconds or 1)
+        cells = *words, f"{runs:,}", memory(size), time_text(seconds), time_text(exposed), share_text(share)
+        return row._replace(cells=cells, share=share)
+
+    def axes(each: Collectives) -> str:
+        return " x ".join(f"{axis.name}={axis.size}" for axis in each.axes)
+
+    shown, rest = cut(groups, most)
+    rows = []
+    for each in shown:
+        line = Line(each.frame.path, each.frame.line) if each.frame else None
+        rows.append(filled(Row(profile.place(line), line=line), (each.kind, axes(each)), [each]))
+    rows += [filled(Row(plural(len(rest), "other")), ("", ""), rest)] if rest else []
+    meshes = dict.fromkeys(map(axes, groups))
+    for over in meshes if len(groups) > 1 else ():
+        rows.append(filled(Row("Total", is_sum=True), ("", over), [each for each in groups if axes(each) == over]))
+    columns = "Kind", "Axes", "Runs", "Bytes", "Time", "Exposed", "Share"
+    return Table("Estimated collectives", "Line", columns, rows)
+
+
+def without(table: Table, *columns: str) -> Table:
+    kept = [place for place, column in enumerate(table.columns) if column not in columns]
+    rows = [row._replace(cells=tuple(row.cells[place] for place in kept)) for row in table.rows]
+    return table._replace(columns=tuple(table.columns[place] for place in kept), rows=rows)
+
+
 def step_figures(steps: Sequence[ChipProfile]) -> Table:
+    unit = unit_of(steps[0].summary)
     figures: dict[str, Callable[[ChipProfile], str]] = {
         "Time": lambda step: time_text(step.timeline.seconds),
-        "Bound": lambda step: step.bottleneck.bound,
+        "Likely from": lambda step: time_text((step.summary.seconds_range or (0, 0))[0]),
+        "Likely to": lambda step: time_text((step.summary.seconds_range or (0, 0))[1]),
+        "Bound": lambda step: bound_name(step.summary),
+        "Examples/s": lambda step: _known(step.summary.examples_per_second, count),
+        "Tokens/s": lambda step: _known(step.summary.tokens_per_second, count),
+        "MFU": lambda step: share_text(step.summary.mfu),
+        "Price an hour": lambda step: _known(step.summary.dollars_per_hour, dollars),
+        f"Per {BULK_NAMES[unit]}": lambda step: _known(bulk_price(step.summary, unit), dollars),
         "MXU use": lambda step: share_text(step.timeline.mxu_use),
         "MXU padding": lambda step: share_text(step.breakdown.total.padding),
         "Intensity (FLOP/B)": lambda step: ratio_text(step.timeline.intensity),
@@ -164,7 +220,12 @@ def step_figures(steps: Sequence[ChipProfile]) -> Table:
         "Fits": lambda step: "tight" if step.summary.fit == "tight" else "yes" if fits(step) else "NO",
     }
     rows = [Row(name, tuple(map(figure, steps))) for name, figure in figures.items()]
+    rows = [row for row in rows if set(row.cells) != {NOTHING}]
     return Table("Estimated step", "Chip", tuple(step.label for step in steps), rows)
+
+
+def _known(value: float | None, text: Callable[[float], str]) -> str:
+    return NOTHING if value is None else text(value)
 
 
 def host_text(step: ChipProfile) -> str:

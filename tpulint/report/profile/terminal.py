@@ -7,13 +7,14 @@ from rich.text import Text
 
 from tpulint.base.units import memory
 from tpulint.commands.profile import ChipProfile, Profile, TargetProfile
+from tpulint.report import figures
 from tpulint.report.profile import compiler, tables, wording
 from tpulint.report.profile.grid import INDENT, draw, keep_end, keep_start, paragraph, shown
 from tpulint.report.profile.tables import Row, Table
 
 _MOST_ROWS, _MOST_ARRAYS, _MOST_ITEMS = 10, 6, 3
 _MANY_TARGETS = 6
-_NARROWEST = 40
+_NARROWEST, _WIDE = 40, 100
 _NAME_WIDTH, _FIGURE_WIDTH, _BOUND_WIDTH = 20, 10, 8
 """Of a table that compares chips."""
 
@@ -75,7 +76,8 @@ class _Layout:
         yield self._headline(step)
         yield from map(self._table, compiler.comparisons(step, self.profile, self.most_arrays))
         if step.timeline.seconds:
-            yield self._table(tables.by_line([step], self.profile, self.most_rows))
+            by_line = self._table(tables.by_line([step], self.profile, self.most_rows))
+            yield [*by_line, *paragraph("", wording.row_range_text(), self.width, style="dim")]
             yield self._table(tables.by_module([step], self.most_rows, fold=not self.verbose))
             if self.verbose:
                 yield self._table(tables.by_kernel(step, self.profile, None))
@@ -83,23 +85,31 @@ class _Layout:
 
     def _headline(self, step: ChipProfile) -> Section:
         yield Text(f"Estimated step on {shown(step.label)}", "bold")
-        figures = wording.headline(step)
-        names, values = max(len(f.name) for f in figures), max(len(f.value) for f in figures)
-        for name, value, context, alarming in figures:
+        rows = wording.headline(step)
+        names, values = max(len(f.name) for f in rows), max(len(f.value) for f in rows)
+        for name, value, context, alarming in rows:
             line = Text.assemble(f"{INDENT}{name:{names}}  ", (f"{value:>{values}}", "bold"))
             style = "bold red" if alarming else "dim"
             if len(line) + len(context) + 2 <= self.width:
-                yield line.append(f"  {context}", style)
+                yield line.append(f"  {context}".rstrip(), style)
             else:
                 yield line
                 yield from (Text(INDENT) + rest for rest in paragraph("", context, self.width - 2, style=style))
         bound, why = wording.verdict_text(step)
+        if limits := wording.limits_text(step):
+            yield from paragraph("Time by bound:", limits, self.width, "")
         yield from paragraph(f"{bound.capitalize()}:", why, self.width)
 
     def _ops_and_peak(self, step: ChipProfile, where: str) -> Iterator[Section]:
+        if step.summary.collectives:
+            table = tables.collectives(step, self.profile, self.most_rows)
+            table = table if self.width >= _WIDE else tables.without(table, "Runs", "Share")
+            yield self._table(table._replace(title=table.title + where))
         yield [Text(f"Ops in one call{where}", "bold"), *paragraph("", wording.op_counts(step), self.width)]
         table = tables.at_peak(step, self.profile, self.most_arrays)
         if table.rows:
+            roles = tables.by_role(step)
+            yield self._table(roles._replace(title=roles.title + where))
             peak = paragraph("", wording.peak_text(step, self.profile), self.width)
             yield [*self._table(table._replace(title=table.title + where)), *peak]
 
@@ -145,9 +155,10 @@ def _overview(targets: list[TargetProfile]) -> Table:
             cells = (
                 keep_end(shown(step.label), 2 * _FIGURE_WIDTH),
                 tables.time_text(timeline.seconds),
-                step.bottleneck.bound if timeline.seconds else tables.NOTHING,
-                tables.share_text(timeline.mxu_use),
+                figures.time_range(summary) if timeline.seconds else tables.NOTHING,
+                figures.bound_name(summary) if timeline.seconds else tables.NOTHING,
+                tables.share_text(summary.mfu),
                 memory(timeline.memory.peak_bytes),
             )
             rows.append(Row(keep_start(summary.name, 32), cells, "; ".join([target.path, *doubts])))
-    return Table("Estimates for all models", "Model", ("Chip", "Time", "Bound", "MXU use", "Peak"), rows)
+    return Table("Estimates for all models", "Model", ("Chip", "Time", "Likely", "Bound", "MFU", "Peak"), rows)

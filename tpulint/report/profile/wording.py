@@ -3,12 +3,17 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from tpulint.base.units import decimal, memory, percent
+from tpulint.base.units import count, decimal, memory, percent
 from tpulint.commands.profile import ChipProfile, Profile, TargetProfile, chip_label
+from tpulint.cost.timing.uncertainty import OTHER_PROGRAMS
+from tpulint.diagnostics.findings import TargetSummary
+from tpulint.hardware.prices import LIST_SOURCE
+from tpulint.report import figures
 from tpulint.report.profile.compiler import trouble
-from tpulint.report.profile.tables import fits, host_text, ratio_text, share_text, time_text
+from tpulint.report.profile.tables import bound_text, fits, host_text, ratio_text, share_text, time_text
 
 GRAVE_DOUBTS = ("Guessed", "Not priced")
+_LEAST_SHARE = 0.005
 
 
 class Figure(NamedTuple):
@@ -20,9 +25,9 @@ class Figure(NamedTuple):
 
 def headline(step: ChipProfile) -> list[Figure]:
     timeline, chip, total = step.timeline, step.chip, step.breakdown.total
-    time = f"{decimal(timeline.matmul_flops, 'FLOP')}, {memory(timeline.traffic_bytes)} moved"
+    time = f"likely {figures.time_range(step.summary)}" * bool(timeline.seconds)
     if total.backward_seconds:
-        time += f", {percent(total.backward_seconds / total.seconds)} backward"
+        time += f"; {percent(total.backward_seconds / total.seconds)} is the backward pass"
     mxu = "no MXU work" if total.padding is None else f"{share_text(total.padding)} of the MXU's work is padding"
     ridge = f"{'above' if timeline.intensity >= chip.ridge else 'below'} the ridge of {ratio_text(chip.ridge)} FLOP/B"
     host = "no input is known to come from the host"
@@ -33,6 +38,7 @@ def headline(step: ChipProfile) -> list[Figure]:
     room = f"tight, at {room}" if step.summary.fit == "tight" else room
     return [
         Figure("Time", time_text(timeline.seconds), time),
+        *_throughput(step.summary, timeline.program.workload.model_flops),
         Figure("MXU use", share_text(timeline.mxu_use), mxu),
         Figure("Intensity", f"{ratio_text(timeline.intensity)} FLOP/B", ridge),
         Figure("Host transfer", host_text(step), host),
@@ -40,17 +46,51 @@ def headline(step: ChipProfile) -> list[Figure]:
     ]
 
 
+def _throughput(target: TargetSummary, flops: int) -> Iterator[Figure]:
+    """Of the whole slice."""
+    if target.parameters:
+        yield Figure("Parameters", count(target.parameters), f"{target.parameters:,}")
+    on_all = ", on all devices" * bool(target.mesh)
+    low, high = (each / (target.seconds or 1) for each in target.seconds_range or (0, 0))
+    for name, each, rate in (
+        ("Examples", target.examples, target.examples_per_second),
+        ("Tokens", target.tokens, target.tokens_per_second),
+    ):
+        if each and rate:
+            likely = f"likely {count(float(f'{rate / high:.2g}'))} to {count(float(f'{rate / low:.2g}'))}"
+            pace = "at the pace of the host's link" if target.limit == "input" else likely
+            yield Figure(name, f"{count(rate)}/s", f"{pace}; {each:,} in a step{on_all}")
+    if target.mfu:
+        yield Figure("MFU", share_text(target.mfu), f"{decimal(flops, 'FLOP')}, leaving out what is computed again")
+    if target.dollars_per_hour is not None:
+        unit = figures.unit_of(target)
+        bulk = figures.bulk_price(target, unit)
+        amount = "" if bulk is None else f"{figures.dollars(bulk)} for {figures.BULK_NAMES[unit]}, "
+        source = "at the list price" if target.price_source == LIST_SOURCE else "at the price in your settings"
+        yield Figure("Price", f"{figures.dollars(target.dollars_per_hour)}/h", amount + source)
+
+
+def limits_text(step: ChipProfile) -> str:
+    shares = step.bottleneck.shares.items()
+    return ", ".join(f"{bound_text(limit)} {share_text(share)}" for limit, share in shares if share >= _LEAST_SHARE)
+
+
+def row_range_text() -> str:
+    low, high = OTHER_PROGRAMS
+    return f"A row's time is likely {low:g} to {high:g} times that shown."
+
+
 def verdict_text(step: ChipProfile) -> tuple[str, str]:
     """The bound, and the reason for it with the advice."""
     if not step.timeline.seconds:
         return "no work", "the call does no work that tpulint prices."
-    bound, reason, advice = step.bottleneck.bound, step.bottleneck.reason, step.bottleneck.advice
+    bound, reason, advice = figures.bound_name(step.summary), step.bottleneck.reason, step.bottleneck.advice
     return f"{bound}-bound", f"{reason}. {advice[:1].upper()}{advice[1:]}."
 
 
 def op_counts(step: ChipProfile) -> str:
     counts = sorted(step.timeline.op_counts.items(), key=lambda item: (item[0] != "matmul", -item[1]))
-    return ", ".join(f"{count:,} {kind}" for kind, count in counts if count) or "none"
+    return ", ".join(f"{times:,} {kind}" for kind, times in counts if times) or "none"
 
 
 def peak_text(step: ChipProfile, profile: Profile) -> str:
