@@ -6,8 +6,14 @@ import json
 import os
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
-from tpulint.hardware.chip_file import find_chip
+from tpulint.commands import calibrate as fitting
+from tpulint.cost.probes import estimated_seconds
+from tpulint.hardware.calibration.results import Result
+from tpulint.hardware.calibration.selection import select
+from tpulint.hardware.chip_file import chip_from, find_chip
 
 GIB = 2**30
 
@@ -70,17 +76,19 @@ def rates(file="chip.json"):
 
 
 EVERY_KIND = (
-    gemm(170, size=4096, in_dtype="bfloat16"),
-    gemm(180, in_dtype="bfloat16"),
-    gemm(350, in_dtype="int8"),
+    gemm(148, size=4096, in_dtype="bfloat16"),
+    gemm(150, in_dtype="bfloat16"),
+    gemm(300, in_dtype="int8"),
     hbm(),
     hbm(None),
     transfer("HostToDevice", 12),
     transfer("DeviceToHost", 14),
-    collective(),
+    transfer("DeviceToDevice", 30, src_device_index=0, dst_device_index=1),
     attention(),
 )
-EVERY_RATE = {"bf16_flops": 180e12, "int8_flops": 350e12, "hbm_rate": 700e9, "host_rate": 12 * GIB, "ici_rate": 40e9}
+EVERY_RATE = pytest.approx(
+    {"bf16_flops": 150e12, "int8_flops": 300e12, "hbm_rate": 700e9, "host_rate": 12 * GIB, "ici_rate": 30e9}, rel=0.03
+)
 
 
 def test_each_benchmark_sets_its_rate(calibrate):
@@ -97,7 +105,7 @@ def test_a_summary_gives_the_same_rates_and_counts_once_beside_its_details(proje
     project.write("run/notes.csv", "not,results")
     both = project.run("calibrate", "run", "run/a/summary.csv", "-o", "-")
     assert (both.out, both.err) == (alone.out, alone.err)
-    assert "best of 2" in both.out
+    assert "fitted with 1 other result" in both.out
     assert rates(project.write("piped.json", both.out)) == EVERY_RATE
 
 
@@ -135,7 +143,7 @@ def test_a_summary_that_a_spreadsheet_saved_gives_the_same_rates(project, form):
 
 def test_an_fp8_run_leaves_the_bf16_rate_as_published(calibrate):
     out = " ".join(calibrate(gemm(2000, chip="TPU7x")).out.split())
-    assert (find_chip("chip.json").name, rates()) == ("v7x", {"fp8_flops": 2000e12})
+    assert (find_chip("chip.json").name, rates()) == ("v7x", {"fp8_flops": pytest.approx(2000e12, rel=0.05)})
     assert "bf16 TFLOP/s 1155 1155 published" in out
     assert "the rest stay as published" in out
 
@@ -153,21 +161,73 @@ def test_host_timing_is_told(calibrate):
     assert "includes dispatch" in calibrate(hbm(device_ms=None)).out
 
 
+BENCHMARKS = """
+    from jax.sharding import Mesh, PartitionSpec as P
+
+    def over_all(collective):
+        return jax.shard_map(collective, mesh=Mesh(jax.devices(), ("i",)), in_specs=P(), out_specs=P(), check_vma=False)
+
+    def tpulint_targets():
+        shard, square = (jax.ShapeDtypeStruct(shape, "bfloat16") for shape in ((8192, 8, 128), (8192, 8192)))
+        return {
+            "gather": (over_all(lambda x: jax.lax.all_gather(x, "i", tiled=True)), (shard,)),
+            "gemm": (over_all(jnp.matmul), (square, square)),
+            "copy": (over_all(jnp.copy), (jax.ShapeDtypeStruct((2**28,), "bfloat16"),)),
+        }
+"""
+
+
+def test_the_benchmarks_own_programs_get_their_measured_times(project, calibrate):
+    gather = collective(rate=7 * 2**24 / 1.48e6, mesh_shape="2x4", devices=8)
+    calibrate(gather, gemm(150, in_dtype="bfloat16", devices=8), hbm(600, devices=8))
+    project.model(BENCHMARKS)
+    targets = project.check("model.py", "--tpu", "chip.json").targets
+    measured = {"gather": 1.48e-3, "gemm": 2 * 8192**3 / 150e12, "copy": 2**30 / 600e9}
+    assert {name: target["seconds"] for name, target in targets.items()} == pytest.approx(measured, rel=0.01)
+    assert targets["gather"]["slice"] == "v5e-8"
+    # Each of the 8 devices does the whole matmul, and the peak stays the chip's.
+    assert targets["gemm"]["mfu"] == pytest.approx(150 / 197 / 8, rel=0.01)
+
+
 @pytest.mark.parametrize(
-    ("results", "rate"),
+    ("results", "slice_name"),
     [
-        ([collective("AllReduce", 120, "2x4", devices=8)], 40),
-        ([collective("ReduceScatter", 40, "2x4", devices=8, sharding_strategy="2x1", size=2**15)], 40),
-        ([collective(mesh_shape=None)], 40),
-        ([collective(mesh_shape="16x16")], 40),
-        ([collective(rate=180, mesh_shape="4x2", chip="TPU7x", devices=8)], 90),
-        ([collective(rate=90, mesh_shape="4x2", chip="TPU7x", devices=8, sharding_strategy="4x1")], 90),
-        ([collective(), transfer("DeviceToDevice", 70, direction="bi", src_device_index=0, dst_device_index=1)], 35),
+        ([hbm()], None),
+        ([collective(), collective(mesh_shape="4x4", devices=16)], "v5e-16"),
+        ([collective(rate=90, mesh_shape="4x2", chip="TPU7x", devices=8, sharding_strategy="4x1")], "v7x-8"),
+        ([collective(chip="TPU v5")], "v5p-8"),
+        ([collective(mesh_shape="3", devices=3)], None),
     ],
 )
-def test_the_network_rate_is_one_way_on_one_link(calibrate, results, rate):
+def test_a_collective_brings_its_slice(calibrate, results, slice_name):
     calibrate(*results)
-    assert rates() == {"ici_rate": rate * 1e9}
+    assert find_chip("chip.json").slice == slice_name
+
+
+def test_results_on_both_sides_of_their_estimates_change_nothing(calibrate):
+    out = calibrate(hbm(500), hbm(800, size=2**29)).out
+    assert (rates(), "hbm_rate stays as published" in out) == ({}, True)
+
+
+KINDS = st.sampled_from(["AllGather", "AllReduce", "ReduceScatter"])
+RESULTS = st.one_of(
+    st.builds(gemm, st.floats(60, 200), st.sampled_from([2048, 8192]), in_dtype=st.sampled_from(["bfloat16", "int8"])),
+    st.builds(hbm, st.floats(300, 820), st.sampled_from([2**25, 2**29])),
+    st.builds(collective, KINDS, st.floats(10, 150), st.just(None), st.just(2**14), devices=st.sampled_from([4, 256])),
+)
+
+
+@settings(max_examples=15)
+@given(st.lists(RESULTS, min_size=1, max_size=5))
+def test_no_estimate_moves_away_from_its_result(entries):
+    parts = ((each["metadata"], each["metrics"]) for each in entries)
+    results = [Result.of("", m["benchmark_name"], m["params"] | rest | m["device_info"]) for m, rest in parts]
+    selection = select(results, None, use_attention=False)
+    table = fitting.calibrate(selection).table()
+    for _, measurement, before in (each for rivals in selection.candidates.values() for each in rivals):
+        after = chip_from({"version": 1, **table, "base": before.slice or before.name})
+        old, new = (abs(estimated_seconds(measurement, chip) - measurement.probe.seconds) for chip in (before, after))
+        assert new <= old
 
 
 @pytest.mark.parametrize(
@@ -192,8 +252,8 @@ def test_the_network_rate_is_one_way_on_one_link(calibrate, results, rate):
 def test_an_unusable_result_is_left_out_with_its_reason(calibrate, unusable, reason):
     alone = calibrate(unusable)
     assert (alone.status, reason in alone.err, os.path.exists("chip.json")) == (2, True, False)
-    assert reason in calibrate(unusable, gemm(in_dtype="bfloat16")).out
-    assert rates() == {"bf16_flops": 180e12}
+    assert reason in calibrate(unusable, gemm(150, in_dtype="bfloat16")).out
+    assert rates() == {"bf16_flops": pytest.approx(150e12, rel=0.01)}
 
 
 @pytest.mark.parametrize(
@@ -219,9 +279,9 @@ def test_the_user_names_the_base_of_an_unknown_chip(calibrate, chip):
 
 
 @pytest.mark.parametrize(("chip", "named"), [("TPU v5 lite", "v5e-8"), ("v5litepod-8", "v5e")])
-def test_a_slice_is_of_the_same_chip(calibrate, chip, named):
+def test_a_slice_that_is_named_is_kept(calibrate, chip, named):
     assert calibrate(hbm(chip=chip), options=["--tpu", named]).status == 0
-    assert (find_chip("chip.json").name, rates()) == ("v5e", {"hbm_rate": 700e9})
+    assert (find_chip("chip.json").slice, rates()) == ("v5e-8", {"hbm_rate": 700e9})
 
 
 MATMUL = {"m": 8192, "k": 8192, "n": 8192}
@@ -246,11 +306,11 @@ GROUP = {"rank": 4, "replica_group_type": "parallel", "transferred_data (GB)": 0
         ),
         ("single_device_hbm_copy", {"num_elements": 2**28, "dtype": 2}, {"bw_gbyte_sec_p50": 3e3}, {"hbm_rate": 3e12}),
         ("host_device", {"data_size_mib": 64}, {"H2D_bw (GiB/s)_p50": 20}, {"host_rate": 20 * GIB}),
-        ("all_gather", GROUP, {"achieved_bw (GB/s)_p50": 180}, {"ici_rate": 90e9}),
+        ("all_gather", GROUP, {"achieved_bw (GB/s)_p50": 100}, {"ici_rate": 50e9}),
         (
-            "psum",
-            {"matrix_dim": 4096, "dtype": 2, "ici_size": 8},
-            {"ici_bandwidth_gbyte_s_p50": 90},
+            "ppermute",
+            {"matrix_dim": 16384, "dtype": 2, "ici_size": 8},
+            {"ici_bandwidth_gbyte_s_p50": 45},
             {"ici_rate": 45e9},
         ),
         (
@@ -268,7 +328,7 @@ def test_the_legacy_formats(project, name, dimensions, metrics, expected):
     for folder in ("report", "table"):
         assert "Name the base chip" in project.run("calibrate", folder).err
         project.run("calibrate", folder, "--tpu", "v7x", "-o", f"{folder}.json")
-        assert rates(f"{folder}.json") == expected
+        assert rates(f"{folder}.json") == pytest.approx(expected, rel=0.02)
 
 
 @pytest.mark.parametrize(

@@ -8,9 +8,12 @@ from rich.table import Table
 
 from tpulint.base.paths import display_path
 from tpulint.base.text import printable
+from tpulint.base.units import plural
 from tpulint.cli import CLEAN
 from tpulint.hardware.chip_file import FIGURES, MEASURED, find_chip
 from tpulint.hardware.chips import CHIPS, DEFAULT_CHIP, Chip, published_chip
+from tpulint.hardware.names import in_words
+from tpulint.hardware.prices import LIST_PRICES, LIST_SOURCE
 
 _LABELS = {
     "mxu_width": ("MXU width", 1),
@@ -35,7 +38,7 @@ _OVERVIEW = ("mxu_width", "cores", "bf16_flops", "int8_flops", "fp8_flops", "hbm
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("name", nargs="?", metavar="NAME", help="a chip, such as v6e or trillium, or a chip file")
+    parser.add_argument("name", nargs="?", metavar="NAME", help="a chip, slice or machine type, or a chip file")
 
 
 def run(options: argparse.Namespace) -> int:
@@ -86,7 +89,13 @@ def _show_one(chip: Chip, console: Console) -> None:
         ridge += f": {float(f'{chip.ridge / 2:.3g}'):,g} multiply-adds a weight byte"
     published = [f"{published_chip(chip.name).ridge:.0f}"] * bool(chip.file)
     table.add_row("Ridge FLOP/B", f"{chip.ridge:.0f}", *published, ridge)
+    if listed := LIST_PRICES.get(chip.name):
+        table.add_row("Dollars a chip-hour", *[f"{listed:.2f}"] * (1 + bool(chip.file)), LIST_SOURCE)
     console.print(table)
+    if chip.slice:
+        console.print(
+            f"{chip.slice} has {plural(chip.devices, 'JAX device')}, wired as {in_words(chip.topology)} chips."
+        )
     if reached := [f"{chip.share(f):.0%} of {name}" for f, name in _REACHED.items() if chip.share(f) < 1]:
         console.print(f"Estimates use what programs reach on TPUs: {', '.join(reached)}.")
     if chip.caveat:

@@ -1,19 +1,28 @@
-"""Decides which chip the results are from."""
+"""Decides which chip and slice the results are from."""
 
 from collections.abc import Sequence
 
 from tpulint.base.errors import UsageError
 from tpulint.hardware.calibration.results import Result
-from tpulint.hardware.chips import CHIPS, Chip, published_chip
-
-_DEVICE_KINDS = {chip.device_kind.lower(): chip.name for chip in CHIPS}
+from tpulint.hardware.chips import Chip, published_chip
+from tpulint.hardware.slices import counted_per_chip, devices_per_chip
 
 
 def _chip_of(version: str) -> Chip | None:
     try:
-        return published_chip(_DEVICE_KINDS.get(version.lower(), version))
+        return published_chip(version)
     except UsageError:
         return None
+
+
+def slice_of(result: Result, base: Chip) -> Chip:
+    """The one that it ran on: as it names it, or by its count of devices, or else `base`."""
+    named, chips = _chip_of(result.text("chip_version")), result.number("device_count") / devices_per_chip(base.name)
+    if named and named.slice:
+        return named
+    if chips > 1 and chips.is_integer() and result.number("device_count") != base.devices:
+        return _chip_of(f"{base.name}-{int(chips) * counted_per_chip(base.name)}") or base
+    return base
 
 
 def base_chip(results: Sequence[Result], named: str | None) -> tuple[Chip, list[str]]:
@@ -39,7 +48,10 @@ def base_chip(results: Sequence[Result], named: str | None) -> tuple[Chip, list[
         listed = ", ".join(f"{name} in {file}" for name, file in files_by_chip.items())
         raise UsageError(f"the results are from different chips: {listed}. Make one chip file for each.")
     if not doubt:
-        return published_chip(next(iter(files_by_chip))), []
+        named_by_results = filter(None, (_chip_of(result.text("chip_version")) for result in results))
+        return asked if asked and asked.slice else max(
+            named_by_results, key=lambda chip: bool(chip.slice) * chip.devices
+        ), []
     if not asked:
         raise UsageError(f"{doubt}. Name the base chip with --tpu; `tpulint chips` lists them.")
     return asked, [f"The base chip is from --tpu, since {doubt}."]

@@ -5,17 +5,34 @@ import re
 from collections.abc import Callable
 from typing import Literal, NamedTuple
 
-from tpulint.base.units import memory, plural
+from tpulint.base.units import memory
 from tpulint.hardware.calibration.results import Result
 from tpulint.hardware.chips import Chip
 from tpulint.hardware.slices import devices_per_chip, torus_axes
 
 ATTENTION = "attention"
 _MIB, _GIB = 2**20, 2**30
+_COLLECTIVES = {
+    **dict.fromkeys(("AllGatherBenchmark", "all_gather"), "all_gather"),
+    **dict.fromkeys(("AllReduceBenchmark", "psum"), "psum"),
+    **dict.fromkeys(("ReduceScatterBenchmark", "psum_scatter"), "reduce_scatter"),
+    "ppermute": "ppermute",
+}
 
 
 class Unusable(Exception):
     """Its message says why a result sets no figure."""
+
+
+class Probe(NamedTuple):
+    """The op that a benchmark timed, so that the cost model can price it too."""
+
+    primitive: str
+    sizes: tuple[int, ...]
+    """M, K and N for a matmul. Otherwise the bytes of the largest array on one device."""
+    seconds: float
+    group: int = 1
+    """The devices that exchange data."""
 
 
 class Measurement(NamedTuple):
@@ -24,6 +41,7 @@ class Measurement(NamedTuple):
     case: str
     work: float
     """The FLOPs or bytes of one run."""
+    probe: Probe | None
     clock: Literal["device", "host"] | None = None
     """None where the result does not say, or the host's time is the right one."""
     from_collective: bool = False
@@ -70,7 +88,7 @@ def _clock(result: Result) -> Literal["device", "host"]:
 
 
 def _large(size: float, least: float) -> float:
-    if not size >= least:
+    if not least <= size < 2**63:
         raise Unusable(f"it moves less than {memory(least)}, so it measures latency")
     return size
 
@@ -90,7 +108,8 @@ def _matmul(result: Result, dtype: str, key: str) -> Measurement:
     m, k, n = (_size(result, size) for size in "mkn")
     if min(m, k, n) < 1024 or m * k * n < 2048**3:
         raise Unusable("it is too small to fill the MXU; use sizes of 2048 or more")
-    return Measurement(figure, rate, f"{m}x{k}x{n}", 2 * m * k * n)
+    flops = 2 * m * k * n
+    return Measurement(figure, rate, f"{m}x{k}x{n}", flops, Probe("dot_general", (m, k, n), flops / rate))
 
 
 def _gemm(result: Result, _: Chip) -> Measurement:
@@ -110,8 +129,10 @@ def _legacy_matmul(result: Result, _: Chip) -> Measurement:
 
 def _hbm_pass(result: Result, rate: float, elements: int) -> Measurement:
     operation, size = result.text("op_type").lower()[:20] or "copy", elements * _element_bytes(result)
-    traffic = _large(size * (3 if operation in ("add", "triad") else 2), 64 * _MIB)
-    return Measurement("hbm_rate", rate, f"{operation} of {memory(size)}", traffic)
+    adds = operation in ("add", "triad")
+    traffic = _large(size * (2 + adds), 64 * _MIB)
+    probe = Probe("add" if adds else "copy", (round(size),), traffic / rate)
+    return Measurement("hbm_rate", rate, f"{operation} of {memory(size)}", traffic, probe)
 
 
 def _hbm(result: Result, _: Chip) -> Measurement:
@@ -127,13 +148,14 @@ def _host(result: Result, _: Chip) -> Measurement:
     # Whatever the key says, both formats count in GiB.
     rate = _rate(result, "H2D_bw (GiB/s)_p50" if result.benchmark == "host_device" else "bandwidth_gb_s", _GIB)
     size = _large(_size(result, "data_size_mib") * _MIB, 16 * _MIB)
-    return Measurement("host_rate", rate, memory(size), size)
+    return Measurement("host_rate", rate, memory(size), size, Probe("device_put", (round(size),), size / rate))
 
 
 def _between(source: float, target: float, rate: float, size: float, chip: Chip) -> Measurement:
     if devices_per_chip(chip.name) == 2 and source // 2 == target // 2:
         raise Unusable("both devices are on one chip, so it uses no link")
-    return Measurement("ici_rate", rate, f"{memory(size)} from device {source:g} to {target:g}", _large(size, 4 * _MIB))
+    probe = Probe("ppermute", (round(_large(size, 4 * _MIB)),), size / rate, 2)
+    return Measurement("ici_rate", rate, f"{memory(size)} from device {source:g} to {target:g}", size, probe)
 
 
 def _pair(result: Result, chip: Chip) -> Measurement:
@@ -148,13 +170,18 @@ def _legacy_pair(result: Result, chip: Chip) -> Measurement:
     return _between(result.number("source_id"), result.number("target_id"), rate, size, chip)
 
 
-def _over_links(rate: float, size: float, chips: int, chip: Chip, *, one_link: bool = False) -> Measurement:
-    """`rate` is a whole chip's. Results do not record the wiring, so each doubling of the group is taken as a link."""
+def _among(primitive: str, sent: float, seconds: float, devices: int, chips: int, chip: Chip) -> Measurement:
+    """`sent` is one device's bytes. The rate is rough, with a link for each doubling of the group."""
     if chips < 2:
         raise Unusable("it runs on one chip, so it uses no link")
-    links = 1 if one_link else min(math.ceil(math.log2(chips)), 2 * torus_axes(chip.name))
-    case = f"{memory(_large(size, 4 * _MIB))} among {chips} chips, over an assumed {plural(links, 'link')}"
-    return Measurement("ici_rate", rate / links, case, size / links, from_collective=not one_link)
+    is_shift = primitive == "ppermute"
+    links = 1 if is_shift else min(math.ceil(math.log2(chips)), 2 * torus_axes(chip.name))
+    # Where each of a chip's cores is in a group of its own, the two groups share the links.
+    on_link = _large(sent * devices_per_chip(chip.name) * chips / devices, 4 * _MIB) / links
+    whole = sent if is_shift else sent * devices / (devices - 1) / (2 if primitive == "psum" else 1)
+    probe = Probe(primitive, (round(whole),), seconds, devices)
+    case = f"{memory(whole)} among {devices} devices"
+    return Measurement("ici_rate", on_link / seconds, case, on_link, probe, from_collective=not is_shift)
 
 
 def _axes(text: str) -> list[int]:
@@ -179,32 +206,32 @@ def _collective(result: Result, chip: Chip) -> Measurement:
         result.benchmark, 256
     )
     size = _size(result, "matrix_dim") * elements_a_row * (devices - 1) * _element_bytes(result)
-    chips = devices
-    if devices_per_chip(chip.name) == 2 and spans_cores:
-        chips = devices // 2
-    elif devices_per_chip(chip.name) == 2:
-        # Each core is in a group of its own, and the two groups share the links.
-        rate, size = 2 * rate, 2 * size
-    return _over_links(rate, size, chips, chip)._replace(clock=_clock(result))
+    chips = devices // devices_per_chip(chip.name) if spans_cores else devices
+    measurement = _among(_COLLECTIVES[result.benchmark], size, size / rate, devices, chips, chip)
+    return measurement._replace(clock=_clock(result))
 
 
 def _legacy_collective(result: Result, chip: Chip) -> Measurement:
+    primitive = _COLLECTIVES[result.benchmark]
     if "rank" in result.values:
         # The Ironwood scripts count a whole chip's bytes.
         rate, size = _rate(result, "achieved_bw (GB/s)_p50", 1e9), result.number("transferred_data (GB)") * 1e9
-        cores = 1 if result.text("replica_group_type").lower() == "parallel" else 2
-        return _over_links(rate, size, _size(result, "rank") // cores, chip)
+        devices = _size(result, "rank")
+        if result.text("replica_group_type").lower() == "parallel":
+            return _among(primitive, size / 2, size / rate, devices, devices, chip)
+        # They leave out what comes from the chip's other core.
+        return _among(primitive, size * (devices - 1) / max(1, devices - 2), size / rate, devices, devices // 2, chip)
     rate = _rate(result, "ici_bandwidth_gbyte_s_p50", 1e9)
     size = _size(result, "matrix_dim") ** 2 * _element_bytes(result)
-    chips = _size(result, "ici_size") // devices_per_chip(chip.name)
-    return _over_links(rate, size, chips, chip, one_link=result.benchmark == "ppermute")
+    devices = _size(result, "ici_size")
+    return _among(primitive, size, size / rate, devices, devices // devices_per_chip(chip.name), chip)
 
 
 def _attention(result: Result, _: Chip) -> Measurement:
     rate = _rate(result, "tflops_per_sec", 1e12)
     length, heads, size = (_size(result, key) for key in ("seq_len", "num_q_heads", "head_dim"))
     case = f"{length} tokens, {heads} heads of {size}"
-    return Measurement(ATTENTION, rate, case, 4 * length**2 * heads * size, _clock(result))
+    return Measurement(ATTENTION, rate, case, 4 * length**2 * heads * size, None, _clock(result))
 
 
 _READERS: dict[str, Callable[[Result, Chip], Measurement]] = {

@@ -1,13 +1,13 @@
-"""Picks the best believable rate for each figure, and keeps the reasons for leaving out the rest."""
+"""Picks the believable results for each figure, and keeps the reasons for leaving out the rest."""
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from tpulint.base.errors import UsageError
 from tpulint.base.units import decimal, duration, plural
-from tpulint.hardware.calibration.base_chip import base_chip
+from tpulint.hardware.calibration.base_chip import base_chip, slice_of
 from tpulint.hardware.calibration.measurements import ATTENTION, Measurement, Unusable, measure
 from tpulint.hardware.calibration.results import Result
 from tpulint.hardware.chips import Chip
@@ -18,7 +18,6 @@ _MOST_OF_PEAK = {"host_rate": 4, "ici_rate": 2.5}
 _MOST_OF_HARD_PEAK, _LEAST_OF_PEAK = 1.25, 0.02
 _SHORTEST_ON_HOST = 200e-6
 _HOST_NOTE = "A rate timed on the host includes dispatch, so it is low; run the suite with xprof_timing to avoid that."
-_LINK_NOTE = "The ICI rate is a collective's over an assumed number of links; device_to_device measures one link."
 _ATTENTION_FAULTS = (
     "That benchmark swaps the head and sequence axes, leaves the batch out of its FLOP count, "
     "and can spread its work over several devices"
@@ -28,49 +27,51 @@ _ATTENTION_FAULTS = (
 class Candidate(NamedTuple):
     benchmark: str
     measurement: Measurement
+    chip: Chip
+    """The slice that it ran on."""
 
 
 @dataclass
-class Calibration:
+class Selection:
     base: Chip
     notes: list[str]
-    figures: dict[str, dict[str, Any]] = field(default_factory=dict)
+    candidates: dict[str, list[Candidate]] = field(default_factory=lambda: defaultdict(list))
+    """By figure."""
     left_out: Counter[tuple[str, str]] = field(default_factory=Counter)
     """Results by benchmark and reason."""
 
     def reasons(self) -> list[str]:
         return [f"{plural(count, 'result')} of {name}: {why}" for (name, why), count in self.left_out.items()]
 
-    def table(self) -> dict[str, Any]:
-        """The contents of the chip file."""
-        figures = {name: self.figures[name] for name in RATES if name in self.figures}
-        partial = f"Figures that were not measured are those of a {self.base.name}."
-        return {"base": self.base.name, **figures, "notes": [partial, *self.notes]}
 
-
-def calibrate(results: Sequence[Result], named: str | None, *, use_attention: bool) -> Calibration:
-    calibration = Calibration(*base_chip(results, named))
-    candidates: dict[str, list[Candidate]] = defaultdict(list)
+def select(results: Sequence[Result], named: str | None, *, use_attention: bool) -> Selection:
+    selection = Selection(*base_chip(results, named))
+    candidates = selection.candidates
     for result in _once_each(results):
         try:
-            measurement = measure(result, calibration.base)
+            measurement = measure(result, selection.base)
             if use_attention or measurement.figure != ATTENTION:
-                _check(measurement, calibration.base)
-            candidates[measurement.figure].append(Candidate(result.benchmark, measurement))
+                _check(measurement, selection.base)
+            candidates[measurement.figure].append(
+                Candidate(result.benchmark, measurement, slice_of(result, selection.base))
+            )
         except Unusable as reason:
-            calibration.left_out[result.benchmark, str(reason)] += 1
+            selection.left_out[result.benchmark, str(reason)] += 1
     attention = candidates.pop(ATTENTION, [])
     if attention:
-        _note_attention(calibration, _best(attention).measurement, used=use_attention)
+        _note_attention(selection, best_of(attention).measurement, used=use_attention)
     if use_attention:
         if not attention:
-            raise _refusal("--use-attention needs a usable result of AttentionBenchmark", calibration.reasons())
+            raise _refusal("--use-attention needs a usable result of AttentionBenchmark", selection.reasons())
         candidates["bf16_flops"] = attention
     if not candidates:
-        raise _refusal("no result gives a rate for the chip file", [*calibration.reasons(), *calibration.notes])
-    for figure, rivals in candidates.items():
-        _adopt(calibration, figure, rivals)
-    return calibration
+        raise _refusal("no result gives a rate for the chip file", [*selection.reasons(), *selection.notes])
+    if not selection.base.slice and "ici_rate" in candidates:
+        # What a collective takes depends on the wiring.
+        selection.base = max((each.chip for each in candidates["ici_rate"]), key=lambda chip: chip.devices)
+    if any(each.measurement.clock == "host" for rivals in candidates.values() for each in rivals):
+        selection.notes.append(_HOST_NOTE)
+    return selection
 
 
 def _refusal(cause: str, details: Sequence[str]) -> UsageError:
@@ -95,7 +96,7 @@ def _shown(figure: str, rate: float) -> str:
     return decimal(rate, "B/s" if figure.endswith("_rate") else "FLOP/s")
 
 
-def _believable(figure: str, chip: Chip) -> tuple[float, float]:
+def believable(figure: str, chip: Chip) -> tuple[float, float]:
     if peak := getattr(chip, "bf16_flops" if figure == ATTENTION else figure):
         return peak * _LEAST_OF_PEAK, peak * _MOST_OF_PEAK.get(figure, _MOST_OF_HARD_PEAK)
     if figure == "ici_rate":
@@ -106,7 +107,7 @@ def _believable(figure: str, chip: Chip) -> tuple[float, float]:
 
 def _check(measurement: Measurement, chip: Chip) -> None:
     figure, rate = measurement.figure, measurement.rate
-    least, most = _believable(figure, chip)
+    least, most = believable(figure, chip)
     if not least <= rate <= most:
         bound = (
             f"over {_shown(figure, most)}, well above" if rate > most else f"under {_shown(figure, least)}, far below"
@@ -119,26 +120,16 @@ def _check(measurement: Measurement, chip: Chip) -> None:
         )
 
 
-def _best(rivals: Sequence[Candidate]) -> Candidate:
-    """A roofline takes the highest rate that was reached. A link that was measured beats one that was inferred."""
+def best_of(rivals: Sequence[Candidate]) -> Candidate:
+    """The fastest. A link that was measured beats one that was inferred."""
     return max(rivals, key=lambda rival: (not rival.measurement.from_collective, rival.measurement.rate))
 
 
-def _adopt(calibration: Calibration, figure: str, rivals: Sequence[Candidate]) -> None:
-    benchmark, best = _best(rivals)
-    details = [benchmark, best.case]
-    details += [f"timed on the {best.clock}"] * bool(best.clock) + [f"best of {len(rivals)}"] * (len(rivals) > 1)
-    calibration.figures[figure] = {"value": round(best.rate), "measured": ", ".join(details)}
-    for note, applies in ((_HOST_NOTE, best.clock == "host"), (_LINK_NOTE, best.from_collective)):
-        if applies and note not in calibration.notes:
-            calibration.notes.append(note)
-
-
-def _note_attention(calibration: Calibration, best: Measurement, *, used: bool) -> None:
+def _note_attention(selection: Selection, best: Measurement, *, used: bool) -> None:
     effect = (
         "yet --use-attention made it the bf16 rate"
         if used
         else "so its rate prices nothing unless you calibrate with --use-attention"
     )
     rate = f"{best.rate / 1e12:.5g} TFLOP/s"
-    calibration.notes.append(f"The attention benchmark reports {rate} ({best.case}). {_ATTENTION_FAULTS}, {effect}.")
+    selection.notes.append(f"The attention benchmark reports {rate} ({best.case}). {_ATTENTION_FAULTS}, {effect}.")
