@@ -187,6 +187,13 @@ def test_a_vector_of_ids_under_attention_is_one_sequence():
     assert counts(lambda w, a: w[a], f32(100, 24), i32(16)) == (2400, 16, None)
 
 
+def test_a_decoding_step_has_a_token_for_each_sequence():
+    def decode(w, cache, a):
+        return jnp.einsum("bt,bte->be", jnp.einsum("be,bte->bt", w[a], cache), cache)
+
+    assert counts(decode, f32(100, 16), f32(16, 16, 16), i32(16)) == (1600, 16, 16)
+
+
 def figures(target):
     return target["parameters"], target["examples"], target["tokens"]
 

@@ -2,9 +2,11 @@
 
 import math
 from collections.abc import Collection, Iterator
+from functools import cached_property
 from typing import NamedTuple
 
 from tpulint.ir.control_flow import is_loop, loop_shape
+from tpulint.ir.matmul import free_axes
 from tpulint.ir.primitives import has_trait, is_backward, kind_of
 from tpulint.ir.program import Block, Op, Program, Tensor
 from tpulint.ir.traversal import every_op, readers_in
@@ -127,27 +129,45 @@ class _Walk:
             if 0 in contracted and tensor.shape[0] == form.examples:
                 # One example, or a column for each.
                 return Batch(tensor.shape[1] if len(tensor.shape) == 2 and len(contracted) == 1 else 1)
-            if len(tensor.shape) == 2 and tensor.shape[0] == form.examples and self._attends_over(form.examples, 3):
+            if (
+                len(tensor.shape) == 2
+                and tensor.shape[0] == form.examples
+                and self._attends_over(form.examples, by_head=True)
+            ):
                 return Batch(1)
         return Batch(form.examples)
 
     def _tokens(self, form: _Form, count: int, table: int) -> Batch:
         if count > form.examples:
             return Batch(form.examples, count, table)
-        if self._attends_over(count, 2):
+        if any(count in batched for batched, _, _ in self._attention):
+            # A step of decoding, with one token for each sequence.
+            return Batch(count, count, table)
+        if self._attends_over(count, by_head=False):
             return Batch(1, count, table)
         return Batch(form.examples, 0, table, is_one_row=True)
 
-    def _attends_over(self, length: int, least_rank: int) -> bool:
+    def _attends_over(self, length: int, *, by_head: bool) -> bool:
         """Whether the model compares each row with every other, as it does within a sequence and not a batch."""
         return length > 1 and any(
-            kind_of(op) == "matmul"
-            and not is_backward(op)
-            and len(op.outputs[0].shape) >= least_rank
-            and op.outputs[0].shape.count(length) > 1
-            and self._weights.isdisjoint(tensor.id for tensor in op.inputs)
-            for op in (edge.op for edge in self._flow.edges)
+            length in rows and length in columns and length not in batched and bool(batched) >= by_head
+            for batched, rows, columns in self._attention
         )
+
+    @cached_property
+    def _attention(self) -> list[tuple[list[int], list[int], list[int]]]:
+        """For each forward matmul of two activations, the sizes of its batch, its rows and its columns."""
+        found = []
+        for op in (edge.op for edge in self._flow.edges):
+            is_dot = op.primitive == "dot_general" and not is_backward(op)
+            if is_dot and self._weights.isdisjoint(tensor.id for tensor in op.inputs):
+                summed, batched = op.params["dimension_numbers"]
+                rows, columns = (
+                    [tensor.shape[axis] for axis in free_axes(tensor, *taken)]
+                    for tensor, *taken in zip(op.inputs, summed, batched)
+                )
+                found.append(([op.inputs[0].shape[axis] for axis in batched[0]], rows, columns))
+        return found
 
     def _inside(self, op: Op, form: _Form) -> Iterator[Batch | None]:
         for body in op.bodies:
