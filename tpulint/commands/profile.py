@@ -144,7 +144,8 @@ def _broken_down(call: AnalysedCall, target: Target) -> ChipProfile | Untraced:
     trace = call.trace
     if subject := call.subject:
         timeline = subject.timeline
-        return ChipProfile(call.summary, timeline, Breakdown(timeline), bottleneck(timeline), subject.compiled)
+        verdict = bottleneck(timeline, fits=call.summary.fit != "does not fit")
+        return ChipProfile(call.summary, timeline, Breakdown(timeline), verdict, subject.compiled)
     assert trace.failure
     what = "--command ..." if target.script else shell_word(display_path(trace.path))
     advice = f"`tpulint check {what}` explains it, and the way out"

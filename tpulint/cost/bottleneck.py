@@ -64,7 +64,7 @@ def largest(limits: Mapping[str, float], *, but: str = "") -> str | None:
     return max(sorted(limits.keys() - {but}), key=limits.__getitem__, default=None)
 
 
-def bottleneck(timeline: Timeline) -> Bottleneck:
+def bottleneck(timeline: Timeline, *, fits: bool = True) -> Bottleneck:
     seconds: Counter[str] = Counter()
     for kernel, times in timeline.kernels():
         seconds.update({limit: each * times for limit, each in limits_of(kernel).items()})
@@ -80,7 +80,7 @@ def bottleneck(timeline: Timeline) -> Bottleneck:
         advice = (
             "feed less (narrower dtypes, smaller images, data that stays on the device), and prefetch the next batch"
         )
-    if timeline.memory.peak_bytes > timeline.chip.usable_hbm_bytes:
+    if not fits:
         advice = "first make it fit in HBM: rematerialise, donate, lower the batch, or shard it"
     return Bottleneck(bound, limit, shares, reason, advice)
 

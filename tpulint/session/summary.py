@@ -47,7 +47,8 @@ def summary_of(trace: Trace, chip: Chip, subject: Subject | None, prices: Mappin
     moments = optimizer_bytes(timeline.program, chip)
     left_out = [f"{NO_OPTIMIZER}, whose state would add {memory(moments)} for Adam"] * bool(moments)
     workload, price = timeline.program.workload, price_of(chip, prices)
-    verdict = bottleneck(timeline)
+    fit = fit_of(subject).verdict
+    verdict = bottleneck(timeline, fits=fit != "does not fit")
     pace = input_seconds(timeline) if verdict.limit == "input" else timeline.seconds
     summary = replace(
         summary,
@@ -60,7 +61,7 @@ def summary_of(trace: Trace, chip: Chip, subject: Subject | None, prices: Mappin
         padded_matmul_flops=timeline.padded_matmul_flops,
         argument_bytes=timeline.argument_bytes,
         peak_bytes=timeline.memory.peak_bytes,
-        fit=fit_of(subject).verdict,
+        fit=fit,
         traffic_bytes=timeline.traffic_bytes,
         seconds=timeline.seconds,
         bound=verdict.bound,
