@@ -1,5 +1,7 @@
 """Parameters, examples and tokens, against counts that follow from the shapes."""
 
+import functools
+
 import equinox as eqx
 import flax.linen as nn
 import haiku as hk
@@ -77,6 +79,11 @@ def test_frozen_weights_count():
         return sgd(low, a, lambda p, a: jnp.tanh(a @ base + a @ p[0] @ p[1]).sum())
 
     assert counts(step, [f32(24, 2), f32(2, 40)], f32(24, 40), f32(32, 24)) == (24 * 40 + 48 + 80, 32, None)
+
+
+def test_a_batch_with_the_name_of_a_bias_is_data():
+    batch = {"image": jax.ShapeDtypeStruct((32, 24), "uint8")}
+    assert counts(lambda p, b: sgd(p, b["image"] / 255), mlp(), batch) == (MLP, 32, None)
 
 
 def test_bare_gradients():
@@ -171,8 +178,9 @@ def test_haiku_statistics_are_no_parameters():
 
 
 def test_equinox_takes_one_example_unless_it_is_mapped():
-    key = jax.random.key(0)
-    linear, conv = eqx.nn.Linear(24, 16, key=key), eqx.nn.Conv2d(3, 16, 3, key=key)
+    linear, conv = eqx.filter_eval_shape(
+        lambda key: (eqx.nn.Linear(24, 16, key=key), eqx.nn.Conv2d(3, 16, 3, key=key)), jax.random.key(0)
+    )
     assert counts(linear, f32(24)) == (400, 1, None)
     assert counts(conv, f32(3, 8, 8)) == (448, 1, None)
     assert counts(lambda m, a: jax.vmap(m)(a), linear, f32(7, 24)) == (400, 7, None)
@@ -264,20 +272,8 @@ def test_a_command_in_nnx(project):
     assert (figures(targets["step"]), figures(targets["evaluate"])) == ((432, 32, None), (432, 8, None))
 
 
-def test_a_command_in_keras(project):
-    project.write(
-        "train.py",
-        """
-        import keras
-        import numpy as np
-        from keras import layers
+def test_a_batch_far_from_its_first_layer_is_unknown():
+    def far(w, a):
+        return functools.reduce(lambda a, _: lax.neg(a), range(500), a) @ w
 
-        frozen = layers.Dense(16, trainable=False), layers.BatchNormalization(trainable=False)
-        model = keras.Sequential([keras.Input((24,)), *frozen, layers.Dense(10)], name="net")
-        model.compile("adam", "mse", steps_per_execution=1)
-        model.fit(np.ones((96, 24)), np.ones((96, 10)), batch_size=32)
-        model.predict(np.ones((16, 24)), batch_size=8)
-        """,
-    )
-    targets = project.observe("train.py").targets
-    assert (figures(targets["net.fit"]), figures(targets["net.predict"])) == ((602, 32, None), (602, 8, None))
+    assert counts(far, f32(24, 40), f32(8, 24)) == (960, None, None)

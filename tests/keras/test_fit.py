@@ -56,6 +56,9 @@ def test_keras_loops_are_targets_and_only_their_real_faults_are_found(project, k
         "watched.fit": ("training", 20),
         "short.fit": ("training", 8),
     }
+    counts = {name: (target["parameters"], target["examples"]) for name, target in result.targets.items()}
+    assert [counts[name] for name in ("arrays.fit", "arrays.predict")] == [(513 * 512, 256)] * 2
+    assert counts["several.fit (8 steps)"] == (513 * 512, 8 * 256)
     short, stall, eager = sorted(result.findings(), key=lambda finding: finding["code"])
     assert (short["code"], short["line"], "232 rows" in short["message"]) == ("TPU202", 38, True)
     assert (stall["code"], stall["line"], "async_safe" in stall["help"]) == ("TPU601", 14, True)

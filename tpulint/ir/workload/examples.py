@@ -12,11 +12,11 @@ from tpulint.ir.program import Block, Op, Program, Tensor
 from tpulint.ir.traversal import every_op, readers_in
 from tpulint.ir.workload.flops import is_rematerialised, ways
 from tpulint.ir.workload.flow import Flow, passed_to
-from tpulint.ir.workload.parameters import BATCH, STATE
+from tpulint.ir.workload.parameters import BATCH, may_be_data
 
 _MOST_CANDIDATES = 16
-_LONGEST_PATH = 200
-"""Ops between a batch and its first layer."""
+_LONGEST_PATH = 100
+"""Ops between a batch and its first layer. Each takes a few frames of Python's stack."""
 
 
 class Batch(NamedTuple):
@@ -49,7 +49,7 @@ def count_examples(program: Program, flow: Flow, parameters: Collection[int]) ->
         (tensor, argument.name)
         for tensor, argument in named
         if tensor.id not in parameters and tensor.shape and tensor.size and tensor.dtype != "key"
-        if not (argument.is_weight or argument.held_as or STATE.search(argument.name))
+        if may_be_data(tensor, program)
     ]
     data.sort(key=lambda each: (not BATCH.search(each[1]), "state" in each[1].lower()))
     walk = _Walk(flow, set(parameters), flow.derived(tensor.id for tensor, _ in data))

@@ -35,16 +35,15 @@ def find_parameters(program: Program, flow: Flow) -> dict[int, int]:
     stated = {key for key, argument in program.arguments.items() if argument.held_as == "parameter"}
     used = _read_by_model(program, flow)
     trained = used & _updated(program, flow)
-    named = {key for key, argument in program.arguments.items() if argument.is_weight} & used
-    if all(names[key] == "b" for key in named):
-        # That of `a @ b` is no bias.
-        named = set()
+    named = {tensor.id for tensor in arrays if tensor.id in names and not may_be_data(tensor, program)} & used
     closed_over = {tensor.id for tensor in arrays if tensor.id not in names} & used
     chosen = {tensor.id for tensor in arrays} & (stated | trained | named) or closed_over
     if not chosen and flow.after_gradients:
         chosen = _with_gradients(program, flow, [tensor for tensor in arrays if tensor.id in used], names)
-    if not chosen:
-        arrays += [tensor for tensor in program.constants if _could_be_weights(tensor)]
+    constants = [tensor for tensor in program.constants if _is_float(tensor) and tensor.id in used]
+    if not chosen and _frozen(flow, constants, names, chosen):
+        # A script's jit closes over its model.
+        arrays, chosen = arrays + constants, {tensor.id for tensor in constants}
     chosen |= _frozen(flow, [tensor for tensor in arrays if tensor.id in used - chosen], names, chosen)
     trees = {match[0] for key in chosen if (match := _TREE.match(names.get(key, "")))}
     layers = {_layer(names[key]) for key in chosen if key in names} - {""}
@@ -59,6 +58,15 @@ def find_parameters(program: Program, flow: Flow) -> dict[int, int]:
     return {tensor.id: tensor.size // replicas.get(tensor.id, 1) for tensor in _without_copies(found, names)}
 
 
+def may_be_data(tensor: Tensor, program: Program) -> bool:
+    """For an argument. A name of weights can mislead, as in `a @ b`, `b["image"]` and `batch.weights`."""
+    argument = program.arguments[tensor.id]
+    if argument.held_as or STATE.search(argument.name):
+        return False
+    is_no_bias = argument.name.startswith(("b[", "b.")) or (argument.name == "b" and len(tensor.shape) > 1)
+    return not argument.is_weight or is_no_bias or bool(BATCH.match(argument.name) and not _TREE.match(argument.name))
+
+
 def _is_float(tensor: Tensor) -> bool:
     return tensor.dtype.startswith(("f", "bf", "c"))
 
@@ -70,6 +78,11 @@ def _could_be_weights(tensor: Tensor) -> bool:
 def _is_state(program: Program, tensor: Tensor) -> bool:
     argument = program.arguments.get(tensor.id)
     return bool(argument and (argument.held_as == "state" or STATE.search(argument.name)))
+
+
+def _is_batch_name(name: str) -> bool:
+    last = _LAST_PART.search(name)
+    return bool(BATCH.match(name) or (last and BATCH.fullmatch(last[1].strip(".[]'\""))))
 
 
 def _layer(name: str) -> str:
@@ -106,7 +119,7 @@ def _with_gradients(program: Program, flow: Flow, arrays: list[Tensor], names: d
     gradients = Counter(tensor.shape for tensor in program.body.outputs if tensor.id in flow.after_gradients)
     chosen = set()
     for tensor in arrays:
-        if gradients[tensor.shape] and tensor.shape and not BATCH.match(names.get(tensor.id, "")):
+        if gradients[tensor.shape] and tensor.shape and not _is_batch_name(names.get(tensor.id, "")):
             gradients[tensor.shape] -= 1
             chosen.add(tensor.id)
     return chosen
@@ -116,7 +129,7 @@ def _frozen(flow: Flow, arrays: list[Tensor], names: dict[int, str], known: set[
     """Weights that nothing names or trains: the right operands of layers that work on a batch."""
     layers = [edge.op.inputs[:2] for edge in flow.edges if _is_layer(edge.op)]
     weights = flow.derived(known) - flow.derived(key for key in names if key not in known)
-    batches = {key for key, name in names.items() if key not in known and BATCH.match(name)}
+    batches = {key for key, name in names.items() if key not in known and _is_batch_name(name)}
     activations = flow.derived(known | batches | {left.id for left, right in layers if right.id in weights})
 
     def is_weight(edge: Edge, tensor: Tensor) -> bool:
