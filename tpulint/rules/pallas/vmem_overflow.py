@@ -51,7 +51,7 @@ def _explained(need: Need, chip: str) -> tuple[str, str]:
     elif need.kernel.vmem_limit:
         limit = f"its `vmem_limit_bytes` is {memory(need.limit)}"
     elif need.kernel.flag_limit:
-        limit = f"`LIBTPU_INIT_ARGS` allows a kernel {memory(need.limit)}"
+        limit = f"`xla_tpu_scoped_vmem_limit_kib` allows a kernel {memory(need.limit)}"
     message = f"the kernel's buffers take {memory(need.buffer_bytes)} of {need.space.upper()}, and {limit}"
     if need.certain_bytes > need.limit:
         return message, f"the call will not compile, being {memory(need.buffer_bytes - need.limit)} over"

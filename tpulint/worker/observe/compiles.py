@@ -11,6 +11,7 @@ import numpy as np
 from tpulint.ir.program import Frame, Input
 from tpulint.protocol.messages import Event, Observed, Trace
 from tpulint.protocol.observations import Calls, Compile, Placement, Site
+from tpulint.worker.compat.compiler_options import options_of_call
 from tpulint.worker.compat.dispatch import Dispatch
 from tpulint.worker.compat.names import jaxprs_in_params
 from tpulint.worker.compat.stacks import KERNEL_LAUNCHERS, PMAP_BODY, jit_in
@@ -124,9 +125,10 @@ class CompileTracker:
             # A result whose sharding the compiler would have chosen is left to propagation again.
             values = [stated or (None if mark_of(leaf).spec_is_guess else leaf) for stated, leaf in given]
             where = flatten.Placement(self._devices, values, dispatch.shardings("out"))
-            program = flatten.to_program(
-                dispatch.closed, donated, jitted_at=site.frames, arguments=arguments, placement=where
-            )
+            with options_of_call(is_user_file, dispatch.params):
+                program = flatten.to_program(
+                    dispatch.closed, donated, jitted_at=site.frames, arguments=arguments, placement=where
+                )
             is_keras = keras_loop.is_step(dispatch, callers.library) or runs_layers(program)
             program = program._replace(is_keras=is_keras, jitted_by=jit_in(getattr(callers.wrapper, "f_code", None)))
             trace = Trace(site.function, self._script, "observed", site.definition or site.frames[0], program)

@@ -12,6 +12,7 @@ import jax
 
 from tpulint.hardware.chips import published_chip
 from tpulint.protocol.messages import Job
+from tpulint.worker.compat.compiler_options import allow_compiler_options
 from tpulint.worker.compat.devices import fake_tpu
 from tpulint.worker.compat.patches import allow_set_mesh_in_trace, allow_uneven_device_put, freeze_options
 from tpulint.worker.compat.pmap import modernise_pmap
@@ -46,6 +47,7 @@ def present_chip(job: Job) -> None:
     # Without a slice the wiring is made up, so no mesh may be refused for it.
     fake_tpu(published_chip(job.chip), sees_tpu, lays_out_meshes=job.on_slice, slices=job.slices)
     modernise_pmap()
+    allow_compiler_options(is_user_file)
     disable_services(is_user_file)
     freeze_options(_FROZEN_OPTIONS)
 

@@ -10,10 +10,12 @@ import jax
 import numpy as np
 
 from tpulint.ir.program import Input, Program
+from tpulint.worker.compat.compiler_options import options_of_call
 from tpulint.worker.compat.nnx import without_eager_sharding
 from tpulint.worker.compat.pallas import KERNEL_CALLS
 from tpulint.worker.compat.stacks import jit_in
 from tpulint.worker.runtime.equations import all_equations
+from tpulint.worker.runtime.frames import is_user_file
 from tpulint.worker.runtime.keras_places import runs_layers
 from tpulint.worker.tracing.closures import closure_names
 from tpulint.worker.tracing.flatten import Placement, to_program
@@ -67,6 +69,7 @@ def trace_call(call: Call, *, train: bool, build: Builder, devices: int = 1) -> 
             with (
                 without_eager_sharding() if unsharded else contextlib.nullcontext(),
                 jax.sharding.use_abstract_mesh(mesh) if mesh else contextlib.nullcontext(),
+                options_of_call(is_user_file),
             ):
                 callee = None if in_haiku else build(call.make_callee)
                 built = True

@@ -10,6 +10,7 @@ from jax.extend.core import Literal
 
 from tpulint.ir.pallas import MATMUL, PARAMETER, PallasKernel, Scratch, Window
 from tpulint.ir.program import Frame, Op, Tensor
+from tpulint.worker.compat.compiler_options import option_in_force
 from tpulint.worker.compat.jaxprs import used_inputs
 from tpulint.worker.compat.names import jaxprs_in_params
 from tpulint.worker.compat.pallas import KERNEL_CALLS, KernelCall, kernel_call_of, space_of, vmem_limit_of
@@ -180,6 +181,7 @@ def _moves(indices: Sequence[Any], grid: tuple[int, ...], axes: Sequence[int]) -
 
 def _flag_limit() -> int | None:
     sizes = re.findall(r"--xla_tpu_scoped_vmem_limit_kib[= ](\d+)", os.environ.get("LIBTPU_INIT_ARGS", ""))
+    sizes += re.findall(r"^\d+$", str(option_in_force("xla_tpu_scoped_vmem_limit_kib")))
     return int(sizes[-1]) * 2**10 if sizes else None
 
 
