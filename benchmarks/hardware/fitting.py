@@ -42,6 +42,7 @@ class Fit:
             weighted = slopes.T * weights / np.hypot(_NOISE, self._errors + slopes @ step)
             step = -np.linalg.solve(weighted @ slopes + _DAMPING * np.eye(len(step)), weighted @ self._errors)
         found = dict(zip(CONSTANTS, np.array(list(CONSTANTS.values())) * np.exp(step)))
+        found |= {name: min(1.0, found[name]) for name in SHARES}
         # A fixed cost that no other case shows would not have been found.
         is_shown = dict(zip(CONSTANTS, (abs(slopes[weights > 0]) > _LEAST_EFFECT).any(0)))
         return {name: value * (is_shown[name] or not name.endswith("SECONDS")) for name, value in found.items()}

@@ -46,7 +46,7 @@ def test_work_hides_no_more_than_its_own_time(bf16):
     assert timeline.hidden_network_seconds == pytest.approx(HIDDEN * (timeline.seconds - timeline.network_seconds))
 
 
-@pytest.mark.parametrize(("tpu", "share"), [("v5e-16", 0), ("tpu7x-16", HIDDEN)])
+@pytest.mark.parametrize(("tpu", "share"), [("v5e-16", 0), ("tpu7x-16", 1)])
 def test_a_sum_holds_up_the_core_unless_a_sparse_core_takes_it(tpu, share, bf16):
     timeline = priced(lambda x, g: (x @ x, lax.psum(g, "x")), bf16(8192, 8192), bf16(1024, 1024), tpu=tpu)
     assert hidden_shares(timeline) == pytest.approx([share])

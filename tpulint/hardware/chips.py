@@ -83,16 +83,16 @@ class Chip:
 
     def flops_rate(self, dtype: str) -> float:
         """The peak. Where int8 runs at twice the bf16 rate, int4 runs at four times."""
-        rate: float = getattr(self, self._flops_figure(dtype))
+        rate: float = getattr(self, self.flops_figure(dtype))
         return rate * (2 if dtype in ("i4", "u4") and self.name in _INT4_CHIPS and self.int8_flops else 1)
 
-    def flops_share(self, dtype: str) -> float:
-        return self.share(self._flops_figure(dtype))
-
-    def _flops_figure(self, dtype: str) -> str:
+    def flops_figure(self, dtype: str) -> str:
         if dtype in ("i8", "u8", "i4", "u4") and self.int8_flops:
             return "int8_flops"
         return "fp8_flops" if dtype.startswith(("f8", "f4")) and self.fp8_flops else "bf16_flops"
+
+    def is_peak(self, figure: str) -> bool:
+        return figure in dict(self.shares)
 
     def share(self, figure: str) -> float:
         return dict(self.shares).get(figure, 1.0)
@@ -153,7 +153,7 @@ _MEASURED_ICI = {"v7x": (90e9, "the all-gathers in AI-Hypercomputer/tpu-recipes,
 _HOST_DCN_RATE = 25e9
 _DEVICES_A_HOST = {"v4": 4, "v5p": 4, "v6e": 4}
 """Other chips have 8. Google's v6e training hosts have 4."""
-SHARES = {"mxu": 0.96, "v7x mxu": 0.83, "hbm": 0.87, "ici": 0.85}
+SHARES = {"mxu": 0.975, "v7x mxu": 0.85, "hbm": 0.87, "ici": 0.85}
 """Of the peak rates, as `benchmarks/measured.py --fit` finds them."""
 _HIGHER_HBM_PEAKS = {"v3": 450e9, "v5p": 2800e9}
 """From "How to Scale Your Model". JAX's are about a tenth lower, and the share is of these."""

@@ -17,12 +17,12 @@ def mxu_seconds(op: Op, chip: Chip) -> float:
     matmul = matmul_of(op)
     if not matmul.on_mxu:
         return 0.0
-    flops, share = padded_flops(matmul, chip), min(map(chip.flops_share, _dtypes(op)))
-    seconds = flops * mxu_passes(op) / (peak_rate(op, chip) * share)
+    flops, figure = padded_flops(matmul, chip), chip.flops_figure(min(_dtypes(op), key=chip.flops_rate))
+    seconds = flops * mxu_passes(op) / (peak_rate(op, chip) * chip.share(figure))
     if grid := ragged_grid(op):
         return seconds * grid.repeats
     # A rate that was measured has the stalls in it.
-    return seconds + (_stall_seconds(op, flops, chip) if share < 1 else 0.0)
+    return seconds + (_stall_seconds(op, flops, chip) if chip.is_peak(figure) else 0.0)
 
 
 def _stall_seconds(op: Op, flops: int, chip: Chip) -> float:

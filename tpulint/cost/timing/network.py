@@ -60,6 +60,11 @@ def runs_beside_work(op: Op, chip: Chip) -> bool:
     return primitive_of(op).collective not in ("all-reduce", "reduce-scatter") or _uses_sparse_cores(chip)
 
 
+def hidden_share(chip: Chip) -> float:
+    """Of a collective that runs beside work. A SparseCore leaves the core alone."""
+    return 1.0 if _uses_sparse_cores(chip) else 1 - fitted.UNHIDDEN_SHARE
+
+
 def is_collective_matmul(op: Op) -> bool:
     """Whether the partitioner cuts it and its matmul into the steps of a ring (a windowed einsum), which overlap."""
     if not op.params.get("implied") or primitive_of(op).collective not in ("all-gather", "reduce-scatter"):

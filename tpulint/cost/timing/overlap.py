@@ -6,9 +6,8 @@ from typing import NamedTuple
 
 from tpulint.cost.lowering.fusion import Group
 from tpulint.cost.lowering.work import Array
-from tpulint.cost.timing import fitted
 from tpulint.cost.timing.kernels import Kernel
-from tpulint.cost.timing.network import is_collective_matmul, runs_beside_work
+from tpulint.cost.timing.network import hidden_share, is_collective_matmul, runs_beside_work
 from tpulint.hardware.chips import Chip
 
 
@@ -42,7 +41,7 @@ def _hide_transfers(order: Sequence[Group], kernels: list[Kernel | None], chip: 
             on_ici = kernel.network_seconds - kernel.dcn_seconds
             partners = independent.matmuls_beside(place) if is_collective_matmul(kernel.root) else 0
             hidden = ici.lend(on_ici, place, partners | (beside if runs_beside_work(kernel.root, chip) else 0))
-            hidden = (hidden + dcn.lend(kernel.dcn_seconds, place, beside)) * (1 - fitted.UNHIDDEN_SHARE)
+            hidden = (hidden + dcn.lend(kernel.dcn_seconds, place, beside)) * hidden_share(chip)
             kernels[place] = replace(kernel, hidden_seconds=hidden + host.lend(kernel.host_seconds, place, beside))
 
 
