@@ -197,7 +197,7 @@ def shares_of(chip: Chip) -> tuple[tuple[str, float], ...]:
     mxu, hbm, ici = (SHARES.get(f"{like} {unit}", SHARES[unit]) for unit in ("mxu", "hbm", "ici"))
     hbm *= _HIGHER_HBM_PEAKS.get(chip.name, chip.hbm_rate) / chip.hbm_rate
     shares = {"bf16_flops": mxu, "int8_flops": mxu, "fp8_flops": mxu, "hbm_rate": hbm}
-    return tuple((shares if chip.name in _MEASURED_ICI else shares | {"ici_rate": ici}).items())
+    return (*shares.items(), ("ici_rate", 1.0 if chip.name in _MEASURED_ICI else ici))
 
 
 CHIPS = tuple(map(_completed, _TABLE))

@@ -46,7 +46,8 @@ def _route(devices: int, chip: Chip) -> _Route:
     chips = max(2, devices // devices_per_chip(chip.name))
     topology = chip.topology if math.prod(chip.topology) >= chips else topology_of(chip.name, chips)
     links, hops, cut, is_small = 0, 0, 0.0, chips <= 4
-    is_torus = chips > max(topology) and wraps(chip.name, topology, max(topology))
+    # A chip file's rate is used as it stands.
+    is_torus = chip.is_peak("ici_rate") and chips > max(topology) and wraps(chip.name, topology, max(topology))
     for side in sorted(topology, reverse=True):
         used = min(side, chips)
         ways = 2 if used == side and wraps(chip.name, topology, side) else 1
