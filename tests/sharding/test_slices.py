@@ -153,7 +153,7 @@ def test_inside_a_call_the_compiler_pads_and_that_is_no_error():
 
 
 @pytest.mark.parametrize(
-    ("width", "expected"), [(8320, [("TPU702", "warning")]), (8192, []), (8240, [("TPU101", "warning")])]
+    ("width", "expected"), [(1152, [("TPU702", "warning")]), (1024, []), (1040, [("TPU101", "warning")])]
 )
 def test_a_shard_is_blamed_only_if_the_whole_is_aligned(width, expected):
     found = alarms(jnp.matmul, on(8, None, "model")(4096, width), on(8, "model")(width, 4096))
