@@ -53,6 +53,16 @@ def test_the_compiler_rematerialises_layers_but_not_a_loops_stack(is_scanned, la
     assert (finding.severity, "tight" in finding.message) == (severity, severity == "warning")
 
 
+def on(spec, *shape):
+    mesh = AbstractMesh((8,), ("data",), (AxisType.Auto,))
+    return jax.ShapeDtypeStruct(shape, "bfloat16", sharding=None if spec is None else NamedSharding(mesh, spec))
+
+
+def test_a_matmul_can_gather_its_weight_in_pieces():
+    report = lint(lambda w, x: x @ w, on(P("data"), 2**16, 2**18), on(P("data"), 1024, 2**16), tpu="v5e-8")
+    assert (report.targets[0].peak_bytes > 32 * GIB, report.targets[0].fit) == (True, "tight")
+
+
 @pytest.mark.parametrize(
     ("weights", "batch", "width", "guess"),
     [
@@ -63,10 +73,6 @@ def test_the_compiler_rematerialises_layers_but_not_a_loops_stack(is_scanned, la
     ],
 )
 def test_it_is_no_error_if_another_sharding_than_the_guessed_one_could_fit(weights, batch, width, guess):
-    def on(spec, *shape):
-        mesh = AbstractMesh((8,), ("data",), (AxisType.Auto,))
-        return jax.ShapeDtypeStruct(shape, "bfloat16", sharding=None if spec is None else NamedSharding(mesh, spec))
-
     (finding,) = found("TPU501", lambda w, x: x @ w, on(weights, 2**16, width), on(batch, 1024, 2**16), tpu="v5e-8")
     assert (finding.severity, finding.message.partition(", if ")[2]) == (("warning", guess) if guess else ("error", ""))
 

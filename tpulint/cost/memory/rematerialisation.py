@@ -4,6 +4,7 @@ It drops an array that is waiting for a later kernel, and runs its maker again. 
 at hand reads and writes, or for the results of loops, Pallas kernels, updates in place and sums between devices.
 """
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 
 from tpulint.cost.lowering.work import Array
@@ -35,7 +36,8 @@ def _least_temporaries(schedule: Schedule, chip: Chip, share: Share, lent: float
     if not schedule.slots:
         return 0
     slots, (buffers, births) = schedule.slots, buffers_of(schedule)
-    buffers = left_in_hbm(buffers, schedule, chip)
+    in_pieces = set(_in_pieces(slots))
+    buffers = [buffer for buffer in left_in_hbm(buffers, schedule, chip) if buffer.array not in in_pieces]
     makers = {array: slot for slot in slots for array in slot.group.writes}
     inner = [max((_least_temporaries(body, chip, share, 0) for body in slot.bodies), default=0) for slot in slots]
     live = [size + more for size, more in zip(totals_of(buffers, len(slots)), inner)]
@@ -49,6 +51,23 @@ def _least_temporaries(schedule: Schedule, chip: Chip, share: Share, lent: float
         return kept + inner[index] - min(lent, empty)
 
     return max(0, *map(needed, moments))
+
+
+def _in_pieces(slots: list[Slot]) -> Iterator[Array]:
+    """A collective matmul (windowed einsum) never holds the operand that it gathers, or the sum that it scatters."""
+    readers: dict[Array, list[Slot]] = defaultdict(list)
+    for slot in slots:
+        for array in slot.group.reads:
+            readers[array].append(slot)
+
+    def implies(slot: Slot, collective: str) -> bool:
+        return primitive_of(slot.op).collective == collective and bool(slot.op.params.get("implied"))
+
+    for slot in slots:
+        for array in slot.group.writes:
+            is_gathered = implies(slot, "all-gather") and all(array in each.group.operands for each in readers[array])
+            if is_gathered or (slot.group.matmuls and all(implies(each, "reduce-scatter") for each in readers[array])):
+                yield array
 
 
 def _kept(buffers: list[Buffer], at_hand: Slot, makers: dict[Array, Slot]) -> Iterator[tuple[Array, int]]:
