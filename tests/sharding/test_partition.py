@@ -13,6 +13,7 @@ from jax import lax
 from jax.sharding import AbstractMesh, AxisType, NamedSharding
 from jax.sharding import PartitionSpec as P
 
+from tpulint.cost.bottleneck import bottleneck
 from tpulint.cost.timeline import Timeline
 from tpulint.hardware.chip_file import find_chip
 from tpulint.ir.primitives import kind_of
@@ -149,7 +150,7 @@ def test_an_all_gather_over_four_v5e_chips_meets_its_measured_time():
     found = timeline(
         lambda x: lax.with_sharding_constraint(x, NamedSharding(line, P())), on("y", mesh=line)(2048, 8192), tpu="v5e-4"
     )
-    assert (found.bound, found.seconds) == ("network", pytest.approx(680e-6, rel=0.2))
+    assert (bottleneck(found).bound, found.seconds) == ("network", pytest.approx(680e-6, rel=0.2))
 
 
 @given(st.lists(st.sampled_from([1, 2, 3, 4, 6]), min_size=1, max_size=5), st.randoms(use_true_random=False))

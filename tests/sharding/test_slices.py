@@ -252,3 +252,19 @@ def test_a_batch_that_was_only_discovered_draws_notes(project):
         for lint in (project.check, project.observe)
     ]
     assert found == [dict.fromkeys(("TPU703", "TPU705"), severity) for severity in ("note", "warning")]
+
+
+def test_a_batch_stays_split_through_an_earlier_jit_and_an_op_outside_one(project):
+    project.model(
+        """
+        from jax.sharding import AxisType, NamedSharding, PartitionSpec as P
+
+        mesh = jax.make_mesh((8,), ("data",), (AxisType.Auto,))
+        w = jnp.zeros((1024, 256), device=NamedSharding(mesh, P()))
+        images = jnp.zeros((4096, 32, 32), device=NamedSharding(mesh, P("data")))
+        x = jax.jit(lambda images: images.reshape(4096, 1024))(images) / 255
+        jax.jit(lambda w, x: x @ w)(w, x)
+        """
+    )
+    targets = project.observe("--tpu", "v5e-8", "model.py").report["targets"]
+    assert max(target["matmul_flops"] for target in targets) == 2 * 512 * 1024 * 256

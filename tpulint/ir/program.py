@@ -120,6 +120,7 @@ class Sharding(NamedTuple):
     """Primitives that were given shards, with no rule for whether they can take them."""
     guessed: tuple[str, ...] = ()
     """The arguments and results whose shardings nothing settles, and which may really be split further."""
+    outputs: tuple[Spec, ...] = ()
 
     @property
     def devices(self) -> int:

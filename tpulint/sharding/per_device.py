@@ -51,6 +51,7 @@ def per_device(program: Program, stated: Stated, devices: int) -> Program:
         tuple(_uneven(program, arrays, makers, stated._replace(pins=pins))),
         tuple(sorted(partitioner.unsplit)),
         (*_unstated(program, partitioner, mesh), *(f"the result of {name}" for name in sorted(partitioner.unsplit))),
+        tuple(tuple(map(axes_of, layout(tensor))) for tensor in program.body.outputs),
     )
     return program._replace(body=body, sharding=sharding)
 

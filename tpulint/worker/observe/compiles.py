@@ -122,8 +122,8 @@ class CompileTracker:
                 for argument, leaf in zip(used.arguments, dispatch.leaves)
             ]
             given = zip(dispatch.shardings("in"), dispatch.leaves)
-            # A result whose sharding the compiler would have chosen is left to propagation again.
-            values = [stated or (None if mark_of(leaf).spec_is_guess else leaf) for stated, leaf in given]
+            # A result whose sharding was only guessed from its shape is left to propagation.
+            values = [stated or (None if mark_of(leaf).is_unsettled else leaf) for stated, leaf in given]
             where = flatten.Placement(self._devices, values, dispatch.shardings("out"))
             with options_of_call(is_user_file, dispatch.params):
                 program = flatten.to_program(

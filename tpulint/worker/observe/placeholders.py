@@ -20,6 +20,7 @@ from tpulint.worker.compat.arrays import (
 )
 from tpulint.worker.compat.dispatch import Dispatch, committed_sharding
 from tpulint.worker.compat.names import make_single_device_sharding
+from tpulint.worker.observe.propagated import propagated_shardings
 from tpulint.worker.tracing.results import result_shardings
 
 LARGEST_REAL = 1 << 20
@@ -35,6 +36,13 @@ class Mark(NamedTuple):
     step: int = 0
     """Which jitted call made it, counting those of all sites."""
     spec_is_guess: bool = False
+    """The compiler would have chosen its sharding."""
+    spec_is_propagated: bool = False
+    """That guess comes from propagation, and not only from the array's shape."""
+
+    @property
+    def is_unsettled(self) -> bool:
+        return self.spec_is_guess and not self.spec_is_propagated
 
 
 UNMARKED = Mark()
@@ -86,10 +94,14 @@ def placement_of(value: Any, required: Any = None) -> Placement:
 
 
 def results_of(dispatch: Dispatch, mark: Mark) -> list[Any]:
-    avals = dispatch.closed.out_avals
+    shardings = result_shardings(dispatch)
+    mesh = next((sharding.mesh for sharding, is_guess in shardings if is_guess), None)
+    is_settled = not any(mark_of(leaf).is_unsettled for leaf in dispatch.leaves)
+    propagated = propagated_shardings(dispatch, mesh) if mesh and is_settled else None
+    guessed = mark._replace(spec_is_guess=True, spec_is_propagated=bool(propagated))
     return [
-        zeros(aval, sharding, mark._replace(spec_is_guess=True) if is_guess else mark)
-        for aval, (sharding, is_guess) in zip(avals, result_shardings(dispatch))
+        zeros(aval, propagated[place] if propagated else sharding, guessed) if is_guess else zeros(aval, sharding, mark)
+        for place, (aval, (sharding, is_guess)) in enumerate(zip(dispatch.closed.out_avals, shardings))
     ]
 
 

@@ -108,7 +108,9 @@ class Recorder:
             return results_of(dispatch, mark._replace(faked=True))
         results = dispatch.execute()
         guessed = any(mark.spec_is_guess for mark in marks)
-        return results if mark == UNMARKED else _marked(results, mark._replace(spec_is_guess=guessed))
+        follows = guessed and not any(mark.is_unsettled for mark in marks)
+        placed = mark._replace(spec_is_guess=guessed, spec_is_propagated=follows)
+        return results if mark == UNMARKED else _marked(results, placed)
 
     def _stop_if_idle(self, is_news: bool, callers: Callers) -> None:
         now = time.monotonic(), self.steps, self._ops
