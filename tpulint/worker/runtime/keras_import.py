@@ -35,12 +35,14 @@ def require_jax_backend() -> None:
 def on_keras_import(*patches: Callable[[Any], None]) -> None:
     """Each is given the package, and again if `keras.config.set_backend` imports it anew."""
     os.environ[BACKEND_VARIABLE] = "jax"
-    sys.meta_path.insert(0, _Finder(patches))
+    # Python asks no finder after the first that answers, so that one has the earlier patches too.
+    earlier = next((finder.patches for finder in sys.meta_path if isinstance(finder, _Finder)), ())
+    sys.meta_path.insert(0, _Finder((*earlier, *patches)))
 
 
 class _Finder(importlib.abc.MetaPathFinder):
     def __init__(self, patches: Sequence[Callable[[Any], None]]) -> None:
-        self._patches = patches
+        self.patches = patches
 
     def find_spec(
         self, fullname: str, path: Sequence[str] | None = None, target: ModuleType | None = None
@@ -61,7 +63,7 @@ class _Finder(importlib.abc.MetaPathFinder):
                     raise NotOnJax(other_backend(backend)) from error
                 raise
             if keras := keras_package():
-                for patch in self._patches if backend == "jax" else [_refuse_to_train]:
+                for patch in self.patches if backend == "jax" else [_refuse_to_train]:
                     patch(keras)
 
         spec.loader.exec_module = execute_and_patch  # type: ignore[method-assign]
