@@ -249,3 +249,12 @@ def test_a_few_rows_travel_and_their_table_stays():
 
     found = timeline(lookup, on("model")(4096, 128), on(dtype="int32")(8))
     assert collectives(found) == [("reduce_scatter", "model", (8, 32))]
+
+
+def test_rows_that_are_unflattened_take_a_split_of_the_minor_axis_only_afterwards():
+    def unflatten(x):
+        return lax.with_sharding_constraint(x.reshape(16, 16, 128), NamedSharding(MESH, P("data", "model")))
+
+    found = timeline(unflatten, on("data")(256, 128))
+    (reshape,) = (op for op, _ in found.ops() if op.primitive == "reshape")
+    assert (reshape.outputs[0].shape, found.program.body.outputs[0].shape) == ((8, 16, 128), (8, 4, 128))

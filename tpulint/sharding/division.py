@@ -27,7 +27,7 @@ def division_of(op: Op, factors: Factors, layouts: list[Layout], devices: Parts)
     for factor in factors.whole:
         if (parts := division.pop(factor, ())) and op.primitive == "sort":
             _move_to_another_axis(op.outputs[0].shape, factor, parts, division)
-    return division
+    return factors.on_both_sides(division)
 
 
 def _claims(op: Op, factors: Factors, operands: list[Division], results: list[Division]) -> Iterator[tuple[int, Parts]]:

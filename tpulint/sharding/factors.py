@@ -55,6 +55,12 @@ class Factors(NamedTuple):
                 break
         return parts
 
+    def on_both_sides(self, split: dict[int, Parts]) -> dict[int, Parts]:
+        """What a reshape can keep. Merged axes keep the minor one's split only if the major one is split to the end."""
+        dimensions = [each for letters in (*self.inputs, *self.outputs) for each in letters if len(each) > 1]
+        lost = {f for each in dimensions for f in each if not set(split.get(f, ())) <= set(self.joined(each, split))}
+        return self.on_both_sides({f: parts for f, parts in split.items() if f not in lost}) if lost else split
+
 
 def letters(rank: int, factor_of: Callable[[int], int | None] = lambda axis: axis) -> Letters:
     return tuple(() if (factor := factor_of(axis)) is None else (factor,) for axis in range(rank))

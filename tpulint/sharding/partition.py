@@ -82,7 +82,7 @@ class Partitioner:
         """Makes a free array as its reader wants it, so that no device has more of it than it needs."""
         (whole,), factors = op.outputs, self._factors[id(op)]
         assert factors
-        forms, split = self._made[whole.id], dict(factors.spread(factors.outputs[0], wanted))
+        forms, split = self._made[whole.id], factors.on_both_sides(dict(factors.spread(factors.outputs[0], wanted)))
         layout = _layout(factors, factors.outputs[0], split)
         if layout not in forms:
             layouts = (_layout(factors, each, split) for each in factors.inputs)
