@@ -43,7 +43,8 @@ def test_a_loop_gathers_the_next_layers_weights_but_waits_for_its_activations(bf
 
 def test_work_hides_no_more_than_its_own_time(bf16):
     timeline = priced(lambda x, a, b: (x @ x, gathered(a), gathered(b)), bf16(1024, 1024), *[bf16(4096, 4096)] * 2)
-    assert timeline.hidden_network_seconds == pytest.approx(HIDDEN * (timeline.seconds - timeline.network_seconds))
+    work = timeline.seconds - timeline.network_seconds
+    assert timeline.hidden_network_seconds == pytest.approx(HIDDEN * (work - fitted.COLD_START_SECONDS))
 
 
 @pytest.mark.parametrize(("tpu", "share"), [("v5e-16", 0), ("tpu7x-16", 1)])

@@ -103,4 +103,4 @@ def within_drift(thresholds):
     if key.endswith("-microseconds"):
         yield thresholds | {key: value * 1.5}
     elif key in ("step-share", "dtype-share", "pass-share"):
-        yield from (thresholds | {key: min(1, value + change)} for change in (-0.15, 0.15))
+        yield from (thresholds | {key: min(1, value + change)} for change in (-0.15, 0.15, 0.25))
