@@ -301,8 +301,9 @@ def test_nothing_that_decides_a_shape_is_made_up(project, line, words):
     assert words in failure_of(run(project, f"{line}\njax.jit(jax.grad(lambda x: x.sum()))(jnp.ones((rows, 8)))"))
 
 
-def test_an_installed_library_without_its_data_is_done_without(project, monkeypatch):
-    project.write("site-packages/feeds.py", "def load(name):\n    raise ConnectionError('could not download')\n")
+@pytest.mark.parametrize("fault", ["raise ConnectionError('could not download')", "__import__('time').sleep(600)"])
+def test_an_installed_library_without_its_data_is_done_without(project, monkeypatch, fault):
+    project.write("site-packages/feeds.py", f"def load(name):\n    {fault}\n")
     monkeypatch.setenv("PYTHONPATH", str(project.root / "site-packages"), prepend=":")
     result = run(project, CLASSIFIER + "    import feeds\n    loader = feeds.load('svhn').batch(4)" + ON_PAIRS)
     assert "(f32[4, 32, 32, 3], i32[4])" in step_of(result)["found"][0]

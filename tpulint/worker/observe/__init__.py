@@ -44,8 +44,6 @@ _SNAPSHOT_SECONDS = 0.25
 _ENVIRONMENT = {"WANDB_MODE": "disabled", "EPATH_USE_TF": "0"}
 # Without these, their libraries retry a download for minutes.
 _OFFLINE = {"HF_HUB_OFFLINE": "1", "HF_DATASETS_OFFLINE": "1", "NO_GCE_CHECK": "true"}
-_LONGEST_WAIT = 8
-"""Seconds for which a library may wait, with no network, before it is taken to be waiting for one."""
 
 
 class _Run:
@@ -82,6 +80,7 @@ class _Run:
         guard_checkpoints(self._stop_at_checkpoint, is_contained=is_contained)
         self._stand_ins.install()
         go_past_known_faults(self._go_past)
+        retries.watch_for_network(self._script, self._retry)
         watch_eager_gradients(self._recorder, self._stand_ins)
         threading.Thread(target=self._send_snapshots, daemon=True).start()
 
@@ -97,7 +96,7 @@ class _Run:
 
     def _send_snapshots(self) -> None:
         """Sends the counts as they change, so that a crash, a timeout or Ctrl-C loses nothing."""
-        last, busy = None, (time.monotonic(), time.process_time())
+        last = None
         while True:
             time.sleep(_SNAPSHOT_SECONDS)
             is_last = self._request.exists()
@@ -106,11 +105,6 @@ class _Run:
                     self.send(last := tally)
             if is_last:
                 self._request.unlink()
-            if time.monotonic() - busy[0] > _LONGEST_WAIT:
-                if time.process_time() - busy[1] < _LONGEST_WAIT / 50:
-                    main = sys._current_frames().get(threading.main_thread().ident or 0)
-                    self._retry(retries.after_waiting(main, self._script))
-                busy = time.monotonic(), time.process_time()
 
     def _go_past(self, failure: Failure) -> None:
         self._first_fault = self._first_fault or replace(failure, was_passed=True)

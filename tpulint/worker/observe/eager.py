@@ -46,6 +46,9 @@ class EagerCounter:
             return False
         if size <= _TINY or not any(jax.numpy.issubdtype(aval.dtype, jax.numpy.floating) for aval in avals):
             return True
+        if any(map(_is_key, dispatch.closed.in_avals)):
+            # A draw of this size is a weight's, and takes the longest to compile.
+            return False
         if len(self._compiled) < _MOST_MEDIUM_COMPILES:
             self._compiled.add(dispatch.closed)
         return dispatch.closed in self._compiled

@@ -15,8 +15,11 @@ from tpulint.worker.observe.standins.missing import Missing, package
 from tpulint.worker.runtime.frames import is_user_file
 
 _FRAMEWORKS = frozenset({"jax", "jaxlib", "numpy", "flax", "haiku", "equinox", "optax"})
-_TRACKERS = frozenset({"aim", "clearml", "comet_ml", "mlflow", "neptune", "swanlab", "trackio"})
-"""They have no switch that keeps them from waiting for their server."""
+_CLIENTS = frozenset(
+    {"aim", "clearml", "comet_ml", "mlflow", "neptune", "swanlab", "trackio", "tensorboardX"}
+    | {"google.cloud", "gcsfs", "boto3", "s3fs"}
+)
+"""Trackers and clouds that have no switch to keep them from waiting for their server."""
 _IMPORT_ERRORS = frozenset({"ImportError", "ModuleNotFoundError", "Exception", "BaseException"})
 
 
@@ -24,7 +27,7 @@ class Imports:
     def __init__(self, folders: Sequence[Path], offline: Collection[str], *, has_network: bool) -> None:
         """`folders` may hold packages of the project's own that were never installed."""
         self._folders, self._real = folders, builtins.__import__
-        self._offline = {*offline, *(() if has_network else _TRACKERS)}
+        self._offline = {*offline, *(() if has_network else _CLIENTS)}
         self._modules: dict[str, Missing] = {}
 
     def install(self) -> None:
@@ -42,8 +45,8 @@ class Imports:
         # Libraries keep their own fallbacks.
         if level or not globals or not is_user_file(frame.f_code.co_filename):
             return self._real(name, globals, locals, fromlist, level)
-        if top in self._offline and not self._is_own(top):
-            return self._stand_in(name, top, fromlist)
+        if (offline := self._offline_part(name)) and not self._is_own(top):
+            return self._stand_in(name, offline, fromlist)
         self._prefer_working_tree(name, fromlist)
         try:
             module = self._real(name, globals, locals, fromlist, level)
@@ -63,6 +66,9 @@ class Imports:
                     LEDGER.note(f"{name}.{part}")
                     setattr(module, part, package(f"{name}.{part}", f"{name}.{part}"))
         return module
+
+    def _offline_part(self, name: str) -> str | None:
+        return next((each for each in self._offline if f"{name}.".startswith(f"{each}.")), None)
 
     def _prefer_working_tree(self, name: str, fromlist: Sequence[str] | None) -> None:
         """An installed copy of the script's own package is not what the user is editing."""
@@ -119,7 +125,7 @@ class Imports:
     def _stand_in(self, name: str, missing: str, fromlist: Sequence[str] | None) -> Any:
         LEDGER.note(missing)
         top, *parts = name.split(".")
-        real = None if top in self._offline else sys.modules.get(top)
+        real = None if self._offline_part(name) else sys.modules.get(top)
         if real is None:
             found: Any = self._modules.setdefault(top, package(top, missing))
             for part in parts if fromlist else ():

@@ -12,6 +12,7 @@ import numpy as np
 
 from tpulint.protocol.notation import ArraySpec
 from tpulint.worker.observe.standins import named_sizes, options
+from tpulint.worker.observe.standins.declared import arrays_of, declared_batch, with_declared
 from tpulint.worker.observe.standins.evidence import adds_one_to_length, gather, leading_axes, multiplies_with
 from tpulint.worker.observe.standins.graph import Node, Symbol, here, lineage
 from tpulint.worker.observe.standins.ledger import LEDGER, Size, Unknowable
@@ -21,7 +22,7 @@ from tpulint.worker.observe.standins.options import Dummy, Evidence, Option
 from tpulint.worker.observe.standins.pipeline import read_pipeline
 from tpulint.worker.observe.standins.replay import Replay, inputs_of, is_batch
 from tpulint.worker.observe.standins.search import Choice, Search
-from tpulint.worker.observe.standins.sources import UNKNOWN, Source, declared_batch
+from tpulint.worker.observe.standins.sources import UNKNOWN, Source
 from tpulint.worker.observe.standins.tensor import Wanted
 from tpulint.worker.runtime.failures import reason_of
 
@@ -138,7 +139,7 @@ class Settler:
         advice = how_to_supply(others[0])
         if LEDGER.data.batch:
             with contextlib.suppress(ValueError):
-                arguments, self.used_declared = _with_declared(arguments), True
+                arguments, self.used_declared = with_declared(arguments), True
                 return function(arguments)
         elif others[0].op != "attribute":
             advice += '; or, if it is the batch, give its shapes as in --data "(f32[?, ?], i32[?])"'
@@ -228,7 +229,7 @@ class Settler:
 
     def _arguments(self, call: _Call, key: object, choice: Choice | None) -> Any:
         if key in self._as_arguments:
-            return _with_declared(call.arguments)
+            return with_declared(call.arguments)
         counts = call.sources
 
         def made_up(node: Node) -> Any:
@@ -275,7 +276,7 @@ class Settler:
     def _takes_declared(self, call: _Call, key: object, sources: list[Source]) -> bool:
         """Tries `--data` as what the loaders yield, and then as what the call takes."""
         spec, errors = LEDGER.data.batch, []
-        arrays = _arrays_of(spec)
+        arrays = arrays_of(spec)
         # A call may take fewer arrays than the batch has, as `init` takes the inputs and not the labels.
         readings = (
             [([spec], False)] * (len(sources) == 1)
@@ -352,34 +353,6 @@ class Settler:
             if source.optional:
                 assumed.append(f"the batch has {', '.join(source.optional)}, which the step asks for with get()")
         return Notes(tuple(found), tuple(guessed), tuple(assumed))
-
-
-def _arrays_of(spec: Any) -> list[ArraySpec]:
-    """In the order in which the user wrote them."""
-    if isinstance(spec, ArraySpec):
-        return [spec]
-    return [each for part in (spec.values() if isinstance(spec, dict) else spec) for each in _arrays_of(part)]
-
-
-def _is_in_dict(arguments: Any, spec: dict[str, Any]) -> bool:
-    """Whether the script has itself put the stand-ins under those keys."""
-    paths = (path for path, leaf in jax.tree_util.tree_leaves_with_path(arguments) if isinstance(leaf, Symbol))
-    return {getattr(path[-1], "key", None) for path in paths} == spec.keys()
-
-
-def _with_declared(arguments: Any) -> Any:
-    """With the arrays of `--data`, in order, in the place of the stand-ins."""
-    leaves, tree = jax.tree.flatten(arguments)
-    places = [n for n, leaf in enumerate(leaves) if isinstance(leaf, Symbol)]
-    spec = LEDGER.data.batch
-    by_key = isinstance(spec, dict) and len(spec) == len(places) and _is_in_dict(arguments, spec)
-    parts = map(
-        declared_batch,
-        [spec] if len(places) == 1 and not by_key else _arrays_of(dict(sorted(spec.items())) if by_key else spec),
-    )
-    for place, part in zip(places, parts, strict=True):
-        leaves[place] = part
-    return jax.tree.unflatten(tree, leaves)
 
 
 def _as_it_is(value: Any) -> Any:

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from tpulint.protocol.notation import DTYPES, ArraySpec
+from tpulint.protocol.notation import DTYPES
 from tpulint.worker.observe.placeholders import unbacked_zeros
 from tpulint.worker.observe.standins.call_site import tree_of
 from tpulint.worker.observe.standins.graph import Node
@@ -154,16 +154,6 @@ class _Text(str):
 def zeros(shape: tuple[int, ...], dtype: str) -> Any:
     is_large = math.prod(shape) > _MOST_WRITABLE
     return (unbacked_zeros(shape, np.dtype(dtype)) if is_large else np.zeros(shape, dtype)).view(Tensor)
-
-
-def declared_batch(spec: Any, leading: tuple[int, ...] | None = None) -> Any:
-    """With `leading`, those axes take the place of the first."""
-    if isinstance(spec, ArraySpec):
-        shape = spec.shape if leading is None else (*leading, *spec.shape[1:])
-        return zeros(shape, DTYPES[spec.dtype])
-    if isinstance(spec, dict):
-        return Fields({key: declared_batch(part, leading) for key, part in spec.items()})
-    return tuple(declared_batch(part, leading) for part in spec)
 
 
 def _keys_in_source(loader: Node) -> Iterator[str]:
