@@ -14,7 +14,7 @@ from jax.extend.core import Primitive
 root = pathlib.Path(jax.__file__).parent
 for path in root.rglob("*.py"):
     name = ".".join(path.relative_to(root.parent).with_suffix("").parts).removesuffix(".__init__")
-    skipped = ("gpu", "triton", "cudnn", "thunky", "jax2tf", "test", "rnn")
+    skipped = ("gpu", "triton", "cudnn", "jax2tf", "test", "rnn")
     if not any(word in name for word in skipped) and "rimitive(" in path.read_text(encoding="utf-8"):
         try:
             module = importlib.import_module(name)
@@ -61,5 +61,7 @@ def test_every_primitive_is_priced_or_listed():
     )
     priced = {name for name, primitive in PRIMITIVES.items() if primitive.kind != "unpriced"}
     listed = set(" ".join([PRICED_BY_THEIR_BODIES, READ_AS_PART_OF_A_KERNEL, *UNPRICED.values()]).split())
+    # XLA's GPU runtime calls its ops thunks.
+    defined = {name for name in defined if not name.startswith("thunky.")}
     assert len(defined) > 250
     assert (sorted(defined - priced - listed), sorted(priced & listed)) == ([], [])

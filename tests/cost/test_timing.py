@@ -146,7 +146,7 @@ def test_a_ref_is_updated_in_place(bf16):
         ref = jax.new_ref(cache * 2)
         ref[at] = row
         ref[at + 1] += row
-        return jax.freeze(ref)
+        return jax.ref.freeze(ref)
 
     timeline = priced(write_row, bf16(64, 1024, 1024), bf16(1024, 1024), array("int32"))
     assert timeline.unpriced == ()
