@@ -268,3 +268,16 @@ def test_a_batch_stays_split_through_an_earlier_jit_and_an_op_outside_one(projec
     )
     targets = project.observe("--tpu", "v5e-8", "model.py").report["targets"]
     assert max(target["matmul_flops"] for target in targets) == 2 * 512 * 1024 * 256
+
+
+def test_zeros_made_with_a_sharding_keep_it_without_a_run(project):
+    project.model(
+        """
+        from jax.sharding import AxisType, NamedSharding, PartitionSpec as P
+
+        rows = NamedSharding(jax.make_mesh((8,), ("rows",), (AxisType.Auto,)), P("rows"))
+        jax.jit(lambda w, x: x @ w)(jnp.zeros((1024, 256), device=rows), jnp.zeros((128, 1024)))
+        """
+    )
+    (target,) = project.check("--tpu", "v5e-8", "model.py").report["targets"]
+    assert (target["mesh"], target["matmul_flops"]) == ({"rows": 8}, 2 * 128 * 128 * 256)

@@ -49,6 +49,18 @@ def intercept_sharded_fills(fill: Callable[[Any, Any], Any]) -> None:
     lax.full = full
 
 
+def place_traced_fills(stands_for_eager: Callable[[], bool]) -> None:
+    """Under a trace, jax drops the `device=` of `jnp.zeros`. This keeps it where the code would really run eagerly."""
+    real = lax.full
+
+    def full(shape: Any, fill_value: Any, dtype: Any = None, *, sharding: Any = None) -> Any:
+        filled = real(shape, fill_value, dtype, sharding=sharding)
+        is_placed = isinstance(sharding, jax.sharding.NamedSharding) and sharding._is_concrete and stands_for_eager()
+        return jax.device_put(filled, sharding) if is_placed else filled
+
+    lax.full = full
+
+
 def intercept_device_put(is_wanted: Callable[[Any], bool], move: Callable[[Any, Any, Any], Any]) -> None:
     """If any leaf `is_wanted`, each goes through `move(real_device_put, leaf, device)`."""
     real = jax.device_put

@@ -13,6 +13,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from tpulint.worker.compat.arrays import place_traced_fills
 from tpulint.worker.compat.names import set_current_trace, take_current_trace
 from tpulint.worker.compat.patches import wrapped_array_makers
 from tpulint.worker.runtime.equations import all_equations
@@ -39,6 +40,11 @@ class AbstractScope:
         with take_current_trace() as trace:
             self._trace = trace
         self._seed = seed
+        place_traced_fills(self._is_current)
+
+    def _is_current(self) -> bool:
+        with take_current_trace() as trace:
+            return trace is self._trace
 
     @staticmethod
     def open(work: Callable[["AbstractScope"], None]) -> None:
