@@ -216,6 +216,21 @@ def test_loggers_clouds_and_checkpoints_are_passed_and_listed(project):
     assert [path.name for path in project.root.iterdir()] == ["train.py"]
 
 
+def test_a_profile_leads_with_the_step_and_follows_the_data_once_it_is_there(project):
+    script = """
+        import numpy as np
+        w = jax.jit(lambda key: jax.random.normal(key, (64, 128)))(jax.random.key(0))
+        tokens = np.fromfile("tokens.bin", "uint8")
+        step = jax.jit(jax.grad(lambda w, x: jnp.tanh(x @ w).sum()))
+        step(w, tokens[:4096].reshape(-1, 64))
+    """
+    project.model(script, "train.py")
+    stood_in = project.run("profile", "--command", "train.py").out
+    assert (stood_in.count("Estimated step on"), "Stood in for: tokens.bin" in stood_in) == (1, True)
+    project.write("tokens.bin", bytes(640))
+    assert step_of(project.check("--select", "TPU0", "--command", "train.py"))["matmul_flops"] == 4 * 10 * 64 * 128
+
+
 UNKNOWN_LENGTH = (
     LANGUAGE_MODEL
     + """

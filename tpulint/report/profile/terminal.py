@@ -26,6 +26,11 @@ def render(profile: Profile, width: int, *, verbose: bool = False) -> Text:
     return Text("\n\n").join(Text("\n").join(lines) for lines in sections if lines)
 
 
+def _role_in_run(target: TargetProfile) -> str | None:
+    summary = target.steps[0].summary
+    return summary.role if summary.origin == "observed" else None
+
+
 class _Layout:
     def __init__(self, profile: Profile, width: int, verbose: bool) -> None:
         self.profile, self.width, self.verbose = profile, width, verbose
@@ -34,15 +39,21 @@ class _Layout:
 
     def sections(self) -> Iterator[Section]:
         traced = [target for target in self.profile.targets if target.steps]
-        in_brief = len(traced) > _MANY_TARGETS and not self.verbose
+        training = {t.path for t in traced if _role_in_run(t) == "training"}
+        # A command's training step is what was asked about, and not its set-up or its evaluation.
+        main = [t for t in traced if self.verbose or t.path not in training or _role_in_run(t) in (None, "training")]
+        in_full = main if len(main) <= _MANY_TARGETS or self.verbose else []
         for target in self.profile.targets:
-            if wording.failures(target) or not in_brief:
+            is_shown = any(target is each for each in in_full)
+            if wording.failures(target) or is_shown:
                 yield self._heading(target)
-            if target.steps and not in_brief:
+            if is_shown:
                 yield from self._one_chip(target.steps[0]) if len(target.steps) == 1 else self._compared(target.steps)
         if len(traced) > 1:
             yield self._table(_overview(traced))
-        if in_brief:
+        if in_full and len(in_full) < len(traced):
+            yield paragraph("", "For the lines and modules of the other calls, give -v.", self.width)
+        elif traced and not in_full:
             yield paragraph("", "For a model's lines and modules, name its file or its call, or give -v.", self.width)
         yield self._lists(wording.remarks(self.profile))
         closing = paragraph("", self.profile.closing_line(), self.width)

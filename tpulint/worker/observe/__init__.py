@@ -107,7 +107,9 @@ class _Run:
                 self._request.unlink()
 
     def _go_past(self, failure: Failure) -> None:
-        self._first_fault = self._first_fault or replace(failure, was_passed=True)
+        if not self._first_fault:
+            self._first_fault = replace(failure, was_passed=True)
+            self._send_failure(self._first_fault)
 
     def _retry(self, script: Script | None) -> None:
         if script and not self._recorder.training_sites:
@@ -133,8 +135,6 @@ class _Run:
         if os.getpid() == self._process:
             self._lock.acquire()
             self._recorder.compiles.record_uncalled()
-            if self._first_fault:
-                self._send_failure(self._first_fault)
             self.send(replace(self._tally(), ending=ending, **more))
             if self._reads:
                 self.send(Read(self._reads.so_far()))
