@@ -58,6 +58,11 @@ def on(spec, *shape):
     return jax.ShapeDtypeStruct(shape, "bfloat16", sharding=None if spec is None else NamedSharding(mesh, spec))
 
 
+def test_the_scores_of_many_short_sequences_need_not_all_be_held(bf16):
+    (target,) = lint(attend, *[bf16(8192, 2048, 16)] * 3).targets
+    assert (target.peak_bytes > 64 * GIB, target.fit) == (True, "tight")
+
+
 def test_a_matmul_can_gather_its_weight_in_pieces():
     report = lint(lambda w, x: x @ w, on(P("data"), 2**16, 2**18), on(P("data"), 1024, 2**16), tpu="v5e-8")
     assert (report.targets[0].peak_bytes > 32 * GIB, report.targets[0].fit) == (True, "tight")

@@ -11,7 +11,8 @@ from tpulint.cost.lowering.work import Array
 from tpulint.cost.memory.liveness import Buffer, MemoryUse, buffers_of, left_in_hbm, totals_of
 from tpulint.cost.timing.schedule import Schedule, Slot
 from tpulint.hardware.chips import Chip
-from tpulint.ir.primitives import primitive_of
+from tpulint.ir.matmul import matmul_of
+from tpulint.ir.primitives import is_backward, primitive_of
 from tpulint.ir.program import Tensor
 
 _LONGEST_REPLAY = 2
@@ -36,7 +37,7 @@ def _least_temporaries(schedule: Schedule, chip: Chip, share: Share, lent: float
     if not schedule.slots:
         return 0
     slots, (buffers, births) = schedule.slots, buffers_of(schedule)
-    in_pieces = set(_in_pieces(slots))
+    in_pieces = set(_in_pieces(slots, chip))
     buffers = [buffer for buffer in left_in_hbm(buffers, schedule, chip) if buffer.array not in in_pieces]
     makers = {array: slot for slot in slots for array in slot.group.writes}
     inner = [max((_least_temporaries(body, chip, share, 0) for body in slot.bodies), default=0) for slot in slots]
@@ -53,8 +54,11 @@ def _least_temporaries(schedule: Schedule, chip: Chip, share: Share, lent: float
     return max(0, *map(needed, moments))
 
 
-def _in_pieces(slots: list[Slot]) -> Iterator[Array]:
-    """A collective matmul (windowed einsum) never holds the operand that it gathers, or the sum that it scatters."""
+def _in_pieces(slots: list[Slot], chip: Chip) -> Iterator[Array]:
+    """A collective matmul (windowed einsum) never holds the operand that it gathers, or the sum that it scatters.
+
+    Nor need attention hold all its scores, if those of one head fit in VMEM and no backward pass reads them.
+    """
     readers: dict[Array, list[Slot]] = defaultdict(list)
     for slot in slots:
         for array in slot.group.reads:
@@ -66,8 +70,16 @@ def _in_pieces(slots: list[Slot]) -> Iterator[Array]:
     for slot in slots:
         for array in slot.group.writes:
             is_gathered = implies(slot, "all-gather") and all(array in each.group.operands for each in readers[array])
-            if is_gathered or (slot.group.matmuls and all(implies(each, "reduce-scatter") for each in readers[array])):
+            is_scattered = slot.group.matmuls and all(implies(each, "reduce-scatter") for each in readers[array])
+            if is_gathered or is_scattered or _are_small_scores(array, slot, readers[array], chip):
                 yield array
+
+
+def _are_small_scores(array: Array, maker: Slot, readers: list[Slot], chip: Chip) -> bool:
+    heads = [matmul_of(work.op).batch for work in maker.group.works if work.op.primitive == "dot_general"]
+    is_small = any(count > 1 and array.bytes / count <= chip.vmem_bytes for count in heads)
+    is_forward = not any(is_backward(work.op) for each in readers for work in each.group.works)
+    return is_small and is_forward and any(array in each.group.operands for each in readers)
 
 
 def _kept(buffers: list[Buffer], at_hand: Slot, makers: dict[Array, Slot]) -> Iterator[tuple[Array, int]]:
