@@ -83,8 +83,8 @@ def test_a_baseline_accepts_it_only_if_it_was_written_so(project):
 
 @pytest.mark.parametrize(("then", "status"), [("jax.jit(jax.grad(lambda x: step(x).sum()))(x)", 1), ("pass", 0)])
 def test_a_run_stopped_after_one_forward_pass_fails_if_it_would_have_trained(then, status, project):
-    project.write("safetensors.py", "def serialize_file(path): pass\n")
-    project.script(f"import safetensors\nstep(x)\nsafetensors.serialize_file('gs://bucket/0')\n{then}\n")
+    project.write("tensorstore.py", "def open(path): pass\n")
+    project.script(f"import tensorstore\nstep(x)\ntensorstore.open('gs://bucket/0')\n{then}\n")
     result = project.observe("train.py")
     assert (result.status, len(result.findings("TPU005"))) == (status, status)
 

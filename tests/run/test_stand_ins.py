@@ -402,6 +402,19 @@ def test_a_run_stops_once_its_training_step_is_steady(project):
     assert "steady" in remarks(result, "stopped")[0]
 
 
+def test_a_loop_that_waits_for_more_than_an_epoch_is_stopped(project):
+    loop = """
+    import pictures
+    batches = (each for each in pictures.load("svhn").batch(4))
+    while True:
+        for x, y in batches:
+            weights = jax.jit(update)(weights, x, y)
+    """
+    result = run(project, CLASSIFIER + loop)
+    assert step_of(result)["calls"] >= 8
+    assert remarks(result, "stopped")[0].startswith("by itself")
+
+
 def test_data_is_parsed():
     assert parse_data("{'x': bf16[8, 4], 'y': (i32[8], f32[])}, vocab_size=7") == (
         {"x": ArraySpec((8, 4), "bf16"), "y": (ArraySpec((8,), "i32"), ArraySpec((), "f32"))},

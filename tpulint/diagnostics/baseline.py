@@ -21,8 +21,8 @@ from tpulint.diagnostics.report import Report
 
 BASELINE_VERSION = 1
 _TOLERANCE = 1.1
-_PEAK_RATE_DRIFT = 1.5
-"""The first release priced at peak rates, so the same code now takes up to this much longer."""
+_PEAK_RATE_DRIFT = 4
+"""The first release priced at peak rates and kept no digest of the program, so only a far longer time shows an edit."""
 _COSTS = ("wasted_flops", "wasted_bytes", "state_bytes", "bytes", "peak_bytes", "constant_bytes", "compiles", "passes")
 """The first of these that a finding has is its cost. Failing all, its estimated time or its count is."""
 _ABOUT_LOOKING = ("TPU001", "TPU002")

@@ -105,6 +105,7 @@ class _Run:
                     self.send(last := tally)
             if is_last:
                 self._request.unlink()
+            self._recorder.stop_if_starved(sys._current_frames().get(threading.main_thread().ident or 0))
 
     def _go_past(self, failure: Failure) -> None:
         if not self._first_fault:

@@ -2,8 +2,10 @@
 
 import functools
 import time
+import traceback
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from types import FrameType
 from typing import Any
 
 import jax
@@ -17,6 +19,7 @@ from tpulint.protocol.observations import Script, Site, Tally
 from tpulint.source.survey import GRADIENTS
 from tpulint.source.syntax import words_in
 from tpulint.worker.compat.dispatch import Dispatch
+from tpulint.worker.compat.stacks import JAX_FOLDER
 from tpulint.worker.observe.callers import Callers, find_callers, is_step
 from tpulint.worker.observe.compiles import CompileTracker
 from tpulint.worker.observe.eager import EagerCounter
@@ -25,6 +28,7 @@ from tpulint.worker.observe.reads import HostReads
 from tpulint.worker.observe.residents import Residents
 from tpulint.worker.observe.standins import StandIns
 from tpulint.worker.observe.standins.call_site import tree_of
+from tpulint.worker.observe.standins.ledger import LEDGER
 
 # Past this many compiles at one site, one more teaches nothing.
 _MOST_USEFUL_COMPILES = 32
@@ -33,6 +37,7 @@ _PATIENCE = ((5, 1000, 100_000), (30, 50, 5000))
 _WARM_UP_SECONDS = 45
 """For a script that has yet to take the gradient that its source has, as while it fills a replay buffer."""
 _STEADY_SECONDS, _FEWEST_STEADY_STEPS, _MOST_STEADY_STEPS = 1.5, 8, 1000
+_STARVED_SECONDS = 3
 _STEADY_STEPS_ON_STAND_INS = 16
 """Enough for one of their epochs, and so for what follows it."""
 
@@ -51,6 +56,7 @@ class Recorder:
         self.steps = self._ops = self._steady_steps = 0
         self._calls: dict[object, int] = {}
         self._last_news = time.monotonic(), 0, 0
+        self._last_busy = time.monotonic(), (0, 0)
         self.training_sites: set[Site] = set()
 
     def _annotate(self, event: Event) -> None:
@@ -121,6 +127,15 @@ class Recorder:
         is_warming_up = enough and seconds < _WARM_UP_SECONDS and not self.training_sites
         if enough and not self._script.steps and not (is_warming_up and _has_gradient(callers.user)):
             self._stop("by itself, once nothing new had appeared for a while (--steps runs longer)")
+
+    def stop_if_starved(self, main: FrameType | None) -> None:
+        """For another thread to call. A loop around a spent generator or an empty queue would never call jax again."""
+        in_jax = any(frame.f_code.co_filename.startswith(JAX_FOLDER) for frame, _ in traceback.walk_stack(main))
+        now, counts = time.monotonic(), (self.steps, self._ops)
+        if in_jax or counts != self._last_busy[1] or not (self.training_sites and LEDGER.has_run_out):
+            self._last_busy = now, counts
+        elif now - self._last_busy[0] > _STARVED_SECONDS:
+            self._stop("by itself, once the data that was stood in for had run out")
 
     def _stop_if_steady(self) -> None:
         """Real data gets longer, if its steps are quick, since an epoch may end in a short batch."""

@@ -42,6 +42,8 @@ class Ledger:
     """By package and keyword, the last setting that a stand-in was called with."""
     calls: list[Node] | None = None
     """Where to note each call of a stand-in, while a loader's functions are being tried."""
+    has_run_out: bool = False
+    """An epoch has ended, far sooner than the script may expect."""
     is_flowing: bool = False
     """Some stand-in exists."""
     on_first: Callable[[], None] = lambda: None

@@ -239,6 +239,7 @@ class Epoch:
         fed = self._loader.steps_fed - self._fed
         is_over = fed >= self._batches or (not fed and self._count > _MOST_ELEMENTS)
         if is_over and not any(call_site.calls(frame, "next") for frame in user_frames()):
+            LEDGER.has_run_out = True
             raise StopIteration
         return _element(self._loader)
 
@@ -247,8 +248,12 @@ class Epoch:
 
 
 def _repeats(loader: Node) -> bool:
-    calls = [each for each in lineage(loader) if each.op == "call" and each.name in ("repeat", "take")]
-    return bool(calls) and calls[-1].name == "repeat" and not any(answers.arguments_of(calls[-1]))
+    for call in reversed([each for each in lineage(loader) if each.op == "call"]):
+        if call.name in ("repeat", "take"):
+            return call.name == "repeat" and not any(answers.arguments_of(call))
+        if "num_epochs" in call.kwargs:
+            return call.kwargs["num_epochs"] is None
+    return False
 
 
 def is_whole_epoch(elements: int) -> bool:
