@@ -224,7 +224,9 @@ def test_large_data_is_read_where_it_lies(project, guard):
 
 @pytest.mark.parametrize("guard", ["namespace"], indirect=True)
 def test_a_user_without_rights_gets_a_scratch_copy_even_with_a_mount_in_the_project(project, guard):
-    """There an overlay cannot cover the project's folder."""
+    """There an overlay cannot cover the project's folder, and the folder above it is too crowded to rebuild."""
+    for number in range(600):
+        (project.root.parent / f"neighbour{number}").touch()
     for name in ("kept.txt", "logs/old.txt", "data, mounted/hidden"):
         project.write(name, "kept")
     project.script("""

@@ -11,8 +11,9 @@ PRIVATE_MODULE = re.compile(r"\bjaxlib\b|\bjax[./](_[a-z]|(interpreters|api_util
 UNDOCUMENTED = {"raw_frames", "in_tracers", "is_high", "safe_arg_names", "index_map_jaxpr", "__version_info__"}
 NOT_JAX = {
     *("_replace", "_asdict", "_fields"),  # named tuples
-    *("_getframe", "_exit", "_actions", "_mutually_exclusive_groups"),  # sys, os and argparse
+    *("_getframe", "_exit", "_current_frames", "_actions", "_mutually_exclusive_groups"),  # sys, os and argparse
     *("_signature", "_original_fn"),  # Equinox and Haiku
+    *("_backend", "_uri_scheme"),  # etils
 }
 PATCHERS = {"setattr", "delattr", "wrap"}
 
@@ -39,7 +40,10 @@ def own_private_names(trees):
     stored = (node for node in nodes if isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store))
     members = (member for node in nodes if isinstance(node, ast.ClassDef) for member in node.body)
     fields = {node.attr for node in stored if ast.unparse(node.value) == "self"}
-    return fields | {member.name for member in members if isinstance(member, ast.FunctionDef)}
+    named = (
+        member.name if isinstance(member, ast.FunctionDef) else getattr(member, "target", None) for member in members
+    )
+    return fields | {getattr(name, "id", name) for name in named}
 
 
 def hooks_in(source, own=frozenset(), has_own_parents=False):
@@ -103,10 +107,10 @@ def test_no_hook_is_outside_compat():
     for folder in {path.parent for path in outside}:
         texts = {path: text for path, text in outside.items() if path.parent == folder}
         own = own_private_names(map(ast.parse, texts.values()))
-        # There, `parent` is that of a scope or a path.
-        has_own_parents = folder.name in ("loading", "discovery")
+        # There, `parent` is that of a scope, a path or a stand-in.
+        has_own_parents = folder.name in ("loading", "discovery", "standins")
         found += [(str(path), *hook) for path, text in texts.items() for hook in hooks_in(text, own, has_own_parents)]
-    assert found == []
+    assert not found, found
 
 
 @pytest.mark.parametrize(

@@ -49,6 +49,7 @@ class ScratchCopy:
         self._kinds = dict(_mounts())
         self._above_mounts = {str(parent) for point in self._kinds for parent in Path(point).parents}
         self._layers: dict[str, int] = {}
+        self._rebuilt: set[str] = set()
         self._numbers, self._start = itertools.count(), os.getcwd()
         self._root = str(store / "root")
         store.mkdir()
@@ -75,6 +76,10 @@ class ScratchCopy:
         for folder in self._wanted:
             if folder not in self._above_mounts and not self._is_writable(folder):
                 self._cover(folder)
+            elif folder in self._above_mounts and folder not in self._rebuilt and _is_small(folder):
+                # It lies in a folder with too many entries to rebuild.
+                linux.mount("tmpfs", self._root + folder, "tmpfs")
+                self._rebuild(folder)
         for folder in map(os.path.realpath, filter(os.path.isdir, real)):
             linux.mount(folder, self._root + folder, flags=linux.BIND)
         os.chroot(self._root)
@@ -93,6 +98,7 @@ class ScratchCopy:
 
     def _rebuild(self, folder: str) -> None:
         """Sockets are left out, since a daemon such as Docker's would act outside."""
+        self._rebuilt.add(folder)
         for entry in list(os.scandir(folder)):
             copy = self._root + entry.path
             with contextlib.suppress(OSError):
@@ -112,7 +118,7 @@ class ScratchCopy:
         elif folder not in self._above_mounts:
             if not self._cover(folder):
                 self._show(folder)
-        elif os.access(folder, os.R_OK | os.X_OK) and len(os.listdir(folder)) <= _MOST_REBUILT:
+        elif _is_small(folder):
             self._rebuild(folder)
         else:
             self._show(folder)
@@ -149,6 +155,10 @@ class ScratchCopy:
             if (each.stat().st_uid, each.stat().st_gid) != (os.geteuid(), os.getegid()):
                 break
         return False
+
+
+def _is_small(folder: str) -> bool:
+    return os.access(folder, os.R_OK | os.X_OK) and len(os.listdir(folder)) <= _MOST_REBUILT
 
 
 def _mounts() -> Iterator[tuple[str, str]]:

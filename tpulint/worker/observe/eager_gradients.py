@@ -13,7 +13,7 @@ from tpulint.ir.program import Frame
 from tpulint.protocol.observations import NOT_JITTED
 from tpulint.worker.compat.dispatch import is_tracing
 from tpulint.worker.compat.entries import without_closure
-from tpulint.worker.compat.patches import wrap
+from tpulint.worker.compat.public_calls import wrap_gradients
 from tpulint.worker.observe.recorder import Recorder
 from tpulint.worker.observe.standins import StandIns
 from tpulint.worker.runtime.frames import frame_at, is_user_file
@@ -53,8 +53,7 @@ def watch_eager_gradients(recorder: Recorder, stand_ins: StandIns) -> None:
             shadow()
         return result
 
-    for name in ("grad", "value_and_grad"):
-        wrap(jax, name, differentiating)
+    wrap_gradients(differentiating)
 
 
 def _shadow(caller: str, gradient: Callable[..., Any], args: Any, kwargs: Any) -> Callable[[], Any] | None:

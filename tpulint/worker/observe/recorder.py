@@ -36,7 +36,9 @@ _MOST_USEFUL_COMPILES = 32
 _PATIENCE = ((5, 1000, 100_000), (30, 50, 5000))
 _WARM_UP_SECONDS = 45
 """For a script that has yet to take the gradient that its source has, as while it fills a replay buffer."""
-_STEADY_SECONDS, _FEWEST_STEADY_STEPS, _MOST_STEADY_STEPS = 1.5, 8, 1000
+_STEADY_SECONDS, _FEWEST_STEADY_STEPS, _MOST_STEADY_STEPS = 10, 8, 1000
+_STEADY_ARRAYS = 20_000
+"""A call takes about as long as it has arrays. To count those, and not seconds, gives the same report each time."""
 _STARVED_SECONDS = 3
 _STEADY_STEPS_ON_STAND_INS = 16
 """Enough for one of their epochs, and so for what follows it."""
@@ -53,7 +55,7 @@ class Recorder:
             HostReads(),
         )
         self._residents = Residents()
-        self.steps = self._ops = self._steady_steps = 0
+        self.steps = self._ops = self._steady_steps = self._steady_arrays = 0
         self._calls: dict[object, int] = {}
         self._last_news = time.monotonic(), 0, 0
         self._last_busy = time.monotonic(), (0, 0)
@@ -73,6 +75,7 @@ class Recorder:
 
     def _answer(self, dispatch: Dispatch) -> Sequence[Any]:
         callers, state = find_callers(), self._stand_ins.settler.state
+        self._steady_arrays += len(dispatch.leaves) + len(dispatch.closed.out_avals)
         if not is_step(dispatch, callers):
             results = self._op(dispatch, callers, is_counted=not state.is_rehearsal)
             self._residents.note(results, callers)
@@ -121,7 +124,7 @@ class Recorder:
     def _stop_if_idle(self, is_news: bool, callers: Callers) -> None:
         now = time.monotonic(), self.steps, self._ops
         if is_news:
-            self._last_news, self._steady_steps = now, 0
+            self._last_news, self._steady_steps, self._steady_arrays = now, 0, 0
         seconds, steps, ops = (new - old for new, old in zip(now, self._last_news))
         enough = any(seconds >= s and (steps >= calls or ops >= eager) for s, calls, eager in _PATIENCE)
         is_warming_up = enough and seconds < _WARM_UP_SECONDS and not self.training_sites
@@ -141,7 +144,7 @@ class Recorder:
         """Real data gets longer, if its steps are quick, since an epoch may end in a short batch."""
         self._steady_steps += 1
         most = _STEADY_STEPS_ON_STAND_INS if self._stand_ins.settler.state.sources else _MOST_STEADY_STEPS
-        is_slow = time.monotonic() - self._last_news[0] >= _STEADY_SECONDS
+        is_slow = self._steady_arrays >= _STEADY_ARRAYS or time.monotonic() - self._last_news[0] >= _STEADY_SECONDS
         if self._steady_steps >= (_FEWEST_STEADY_STEPS if is_slow else most) and not self._script.steps:
             self._stop("by itself, once the step was steady (--steps runs longer)")
 

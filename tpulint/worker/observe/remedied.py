@@ -4,13 +4,12 @@ import functools
 import operator
 import sys
 from collections.abc import Callable
-from types import ModuleType
 from typing import Any
 
 import jax
 
 from tpulint.protocol.messages import Failure
-from tpulint.worker.compat.patches import wrap
+from tpulint.worker.compat.public_calls import answer_missing_names, wrap_attention
 from tpulint.worker.observe.callers import find_callers
 from tpulint.worker.runtime.failures import describe
 from tpulint.worker.runtime.frames import is_user_file
@@ -37,24 +36,15 @@ def go_past_known_faults(report: Callable[[Failure], None]) -> None:
 
         return attention
 
-    def allow_old_names(module: ModuleType, names: dict[str, str]) -> None:
-        real = vars(module).get("__getattr__") or functools.partial(object.__getattribute__, module)
+    def renamed(module: str, error: AttributeError) -> Any:
+        caller, name = sys._getframe(2).f_code, error.name or ""
+        # `hasattr` takes the name as a string, and must go on saying no.
+        if name not in _RENAMED[module] or name not in caller.co_names or not is_user_file(caller.co_filename):
+            raise error
+        reason = f"{module}.{name} is gone, so jax.{_RENAMED[module][name]} was checked in its place"
+        report(Failure(reason, find_callers().user, advice=describe(error).advice))
+        return operator.attrgetter(_RENAMED[module][name])(jax)
 
-        def look_up(name: str) -> Any:
-            try:
-                return real(name)
-            except AttributeError as error:
-                caller = sys._getframe(1)
-                is_probe = name not in caller.f_code.co_names
-                if name not in names or is_probe or not is_user_file(caller.f_code.co_filename):
-                    raise
-                error.obj, error.name = module, name
-                reason = f"{module.__name__}.{name} is gone, so jax.{names[name]} was checked in its place"
-                report(Failure(reason, find_callers().user, advice=describe(error).advice))
-            return operator.attrgetter(names[name])(jax)
-
-        vars(module)["__getattr__"] = look_up
-
-    wrap(jax.nn, "dot_product_attention", without_cudnn)
-    for name, old_names in _RENAMED.items():
-        allow_old_names(sys.modules[name], old_names)
+    wrap_attention(without_cudnn)
+    for module in _RENAMED:
+        answer_missing_names(module, functools.partial(renamed, module))

@@ -20,9 +20,7 @@ _OF_DATA = re.compile(r"NotFound|Connection|Offline|Download|Credential|Auth|Tra
 _SAYS_SO = re.compile(
     r"(?i)not found|no such file|download|could ?n.t (find|connect|reach)|network|offline|data_dir|generated"
 )
-_NEEDED = frozenset(
-    {"jax", "jaxlib", "numpy", "flax", "optax", "haiku", "equinox", "keras", "orbax", "etils", "absl", "google"}
-)
+_NEEDED = frozenset({"jax", "numpy", "flax", "optax", "haiku", "equinox", "keras", "orbax", "etils", "absl", "google"})
 _LOADERS = frozenset(
     {"tensorflow", "tensorflow_datasets", "tensorflow_text", "grain", "datasets", "torch", "torchvision"}
 )

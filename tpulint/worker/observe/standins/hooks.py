@@ -2,7 +2,6 @@
 
 import functools
 import importlib
-import inspect
 from collections.abc import Callable
 from types import ModuleType
 from typing import Any
@@ -10,7 +9,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from tpulint.worker.compat import entries
+from tpulint.worker.compat import entries, public_calls
 from tpulint.worker.compat.patches import wrap
 from tpulint.worker.observe.after_import import after_import
 from tpulint.worker.observe.standins.graph import Symbol, here, symbols_in
@@ -124,34 +123,20 @@ def _with_closure(cells: Any, values: Any, call: Callable[[], Any]) -> Any:
             cell.cell_contents = value
 
 
-def _flow_through_jax_numpy() -> None:
-    for name, function in list(vars(jax.numpy).items()):
-        is_function = inspect.isfunction(function) or type(function) is type(jax.numpy.tanh)
-        if (
-            is_function
-            and not name.startswith("_")
-            and name not in _MOVERS["jax.numpy"]
-            and not isinstance(function, jax.numpy.ufunc)
-        ):
-            wrap(jax.numpy, name, _flowing)
-
-
 class Hooks:
     def __init__(self, settler: Settler) -> None:
         self._settler = settler
 
     def install(self) -> None:
         # A script with nothing missing is spared a wrapper around every op.
-        LEDGER.on_first = _flow_through_jax_numpy
+        LEDGER.on_first = lambda: public_calls.wrap_jax_numpy(_flowing, but=_MOVERS["jax.numpy"])
         for table, wrapper in ((_MOVERS, _flowing), (_TREE_MAPS, _flowing_if_whole)):
             for module, names in table.items():
                 after_import(module, functools.partial(_wrap_all, names=names, wrapper=wrapper))
-        wrap(jax, "make_array_from_callback", _from_callback)
+        public_calls.wrap_batch_takers(_from_callback, self.initialising, self.settling)
         entries.intercept_jit_arguments(self.settling)
         entries.intercept_lowering_arguments(self.initialising)
         entries.intercept_pmap_arguments(self.settling)
-        wrap(jax, "eval_shape", self.initialising)
-        wrap(jax.lax, "scan", self.settling)
         after_import("flax.linen", self._hook_linen)
         after_import("flax.nnx", self._hook_nnx)
         on_keras_import(lambda keras: feed_keras(keras, self._settler))

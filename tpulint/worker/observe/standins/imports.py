@@ -14,7 +14,7 @@ from tpulint.worker.observe.standins.ledger import LEDGER
 from tpulint.worker.observe.standins.missing import Missing, package
 from tpulint.worker.runtime.frames import is_user_file
 
-_FRAMEWORKS = frozenset({"jax", "jaxlib", "numpy", "flax", "haiku", "equinox", "optax"})
+_FRAMEWORKS = frozenset({"jax", "numpy", "flax", "haiku", "equinox", "optax"})
 _CLIENTS = frozenset(
     {"aim", "clearml", "comet_ml", "mlflow", "neptune", "swanlab", "trackio", "tensorboardX"}
     | {"google.cloud", "gcsfs", "boto3", "s3fs"}

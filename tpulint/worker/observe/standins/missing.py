@@ -325,6 +325,8 @@ def _config(owner: Node, given: Any) -> Missing:
 
 
 class _Inheriting(abc.ABCMeta):
+    _named: Missing
+
     def __getattr__(cls, name: str) -> Any:
         # Not for a library that only asks whether the class has it.
         if name.startswith("_") or not call_site.is_used_further(sys._getframe(1)):

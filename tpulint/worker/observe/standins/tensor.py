@@ -11,6 +11,8 @@ import numpy as np
 
 from tpulint.worker.observe.standins.call_site import unpacked_into
 
+_OF_JAX_ARRAYS = frozenset({"aval", *dir(jax.Array)})
+
 
 class Tensor(np.ndarray[Any, Any]):
     """A NumPy array that also takes the calls with which scripts get one out of a loader's own type."""
@@ -73,7 +75,7 @@ class OpenFields(Fields):
         raise Wanted(frozenset(self.keys()), key)
 
     def __getattr__(self, name: str) -> Any:
-        if name.startswith("_") or hasattr(Tensor, name) or hasattr(jax.Array, name) or name in ("aval", "sharding"):
+        if name.startswith("_") or hasattr(Tensor, name) or name in _OF_JAX_ARRAYS:
             return super().__getattr__(name)
         return self[name]
 
