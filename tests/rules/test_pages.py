@@ -23,8 +23,15 @@ def test_every_page_belongs_to_a_rule_and_has_the_sections(checkout):
         assert re.findall(r"(?m)^## (.*)", page_of(rule)) == SECTIONS
 
 
-@pytest.mark.parametrize("section", [pytest.param("Bad", marks=pytest.mark.jaxes), "Good"])
-@pytest.mark.parametrize("rule", all_rules(), ids=lambda rule: rule.code)
+def examples():
+    for rule in all_rules():
+        # The other families read the source, or dispatches, whose own tests run on each jax.
+        reads_jaxpr = not rule.code.startswith(("TPU0", "TPU2", "TPU6"))
+        yield pytest.param(rule, "Bad", id=f"{rule.code}-Bad", marks=[pytest.mark.jaxes] * reads_jaxpr)
+        yield pytest.param(rule, "Good", id=f"{rule.code}-Good")
+
+
+@pytest.mark.parametrize(("rule", "section"), list(examples()))
 def test_example(rule, section, project, request, assert_snapshot):
     code = re.search(rf"(?s)## {section}\n.*?```python\n(.*?)```", page_of(rule))[1]
     marks = enumerate((re.search(r"# (note|warning|error): (TPU.*)", line) for line in code.split("\n")), 1)

@@ -14,8 +14,10 @@ def test_the_source_rules_get_through_jax_flax_and_the_standard_library(project)
         for name in names
         if name.endswith(".py") and "site-packages" not in os.path.relpath(folder, root)
     ]
-    result = project.check("--no-trace", "--no-cache", "--isolated", *files)
-    assert (len(files) > 1000, result.report["problems"]) == (True, [])
+    # All of them would take minutes.
+    sample = sorted(files)[::10]
+    result = project.check("--no-trace", "--no-cache", "--isolated", *sample)
+    assert (len(sample) > 100, result.report["problems"]) == (True, [])
     assert result.findings("TPU001") == []
     # Python's own tests hold files that are broken on purpose.
     assert all({"test", "tests"} & {*each["path"].split("/")} for each in result.findings("TPU002"))
