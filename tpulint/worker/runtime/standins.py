@@ -15,7 +15,7 @@ from typing import Any, NoReturn
 from tpulint.source.text import Unreadable, read_source
 from tpulint.worker.runtime.frames import is_user_file
 
-_IMPORT_ERRORS = {"ImportError", "ModuleNotFoundError", "Exception", "BaseException"}
+IMPORT_ERRORS = frozenset({"ImportError", "ModuleNotFoundError", "Exception", "BaseException"})
 
 
 class Imports:
@@ -111,7 +111,7 @@ def _lines_that_expect_failure(path: str) -> frozenset[int]:
         line
         for node in ast.walk(tree)
         if isinstance(node, ast.Try)
-        and any(not h.type or _IMPORT_ERRORS & {getattr(n, "id", "") for n in ast.walk(h.type)} for h in node.handlers)
+        and any(not h.type or IMPORT_ERRORS & {getattr(n, "id", "") for n in ast.walk(h.type)} for h in node.handlers)
         for line in range(node.body[0].lineno, (node.body[-1].end_lineno or 0) + 1)
     )
 

@@ -88,7 +88,7 @@ def _from_callback(real: Callable[..., Any]) -> Callable[..., Any]:
 
     @functools.wraps(real)
     def make(shape: Any, sharding: Any, data_callback: Any, *rest: Any, **options: Any) -> Any:
-        if LEDGER.is_flowing and (held := [each for each in _closure(data_callback) if each[1] is not None]):
+        if LEDGER.is_flowing and (held := _closure(data_callback)):
             cells, values = zip(*held)
 
             def with_data(shape: Any, *arrays: Any) -> Any:

@@ -13,6 +13,7 @@ from tpulint.worker.observe.standins import call_site
 from tpulint.worker.observe.standins.ledger import LEDGER
 from tpulint.worker.observe.standins.missing import Missing, package
 from tpulint.worker.runtime.frames import is_user_file
+from tpulint.worker.runtime.standins import IMPORT_ERRORS
 
 _FRAMEWORKS = frozenset({"jax", "numpy", "flax", "haiku", "equinox", "optax"})
 _CLIENTS = frozenset(
@@ -20,7 +21,6 @@ _CLIENTS = frozenset(
     | {"google.cloud", "gcsfs", "boto3", "s3fs"}
 )
 """Trackers and clouds that have no switch to keep them from waiting for their server."""
-_IMPORT_ERRORS = frozenset({"ImportError", "ModuleNotFoundError", "Exception", "BaseException"})
 
 
 class Imports:
@@ -54,13 +54,13 @@ class Imports:
             if self._found_in_project(top, error):
                 return self._real(name, globals, locals, fromlist, level)
             missing = self._missing(name, error)
-            if not missing or call_site.is_handled(frame, _IMPORT_ERRORS):
+            if not missing or call_site.is_handled(frame, IMPORT_ERRORS):
                 raise
             return self._stand_in(name, missing, fromlist)
         is_namespace = (
             isinstance(module, ModuleType) and not vars(module).get("__file__") and name not in sys.builtin_module_names
         )
-        if fromlist and is_namespace and not self._is_own(top) and not call_site.is_handled(frame, _IMPORT_ERRORS):
+        if fromlist and is_namespace and not self._is_own(top) and not call_site.is_handled(frame, IMPORT_ERRORS):
             for part in fromlist:
                 if part != "*" and not hasattr(module, part) and top not in sys.stdlib_module_names:
                     LEDGER.note(f"{name}.{part}")
