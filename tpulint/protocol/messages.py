@@ -62,6 +62,8 @@ class Job:
     on_slice: bool = False
     """The user chose `devices`, so the file cannot ask for more."""
     slices: int = 1
+    keywords: tuple[tuple[str, object], ...] = ()
+    """For `tpulint_targets()`."""
 
     @property
     def is_kept(self) -> bool:

@@ -35,6 +35,8 @@ class Target:
     """Already made, by `tpulint.lint`."""
     substitutes: tuple[tuple[str, bytes], ...] = ()
     """Files to read as this, by real path."""
+    keywords: tuple[tuple[str, object], ...] = ()
+    """For the file's `tpulint_targets()`."""
 
     @property
     def is_file(self) -> bool:
@@ -52,5 +54,5 @@ class Target:
         if settings.compile or not (folder := self.cache_folder()):
             return None
         pythons = () if settings.no_trace else candidate_interpreters(settings.python, settings.root)
-        own = self.path, self.named, self.calls, sorted(self.skip), self.script, self.name
+        own = self.path, self.named, self.calls, sorted(self.skip), self.script, self.name, self.keywords
         return cache.entry_for(folder, own, settings.for_one_file(), pythons)
