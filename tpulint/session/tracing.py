@@ -102,7 +102,7 @@ def _prepared(target: Target) -> Tracing:
         if not (is_wanted or found.has_hook) and _TEST_FILE.fullmatch(target.path.stem):
             return replace(tracing, remarks=[FileRemark(shown, "skipped tests (name one to lint it)", shown)])
         job = replace(job, calls=target.calls, skip=target.skip, has_hook=found.has_hook, train=settings.train)
-        job, libraries = replace(job, max_memory=settings.max_memory), found.libraries
+        job, libraries = replace(job, max_memory=settings.max_memory, keywords=target.keywords), found.libraries
     pythons = candidate_interpreters(settings.python, settings.root)
     return replace(tracing, request=TraceRequest(with_request(job.on(settings.tpu), settings), pythons, libraries))
 
