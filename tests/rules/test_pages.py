@@ -24,7 +24,8 @@ def test_every_page_belongs_to_a_rule_and_has_the_sections(checkout):
 
 
 def examples():
-    for rule in all_rules():
+    # The examples of a rule that compares two revisions run with the tests of `diff`.
+    for rule in (rule for rule in all_rules() if rule.needs != ("diff",)):
         # The other families read the source, or dispatches, whose own tests run on each jax.
         reads_jaxpr = not rule.code.startswith(("TPU0", "TPU2", "TPU6"))
         yield pytest.param(rule, "Bad", id=f"{rule.code}-Bad", marks=[pytest.mark.jaxes] * reads_jaxpr)
@@ -34,6 +35,8 @@ def examples():
 @pytest.mark.parametrize(("rule", "section"), list(examples()))
 def test_example(rule, section, project, request, assert_snapshot):
     code = re.search(rf"(?s)## {section}\n.*?```python\n(.*?)```", page_of(rule))[1]
+    if settings := re.search(rf"(?s)## {section}\n(?:(?!\n## ).)*?```toml\n(.*?)```", page_of(rule)):
+        project.write("pyproject.toml", settings[1])
     marks = enumerate((re.search(r"# (note|warning|error): (TPU.*)", line) for line in code.split("\n")), 1)
     expected = [(each, mark[1], number) for number, mark in marks if mark for each in mark[2].split(", ")]
     assert (rule.code in [code for code, _, _ in expected]) == (section == "Bad")

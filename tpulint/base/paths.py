@@ -4,6 +4,9 @@ import fnmatch
 import os
 from pathlib import Path
 
+CHECKOUT_VARIABLE = "TPULINT_BASE_CHECKOUT"
+"""Tells the workers that trace a diff's base where the working tree and the base's checkout are, as a JSON pair."""
+
 
 def display_path(path: str | Path) -> str:
     """Relative to the current folder for a file below it, else absolute."""

@@ -16,7 +16,7 @@ from tpulint.base.paths import display_path
 from tpulint.base.text import printable
 from tpulint.cli.streams import Commands
 from tpulint.diagnostics.report import Report
-from tpulint.report import concise, full, github, gitlab, json, sarif, statistics
+from tpulint.report import concise, full, github, gitlab, json, markdown, sarif, statistics
 from tpulint.session.files import SOURCE_SUFFIXES
 from tpulint.session.progress import Progress
 from tpulint.session.settings import Settings
@@ -27,6 +27,7 @@ _FORMATS: dict[str, Callable[[Report], str]] = {
     "github": github.as_text,
     "gitlab": gitlab.as_text,
     "sarif": sarif.as_text,
+    "markdown": markdown.as_text,
 }
 
 

@@ -23,7 +23,10 @@ BASELINE_VERSION = 1
 _TOLERANCE = 1.1
 _PEAK_RATE_DRIFT = 4
 """The first release priced at peak rates and kept no digest of the program, so only a far longer time shows an edit."""
-_COSTS = ("wasted_flops", "wasted_bytes", "state_bytes", "bytes", "peak_bytes", "constant_bytes", "compiles", "passes")
+_COSTS = (
+    *("wasted_flops", "wasted_bytes", "state_bytes", "bytes", "peak_bytes", "constant_bytes"),
+    *("compiles", "passes", "over_budget"),
+)
 """The first of these that a finding has is its cost. Failing all, its estimated time or its count is."""
 _ABOUT_LOOKING = ("TPU001", "TPU002")
 """They tell what could not be checked, so a run that still cannot check it reports them again."""
@@ -69,10 +72,14 @@ def _programs(report: Report, folder: Path) -> dict[str, str]:
 
 def _entry(finding: Finding, report: Report, folder: Path) -> Entry:
     code, path, function, subject = identity_of(finding, report.sources)
+    return Entry(code, relative(path, folder), function, subject, finding.severity, float(f"{cost_of(finding):.4g}"))
+
+
+def cost_of(finding: Finding) -> float:
+    """In a unit that depends on its rule."""
     figures = (finding.cost[key] for key in _COSTS if isinstance(finding.cost.get(key), int | float))
     seconds = finding.cost.get("idle_seconds") or (finding.saving and finding.saving.seconds)
-    cost = next(figures, seconds or finding.occurrences)
-    return Entry(code, relative(path, folder), function, subject, finding.severity, float(f"{cost:.4g}"))
+    return float(next(figures, seconds or finding.occurrences))
 
 
 def _is_timed(finding: Finding) -> bool:

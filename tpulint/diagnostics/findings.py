@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 from tpulint.base.units import duration, memory, percent
+from tpulint.diagnostics.itemised import Itemised
 from tpulint.protocol.messages import Origin
 from tpulint.source.span import Span
 
@@ -167,3 +168,5 @@ class TargetSummary:
     """The estimate of each figure above that is the compiler's."""
     declared_as: str | None = None
     """The name of the command in the settings that made the call."""
+    itemised: Itemised | None = field(default=None, repr=False)
+    """Only for `diff`, and no part of the JSON."""

@@ -1,10 +1,9 @@
 """Workflow commands, which GitHub shows as annotations."""
 
-import re
-
 from tpulint.base.text import printable
 from tpulint.diagnostics.findings import Finding
 from tpulint.diagnostics.report import Report
+from tpulint.report.markdown import plain
 from tpulint.report.text import in_full, in_repository
 
 _LEVELS = {"note": "notice", "warning": "warning", "error": "error"}
@@ -21,16 +20,12 @@ def as_text(report: Report) -> str:
 def step_summary(report: Report) -> str:
     """GitHub shows about ten annotations of each level for a step. This has them all, as Markdown."""
     rows = (
-        f"| {finding.severity} | {finding.code} | {_plain(str(finding.span))} | {_plain(in_full(finding))} |\n"
+        f"| {finding.severity} | {finding.code} | {plain(str(finding.span))} | {plain(in_full(finding))} |\n"
         for finding in report.findings[:_MOST_ROWS]
     )
     table = "| Level | Rule | Place | Finding |\n|---|---|---|---|\n" + "".join(rows) if report.findings else ""
     rest = f"\nThe log has {len(report.findings) - _MOST_ROWS:,} more.\n" if len(report.findings) > _MOST_ROWS else ""
-    return f"## tpulint\n\n{_plain(report.closing_line())}\n\n{table}{rest}\n"
-
-
-def _plain(text: str) -> str:
-    return re.sub(r"[<>&|`*_\[\]\\~@#$!]", lambda mark: f"&#{ord(mark[0])};", printable(text))
+    return f"## tpulint\n\n{plain(report.closing_line())}\n\n{table}{rest}\n"
 
 
 def _data(text: str) -> str:

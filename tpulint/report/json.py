@@ -18,8 +18,8 @@ def as_data(report: Report) -> dict[str, Any]:
     return {
         "version": JSON_VERSION,
         "chip": report.chip,
-        "targets": [_target(target) for target in report.targets],
-        "findings": [_finding(finding) for finding in report.findings],
+        "targets": [target_data(target) for target in report.targets],
+        "findings": [finding_data(finding) for finding in report.findings],
         "remarks": [remark._asdict() for remark in report.remarks],
         "guard": report.guard,
         "in_baseline": report.in_baseline,
@@ -27,12 +27,13 @@ def as_data(report: Report) -> dict[str, Any]:
     }
 
 
-def _target(target: TargetSummary) -> dict[str, Any]:
-    fields = ((key, value) for key, value in dataclasses.asdict(target).items() if value or key != "declared_as")
+def target_data(target: TargetSummary) -> dict[str, Any]:
+    every = dataclasses.asdict(dataclasses.replace(target, itemised=None)).items()
+    fields = ((key, value) for key, value in every if value or key not in ("declared_as", "itemised"))
     return {key: list(value) if isinstance(value, tuple) else value for key, value in fields}
 
 
-def _finding(finding: Finding) -> dict[str, Any]:
+def finding_data(finding: Finding) -> dict[str, Any]:
     return {
         "code": finding.code,
         "name": finding.name,

@@ -16,8 +16,10 @@ from tpulint.protocol.messages import Failure, Trace
 from tpulint.rules import all_rules
 from tpulint.rules.base import Run
 from tpulint.session import cache
-from tpulint.session.analysis import analyse
+from tpulint.session.analysis import AnalysedCall, analyse
+from tpulint.session.budgets import over_budget
 from tpulint.session.config import Config
+from tpulint.session.itemising import with_items
 from tpulint.session.judging import Judge
 from tpulint.session.observation import Observation
 from tpulint.session.results import TargetResult
@@ -88,12 +90,16 @@ def _judge_calls(
     target: Target, traced: TraceResult, sources: Sources, linted: Collection[str], result: TargetResult
 ) -> None:
     path, is_empty = str(target.path), not traced.traces
+    observed: list[AnalysedCall] = []
     if is_empty and target.named:
         traced = TraceResult(
             [Trace(target.path.name, path, "discovered", Frame(path, 1), None, Failure(NOTHING_FOUND))]
         )
     for call in analyse(target, traced, sources):
-        result.targets += [call.summary] * (not is_empty)
+        summary = with_items(call, target, traced) if target.settings.itemise else call.summary
+        result.targets += [summary] * (not is_empty)
+        result.findings += [] if target.script else over_budget(target, [call])
+        observed += [call] * bool(target.script)
         result.findings += call.findings()
         failure = call.trace.failure
         result.is_incomplete |= call.trace.origin != "discovered" and bool(failure and not failure.is_explained)
@@ -102,6 +108,7 @@ def _judge_calls(
                 result.witnesses.setdefault(commented, []).append(witness(call, commented))
             else:
                 result.unexamined.add(commented)
+    result.findings += over_budget(target, observed)
 
 
 def _note_settings_of(path: Path, script: Path) -> None:

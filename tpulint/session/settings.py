@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from tpulint.base.errors import UsageError, suggest
 from tpulint.base.paths import matches
+from tpulint.diagnostics.budget import Budget
 from tpulint.diagnostics.findings import SEVERITIES, Severity
 from tpulint.diagnostics.thresholds import KEYS, Thresholds
 from tpulint.hardware.chip_file import find_chip
@@ -21,7 +22,7 @@ from tpulint.rules import all_rules, rule_codes
 Calls = tuple[tuple[str, str], ...]
 """One-line targets, each after its name."""
 SETTINGS_VERSION = 1
-OUTPUT_FORMATS = ("full", "concise", "json", "github", "gitlab", "sarif")
+OUTPUT_FORMATS = ("full", "concise", "json", "github", "gitlab", "sarif", "markdown")
 
 
 class DeclaredTarget(NamedTuple):
@@ -30,6 +31,7 @@ class DeclaredTarget(NamedTuple):
     """None for all that the file yields: its `tpulint_targets()`, or else what discovery finds."""
     name: str
     tpu: Chip | None = None
+    budget: Budget | None = None
 
 
 class DeclaredCommand(NamedTuple):
@@ -39,6 +41,16 @@ class DeclaredCommand(NamedTuple):
     tpu: Chip | None = None
     name: str = ""
     data: str = ""
+    budget: Budget | None = None
+
+
+class Acceptance(NamedTuple):
+    """A deliberate slowdown. It counts only in the change that adds it, so it leaves no standing exception."""
+
+    target: str
+    """Empty for all."""
+    slowdown: float
+    reason: str
 
 
 @dataclass(frozen=True)
@@ -72,12 +84,18 @@ class Settings:
     statistics: bool = False
     prices: tuple[tuple[str, float], ...] = ()
     """Dollars for a chip-hour, each after its chip."""
+    max_slowdown: float = 0.05
+    accept: tuple[Acceptance, ...] = ()
+    itemise: bool = False
+    """Keep each call's cost by line, as `diff` needs. No user sets it."""
 
     def for_one_file(self) -> "Settings":
-        """Without what cannot change a file's findings: how the run is reported, and the list of all targets."""
+        """Without what cannot change a file's findings: how the run is reported, and the targets with no budget."""
         about_the_run = ("output_format", "output_file", "fail_on", "exit_zero", "baseline", "statistics")
-        defaults = {name: getattr(Settings, name) for name in about_the_run}
-        return dataclasses.replace(self, targets=(), commands=(), **defaults)
+        defaults = {name: getattr(Settings, name) for name in (*about_the_run, "max_slowdown", "accept")}
+        targets = tuple(each for each in self.targets if each.budget)
+        commands = tuple(each for each in self.commands if each.budget)
+        return dataclasses.replace(self, targets=targets, commands=commands, **defaults)
 
     def calls_in(self, path: Path, given: Sequence[str]) -> Calls:
         """Those `given` take the place of those in the settings."""
@@ -165,6 +183,10 @@ def _number(value: Any, most: float = math.inf) -> float:
     return value
 
 
+def _share(value: Any, _: Path) -> float:
+    return _number(value, 1)
+
+
 def _limit(unit: str) -> Callable[[Any, Path], float]:
     def read(value: Any, _: Path) -> float:
         if not _number(value):
@@ -215,16 +237,17 @@ def _targets(value: Any, folder: Path) -> list[DeclaredTarget | DeclaredCommand]
 
 
 def _target(value: Any, folder: Path) -> DeclaredTarget | DeclaredCommand:
-    table = _table(value, ("file", "call", "command", "data", "name", "tpu"))
+    table = _table(value, ("file", "call", "command", "data", "name", "tpu", "budget"))
     chip = _chip(table["tpu"], folder) if "tpu" in table else None
     name = _text(table.get("name", table.get("call", "")))
+    budget = _budget(table["budget"], folder) if "budget" in table else None
     if "command" in table:
         if "file" in table or "call" in table:
             raise UsageError("a target has either a 'command' or a 'file' and its 'call'. Give each a table of its own")
         if "data" in table:
             parse_data(_text(table["data"]))
         return DeclaredCommand(
-            _text(table["command"]), Path(os.path.abspath(folder)), chip, name, table.get("data", "")
+            _text(table["command"]), Path(os.path.abspath(folder)), chip, name, table.get("data", ""), budget
         )
     if "data" in table:
         raise UsageError("'data' is the batch of a 'command'. For a 'file', write the arrays in its 'call'")
@@ -232,7 +255,36 @@ def _target(value: Any, folder: Path) -> DeclaredTarget | DeclaredCommand:
         raise UsageError("a target lacks its 'file' or its 'command'")
     if "call" in table:
         parse_target(_text(table["call"]))
-    return DeclaredTarget(Path(os.path.abspath(folder / _text(table["file"]))), table.get("call"), name, chip)
+    return DeclaredTarget(Path(os.path.abspath(folder / _text(table["file"]))), table.get("call"), name, chip, budget)
+
+
+def _budget(value: Any, folder: Path) -> Budget:
+    readers = {"seconds": _limit("seconds"), "peak-gib": _limit("GiB"), "mfu": _share}
+    limits = {}
+    for key, limit in _table(_expect(value, dict, "a budget such as { seconds = 1.2, mfu = 0.4 }"), readers).items():
+        try:
+            limits[key.replace("-", "_")] = readers[key](limit, folder)
+        except UsageError as error:
+            raise UsageError(f"the budget's {key!r}: {error}") from None
+    if not limits:
+        raise UsageError(f"a budget is empty. Give it one of {', '.join(readers)}")
+    return Budget(**limits)
+
+
+def _slowdown(value: Any, _: Path) -> float:
+    if isinstance(value, str):
+        raise UsageError(f"expected a share, such as 0.05 for 5%, got {value!r}")
+    return float(_number(value))
+
+
+def _acceptances(value: Any, folder: Path) -> tuple[Acceptance, ...]:
+    tables = [_table(each, Acceptance._fields) for each in _expect(value, list, "[[tool.tpulint.accept]] tables")]
+    if not all("slowdown" in table and _text(table.get("reason", "")).strip() for table in tables):
+        raise UsageError("each needs a 'slowdown', such as 0.2 for 20%, and a 'reason' for the reviewer")
+    return tuple(
+        Acceptance(_text(table.get("target", "")), _slowdown(table["slowdown"], folder), table["reason"])
+        for table in tables
+    )
 
 
 def _thresholds(value: Any, _: Path) -> Thresholds:
@@ -295,4 +347,6 @@ _READERS: dict[str, Callable[[Any, Path], Any]] = {
     "baseline": lambda value, folder: Path(os.path.abspath(folder / _text(value))),
     "statistics": _flag,
     "prices": _prices,
+    "max-slowdown": _slowdown,
+    "accept": _acceptances,
 }
