@@ -2,27 +2,26 @@
 
 import os
 import time
-from dataclasses import replace
 from pathlib import Path
-from typing import cast
 
 from tpulint.base.dependencies import MISSING, NOT_PATHS, UNKNOWN, Dependencies, Kind, state_of
-from tpulint.session import cache
 from tpulint.session.observing import observe
 from tpulint.session.progress import Progress
-from tpulint.session.workers import TraceRequest, TraceResult
+from tpulint.session.server import Warm
+from tpulint.session.workers import TraceRequest, TraceResult, WorkerPool, cache_entry, keep, recall
 
 
-def observe_or_recall(request: TraceRequest, progress: Progress) -> TraceResult:
-    job = request.job
-    entry = cache.entry_for(job.cache, job, request.interpreters) if job.cache and job.is_kept else None
-    if entry and (kept := cache.load(entry)):
-        return replace(cast(TraceResult, kept[0]), read=kept[1])
+def observe_or_recall(
+    request: TraceRequest, progress: Progress, pool: WorkerPool | None = None, warm: Warm | None = None
+) -> TraceResult:
+    entry = cache_entry(request, warm)
+    if kept := recall(entry):
+        return kept
     started_ns = time.time_ns()
-    result = observe(request, progress)
+    result = observe(request, progress, pool, warm)
     if entry and result.read:
         result.read = on_the_real_disk(result.read, started_ns)
-        cache.store(entry, result.read, replace(result, read=None))
+    keep(entry, result)
     return result
 
 

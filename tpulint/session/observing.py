@@ -1,5 +1,6 @@
 """Has a worker run a script, and puts together what it reported."""
 
+import contextlib
 import itertools
 import os
 import re
@@ -12,21 +13,25 @@ from tpulint.protocol.observations import OLD_FLAX, Compile, Tally
 from tpulint.session.compiling import CUT_SHORT, UNREACHED, outcomes_of
 from tpulint.session.observation import Observation
 from tpulint.session.progress import Progress
-from tpulint.session.server import Attempt, Server
-from tpulint.session.workers import TraceRequest, TraceResult, read_by
+from tpulint.session.server import Attempt, Server, Warm
+from tpulint.session.workers import TraceRequest, TraceResult, WorkerPool, read_by
 
 _NO_NETWORK = re.compile(r"over the network|Connection refused|Network is unreachable|name resolution")
 _NOT_WRITABLE = re.compile(r"Read-only file system|readonly database|Permission denied|PERMISSION_DENIED")
 _NO_STEP = "jit the step with jax.jit, nnx.jit or the like; or lint the model alone with `tpulint check`"
 
 
-def observe(request: TraceRequest, progress: Progress) -> TraceResult:
-    job, server = request.job, Server(request.interpreters, ())
+def observe(
+    request: TraceRequest, progress: Progress, pool: WorkerPool | None = None, warm: Warm | None = None
+) -> TraceResult:
+    """Without a pool, it has a server of its own."""
+    job = request.job
     progress.running(display_path(job.path))
     attempts: list[Attempt] = []
-    try:
+    with contextlib.closing(Server(request.interpreters, ())) as own:
         while True:
-            attempts.append(attempt := server.run(job, progress.compiling))
+            with pool.server_for(request._replace(job=job), warm) if pool else contextlib.nullcontext(own) as server:
+                attempts.append(attempt := server.run(job, progress.compiling, warm))
             seen = _gather(job, attempt)
             wanted = seen.failed.failure.devices if seen.failed and seen.failed.failure else None
             if seen.tally.retry:
@@ -34,12 +39,11 @@ def observe(request: TraceRequest, progress: Progress) -> TraceResult:
                 continue
             if not wanted or job.on_slice or wanted <= (job.devices or 0):
                 traces = [*(trace for trace, _, _ in seen.targets()), *filter(None, [seen.failed])]
-                read = None if server.passed_over or seen.failed else read_by(attempts)
-                return TraceResult(traces, [], server.why_passed_over, read, seen, attempt.guard)
+                inputs = read_by(attempts)
+                read = None if server.passed_over or seen.failed else inputs
+                return TraceResult(traces, [], server.why_passed_over, read, seen, attempt.guard, inputs)
             # The device count is fixed once a backend starts, so more devices take a new process.
             job = replace(job, devices=wanted)
-    finally:
-        server.close()
 
 
 def _gather(job: Job, attempt: Attempt) -> Observation:

@@ -8,6 +8,7 @@ import re
 import signal
 import subprocess
 import tempfile
+import threading
 import time
 from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
@@ -21,6 +22,7 @@ from tpulint.ir.program import Frame
 from tpulint.protocol.compiling import STATUS_FILE
 from tpulint.protocol.messages import CANNOT_WRITE, GUARD_VARIABLE, GUARDS, Event, Failure, Guarded, GuardKind, Job
 from tpulint.protocol.observations import SNAPSHOT_REQUEST
+from tpulint.protocol.warming import CANCEL, IMPORTED_FILE, NOT_SHAREABLE, OUT_OF_DATE, PRELOAD_FILE
 
 _BOOT = Path(__file__).parents[1] / "worker" / "boot.py"
 _LONGEST_START, _LONGEST_TALLY = 300, 5
@@ -40,6 +42,18 @@ _ENVIRONMENT = {
 
 class WorkerFault(Exception):
     """A bug in tpulint itself, with the worker's traceback."""
+
+
+class Cancelled(BaseException):
+    """A newer edit has made the work useless. Like Ctrl-C, it is no fault for `except Exception` to report."""
+
+
+class Warm(NamedTuple):
+    """The terms of a job in an editor or a watch, whose server outlives it."""
+
+    cancelled: threading.Event
+    folder: str
+    """In which the user's code runs."""
 
 
 class Attempt(NamedTuple):
@@ -63,6 +77,8 @@ class Server:
         self._reader = ThreadPoolExecutor(1)
         self._closed = False
         self._variables: dict[str, str] = {}
+        self._learned: set[str] | None = set()
+        """The libraries that its warm jobs have imported. None if they must import their own."""
         self.python: str | None = None
         self.passed_over: list[str] = []
         """Why the interpreters before `python` could not be used."""
@@ -78,7 +94,11 @@ class Server:
     def _start(self) -> None:
         if (asked := os.environ.get(GUARD_VARIABLE)) and asked not in GUARDS:
             raise UsageError(f"{GUARD_VARIABLE} is {asked!r}. Unset it, or set it to one of {', '.join(GUARDS)}.")
+        if not self.python:
+            self.passed_over = []
         for python in [self.python] if self.python else self._candidates:
+            if self._closed:
+                raise Cancelled
             with tempfile.TemporaryFile() as errors:
                 try:
                     self._launch(python, errors.fileno())
@@ -111,31 +131,47 @@ class Server:
                 return
         self._stop()
 
-    def run(self, job: Job, on_compile: Callable[[str], None] = lambda target: None) -> Attempt:
+    def run(self, job: Job, on_compile: Callable[[str], None] = lambda _: None, warm: Warm | None = None) -> Attempt:
         """The timeout is for each step: loading the file, tracing a target or compiling one. A script is one step."""
         if (variables := dict(job.script.environment if job.script else ())) != self._variables:
             # Python and jax read theirs as they start.
             self._stop()
             self._variables = variables
+        if self._process and self._process.poll() is not None:
+            # It was killed while it was idle, which is no fault of this job.
+            self._stop()
         try:
-            if not self._process:
-                self._start()
-            with tempfile.TemporaryDirectory(prefix="tpulint-", ignore_cleanup_errors=True) as scratch:
-                return self._run(job, Path(scratch), on_compile)
+            while True:
+                if not self._process:
+                    self._start()
+                with tempfile.TemporaryDirectory(prefix="tpulint-", ignore_cleanup_errors=True) as scratch:
+                    if attempt := self._run(job, Path(scratch), on_compile, warm):
+                        return attempt
+                self._stop()
         except OSError as error:
             if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EFBIG, errno.ENOENT):
                 raise
             raise UsageError(f"{_NO_SCRATCH} ({error.strerror}). {_MAKE_ROOM}") from None
 
-    def _run(self, job: Job, scratch: Path, on_compile: Callable[[str], None]) -> Attempt:
+    def _run(self, job: Job, scratch: Path, on_compile: Callable[[str], None], warm: Warm | None) -> Attempt | None:
+        """None if it takes a new server."""
         process = self._process
-        assert process and process.stdin
-        (scratch / "job").write_bytes(pickle.dumps((os.getcwd(), job), protocol=5))
-        with contextlib.suppress(BrokenPipeError):
-            process.stdin.write(os.fsencode(scratch) + b"\n")
-            process.stdin.flush()
+        if not process or (warm and warm.cancelled.is_set()):
+            raise Cancelled
+        (scratch / "job").write_bytes(pickle.dumps((warm.folder if warm else os.getcwd(), job), protocol=5))
+        if warm:
+            (scratch / PRELOAD_FILE).write_text(" ".join(sorted(self._learned or ())))
+        _send(process, os.fsencode(scratch) + b"\n")
         answer = self._answer()
-        cut_short = _wait_for(answer, scratch, job, on_compile, Descendants(process.pid))
+        try:
+            cut_short = _wait_for(answer, scratch, job, on_compile, Descendants(process.pid), warm)
+        except Cancelled:
+            _send(process, CANCEL)
+            if not wait([answer], _LONGEST_TALLY).done:
+                self._stop()
+            raise
+        if warm and not cut_short and (answer.result() == OUT_OF_DATE or not self._learn(scratch)):
+            return None
         if cut_short:
             if job.script:
                 _ask_for_tally(scratch / SNAPSHOT_REQUEST)
@@ -159,6 +195,17 @@ class Server:
         events, finished = _read_events(scratch / "events")
         death = None if finished else Failure(ending, _last_frames(scratch, job))
         return Attempt(events, death, _tail(scratch / "printed"), None if finished else cut_short)
+
+    def _learn(self, scratch: Path) -> bool:
+        """Notes what to import ahead of the next job. False if this one needed to import its libraries itself."""
+        imported = _tail(scratch / IMPORTED_FILE).split()
+        if NOT_SHAREABLE in imported:
+            was_spoiled = bool(self._learned or self._preload)
+            self._learned, self._preload = None, []
+            return not was_spoiled
+        if self._learned is not None:
+            self._learned.update(imported)
+        return True
 
     def _ask_where(self) -> None:
         """The worker answers this signal with its stack."""
@@ -184,13 +231,28 @@ class Server:
         self._reader.shutdown(wait=False)
 
 
+def _send(process: "subprocess.Popen[bytes]", line: bytes) -> None:
+    assert process.stdin
+    # The server may have died, or been closed by another thread.
+    with contextlib.suppress(BrokenPipeError, ValueError):
+        process.stdin.write(line)
+        process.stdin.flush()
+
+
 def _wait_for(
-    answer: Future[bytes], scratch: Path, job: Job, on_compile: Callable[[str], None], processes: Descendants
+    answer: Future[bytes],
+    scratch: Path,
+    job: Job,
+    on_compile: Callable[[str], None],
+    processes: Descendants,
+    warm: Warm | None,
 ) -> Literal["timeout", "interrupt", "memory"] | None:
     size, deadline = 0, time.monotonic() + job.timeout
     events, announced = scratch / "events", ""
     try:
         while not wait([answer], 0.1).done:
+            if warm and warm.cancelled.is_set():
+                raise Cancelled
             if not job.script and events.exists() and events.stat().st_size != size:
                 size, deadline = events.stat().st_size, time.monotonic() + job.timeout
             if job.compile and (status := _tail(scratch / STATUS_FILE)).endswith("\n") and status != announced:
@@ -204,7 +266,7 @@ def _wait_for(
             if not job.script and not announced and processes.largest_memory() > job.max_memory * 2**30:
                 return "memory"
     except KeyboardInterrupt:
-        if not job.script:
+        if not job.script or warm:
             raise
         return "interrupt"
     return None

@@ -27,7 +27,9 @@ from tpulint.source.files import Sources
 
 # A cached run is mostly imports, so the workers, the cost model and the rules load only when they are needed.
 if TYPE_CHECKING:
+    from tpulint.session.server import Warm
     from tpulint.session.tracing import Tracer, Tracing
+    from tpulint.session.workers import WorkerPool
 
 
 class Selection(NamedTuple):
@@ -51,9 +53,21 @@ class Selection(NamedTuple):
 
 
 class Session:
-    def __init__(self, config: Config, progress: Progress | None = None, *, repeats: int = 1) -> None:
-        """With `repeats`, the workers stay up, since the same targets will be traced about that many times."""
-        self.config, self._progress, self._repeats = config, progress or Progress(), repeats
+    def __init__(
+        self,
+        config: Config,
+        progress: Progress | None = None,
+        *,
+        repeats: int = 1,
+        pool: "WorkerPool | None" = None,
+        warm: "Warm | None" = None,
+    ) -> None:
+        """With `repeats`, the workers stay up, since the same targets will be traced about that many times.
+
+        An editor or a watch lends a `pool` that outlives the session, on the terms in `warm`.
+        """
+        self.config, self.progress, self._repeats = config, progress or Progress(), repeats
+        self._pool, self._warm = pool, warm
         self.problems: list[str] = []
         """What is wrong with the paths that lead nowhere."""
         self.skipped: list[FileRemark] = []
@@ -106,12 +120,11 @@ class Session:
 
         if not self._tracer or self._repeats == 1:
             self.__exit__()
-            self._tracer = Tracer(self._progress, self._repeats)
+            self._tracer = Tracer(self.progress, self._repeats, self._pool, self._warm)
         return self._tracer.start(targets)
 
     def lint(self, targets: Sequence[Target], settings: Settings) -> Report:
-        files = list(dict.fromkeys(target.path for target in targets if target.is_file))
-        linted = set(map(os.path.realpath, files))
+        linted = {os.path.realpath(target.path) for target in targets if target.is_file}
         by_target = dict(_cached(targets, linted))
         if rest := [target for target in targets if target not in by_target]:
             started = self.trace(rest)
@@ -119,9 +132,13 @@ class Session:
             from tpulint.session.linting import lint_each
 
             by_target.update(zip(rest, lint_each(started, self.config, linted)))
-        results, sources = [by_target[target] for target in targets], Sources()
+        return self.report({target: by_target[target] for target in targets}, settings)
+
+    def report(self, by_target: Mapping[Target, TargetResult], settings: Settings) -> Report:
+        targets, results, sources = list(by_target), list(by_target.values()), Sources()
+        files = {target.path: None for target in targets if target.is_file}
         traced = [*(each for result in results for each in result.findings), *_unused_suppressions(by_target, sources)]
-        traced += unchecked_folders(self._folders, {t: by_target[t] for t in targets}, self.config, sources)
+        traced += unchecked_folders(self._folders, by_target, self.config, sources)
         remarks = [*self.skipped, *(remark for result in results for remark in result.remarks)]
         if any(target.script for target in targets):
             # The user has said how the project is run.

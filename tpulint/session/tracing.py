@@ -1,6 +1,7 @@
 """Decides what a worker is told about each target, and starts the workers."""
 
 import functools
+import os
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
@@ -14,6 +15,7 @@ from tpulint.session.compiling import with_request
 from tpulint.session.interpreter import candidate_interpreters
 from tpulint.session.kept_runs import observe_or_recall
 from tpulint.session.progress import Progress
+from tpulint.session.server import Warm
 from tpulint.session.target import Target
 from tpulint.session.workers import TraceRequest, TraceResult, WorkerPool
 from tpulint.source import disk
@@ -38,12 +40,17 @@ class Tracing:
     """None if it is passed over."""
     wait: Callable[[], TraceResult] | None = None
     """None if it is not traced."""
+    traced: TraceResult | None = None
+    """Once it has been waited for."""
+    is_kept: bool = True
+    """Its findings are those that the command line would give in the current folder."""
 
     def result(self) -> TraceResult | None:
         """Waits for the worker, and adds its remarks to this one's."""
-        if not self.wait:
-            return None
+        if self.traced or not self.wait:
+            return self.traced
         result, shown = self.wait(), display_path(self.target.path)
+        self.traced = result = result if self.is_kept else replace(result, read=None)
         self.remarks += (FileRemark("", "passed over", text) for text in result.passed_over)
         self.remarks += (FileRemark(shown, remark.kind, remark.text) for remark in result.remarks)
         self.remarks += result.run.remarks() if result.run else ()
@@ -54,9 +61,10 @@ class Tracing:
 
 
 class Tracer:
-    def __init__(self, progress: Progress, repeats: int) -> None:
-        self._progress, self._repeats = progress, repeats
-        self._pool: WorkerPool | None = None
+    def __init__(self, progress: Progress, repeats: int, lent: WorkerPool | None, warm: Warm | None) -> None:
+        """A pool that is `lent` also runs the commands, and is left open."""
+        self._progress, self._repeats, self._lent, self._warm = progress, repeats, lent, warm
+        self._pool = lent
 
     def start(self, targets: Sequence[Target]) -> list[Tracing]:
         tracings = list(map(_prepared, targets))
@@ -64,20 +72,21 @@ class Tracer:
         _share_across_chips(files)
         requests = list(dict.fromkeys(each.request for each in files if each.request))
         if requests:
-            self._pool = self._pool or WorkerPool(requests, self._repeats)
-            futures = dict(zip(requests, self._pool.submit(requests, self._progress)))
+            self._pool = self._pool or WorkerPool.sized_for(requests, self._repeats)
+            futures = dict(zip(requests, self._pool.submit(requests, self._progress, self._warm)))
         for each in tracings:
+            each.is_kept = not self._warm or self._warm.folder == os.getcwd()
             if each.target.trace:
                 each.wait = functools.partial(TraceResult, [each.target.trace])
             elif each.request and each.target.script:
                 # In the caller's thread, which alone sees Ctrl-C.
-                each.wait = functools.partial(observe_or_recall, each.request, self._progress)
+                each.wait = functools.partial(observe_or_recall, each.request, self._progress, self._lent, self._warm)
             elif each.request:
                 each.wait = futures[each.request].result
         return tracings
 
     def close(self) -> None:
-        if self._pool:
+        if self._pool and not self._lent:
             self._pool.close()
 
 

@@ -1,12 +1,15 @@
 """Shares files out among worker processes, and carries on past the targets that hang or crash."""
 
+import contextlib
 import functools
-import queue
+import os
 import re
-from collections import Counter
-from collections.abc import Callable, Sequence
+import threading
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import NamedTuple, cast
 
 from tpulint.base.dependencies import Dependencies, joined, state_of
@@ -18,9 +21,9 @@ from tpulint.session import cache
 from tpulint.session.compiling import UNREACHED, outcomes_of
 from tpulint.session.observation import Observation
 from tpulint.session.progress import Progress
-from tpulint.session.server import Attempt, Server
+from tpulint.session.server import Attempt, Cancelled, Server, Warm
 
-_MOST_SERVERS = 8
+MOST_SERVERS = 8
 _BAD_LUCK = re.compile(
     r"MemoryError|RESOURCE_EXHAUSTED|OSError|BlockingIOError|TimeoutError|RuntimeError: can't start"
     # Native code looks for a file unseen.
@@ -45,49 +48,89 @@ class TraceResult:
     run: Observation | None = None
     """What a script did besides."""
     guard: GuardKind | None = None
+    inputs: Dependencies | None = None
+    """As `read`, also where it may not be kept. None if a process did not live to tell."""
 
 
 class WorkerPool:
-    """Fork servers for each interpreter, started on first use. Each request may come `repeats` times."""
+    """Fork servers for each interpreter, started on first use. It traces `count` files at a time."""
 
-    def __init__(self, requests: Sequence[TraceRequest], repeats: int = 1) -> None:
-        count = max(1, min(usable_cores(), _MOST_SERVERS, len(requests) * repeats))
-        uses = Counter(library for request in requests for library in request.libraries)
-        preload = [library for library, files in uses.items() if files * repeats > count]
-        self._idle: dict[tuple[str, ...], queue.LifoQueue[Server]] = {}
-        self._servers = []
-        for interpreters in {request.interpreters for request in requests}:
-            self._idle[interpreters] = queue.LifoQueue()
-            for _ in range(count):
-                self._servers.append(Server(interpreters, preload, expects_one_job=len(requests) * repeats == 1))
-                self._idle[interpreters].put(self._servers[-1])
+    def __init__(self, count: int, preload: Collection[str] = (), *, expects_one_job: bool = False) -> None:
+        self._preload, self._expects_one_job = preload, expects_one_job
+        self._idle: dict[object, list[Server]] = defaultdict(list)
+        self._servers: set[Server] = set()
+        self._lock, self._is_closed = threading.Lock(), False
         self._pool = ThreadPoolExecutor(count)
 
-    def submit(self, requests: Sequence[TraceRequest], progress: Progress) -> list[Future[TraceResult]]:
+    @classmethod
+    def sized_for(cls, requests: Sequence[TraceRequest], repeats: int) -> "WorkerPool":
+        """Each request may come `repeats` times."""
+        count = max(1, min(usable_cores(), MOST_SERVERS, len(requests) * repeats))
+        uses = Counter(library for request in requests for library in request.libraries)
+        preload = [library for library, files in uses.items() if files * repeats > count]
+        return cls(count, preload, expects_one_job=len(requests) * repeats == 1)
+
+    @contextlib.contextmanager
+    def server_for(self, request: TraceRequest, warm: Warm | None) -> Iterator[Server]:
+        """The one that was used last, which has imported the most."""
+        script = request.job.script
+        with self._lock:
+            if self._is_closed:
+                raise Cancelled
+            idle = self._idle[request.interpreters, script and script.environment]
+            if not idle:
+                preload = {*self._preload, *(request.libraries if warm else ())}
+                idle.append(Server(request.interpreters, preload, expects_one_job=self._expects_one_job))
+                self._servers.add(idle[-1])
+            server = idle.pop()
+        try:
+            yield server
+        finally:
+            with self._lock:
+                idle.append(server)
+
+    def submit(
+        self, requests: Sequence[TraceRequest], progress: Progress, warm: Warm | None = None
+    ) -> list[Future[TraceResult]]:
         def fulfil(request: TraceRequest) -> TraceResult:
             job = request.job
-            entry = cache.entry_for(job.cache, job, request.interpreters) if job.cache and job.is_kept else None
-            if entry and (kept := cache.load(entry)):
-                return replace(cast(TraceResult, kept[0]), read=kept[1])
-            server = self._idle[request.interpreters].get()
-            try:
+            entry = cache_entry(request, warm)
+            if kept := recall(entry):
+                return kept
+            with self.server_for(request, warm) as server:
                 progress.tracing(display_path(job.path), len(requests))
-                result = _trace_file(server, job, progress.compiling)
-            finally:
-                self._idle[request.interpreters].put(server)
-            if entry and result.read:
-                cache.store(entry, result.read, replace(result, read=None))
+                result = _trace_file(server, job, progress.compiling, warm)
+            keep(entry, result)
             return result
 
         return [self._pool.submit(fulfil, request) for request in requests]
 
     def close(self) -> None:
+        with self._lock:
+            self._is_closed = True
         self._pool.shutdown(wait=False, cancel_futures=True)
         for server in self._servers:
             server.close()
 
 
-def _trace_file(server: Server, job: Job, on_compile: Callable[[str], None]) -> TraceResult:
+def cache_entry(request: TraceRequest, warm: Warm | None) -> Path | None:
+    job = request.job
+    if not (job.cache and job.is_kept):
+        return None
+    return cache.entry_for(job.cache, job, request.interpreters, warm.folder if warm else os.getcwd())
+
+
+def recall(entry: Path | None) -> TraceResult | None:
+    kept = entry and cache.load(entry)
+    return replace(cast(TraceResult, kept[0]), read=kept[1], inputs=kept[1]) if kept else None
+
+
+def keep(entry: Path | None, result: TraceResult) -> None:
+    if entry and result.read:
+        cache.store(entry, result.read, replace(result, read=None, inputs=None))
+
+
+def _trace_file(server: Server, job: Job, on_compile: Callable[[str], None], warm: Warm | None) -> TraceResult:
     traces: dict[str, Trace] = {}
     remarks: dict[Remark, None] = {}
     outcomes: dict[str, Outcome] = {}
@@ -96,7 +139,8 @@ def _trace_file(server: Server, job: Job, on_compile: Callable[[str], None]) -> 
         compile_request = job.compile._replace(settled=frozenset(outcomes)) if job.compile else None
         # A jaxpr dies with its process, so a target that has yet to be compiled is traced again.
         skip = frozenset(name for name, trace in traces.items() if not (compile_request and trace.program))
-        attempts.append(attempt := server.run(replace(job, skip=job.skip | skip, compile=compile_request), on_compile))
+        rest = replace(job, skip=job.skip | skip, compile=compile_request)
+        attempts.append(attempt := server.run(rest, on_compile, warm))
         outcomes |= outcomes_of(attempt, job)
         # Every trace is in by the first compile, and the outcomes tell of a death after that.
         death = None if any(isinstance(event, Compiling) for event in attempt.events) else attempt.death
@@ -120,8 +164,9 @@ def _trace_file(server: Server, job: Job, on_compile: Callable[[str], None]) -> 
     is_repeatable = not server.passed_over and not any(
         t.failure and _BAD_LUCK.search(t.failure.reason) for t in delivered
     )
-    read = read_by(attempts) if is_repeatable else None
-    return TraceResult(delivered, list(remarks), server.why_passed_over, read, guard=attempts[0].guard)
+    inputs = read_by(attempts)
+    read = inputs if is_repeatable else None
+    return TraceResult(delivered, list(remarks), server.why_passed_over, read, None, attempts[0].guard, inputs)
 
 
 def _collect(attempt: Attempt, traces: dict[str, Trace], remarks: dict[Remark, None]) -> Trace | None:

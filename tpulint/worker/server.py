@@ -5,6 +5,8 @@ there too, so they outlive a crash. The server answers with the exit status of t
 
 Each page that a fork writes to is copied while the server holds it too. So a server with one job (`--once`) lets go of
 jax after the fork, by starting anew as a small process that only waits (`--wait`).
+
+An empty line cancels the job. A server that stays warm is given the libraries to import in each job's folder.
 """
 
 import contextlib
@@ -27,6 +29,7 @@ from typing import BinaryIO, NoReturn
 from tpulint.base.dependencies import Dependencies
 from tpulint.base.processes import Descendants
 from tpulint.protocol.messages import CANNOT_WRITE, Event, GuardKind
+from tpulint.protocol.warming import CANCEL, IMPORTED_FILE, OUT_OF_DATE, PRELOAD_FILE, shareable
 from tpulint.worker.compat.version import why_jax_is_unusable
 from tpulint.worker.guard import bytecode
 from tpulint.worker.guard.choice import strongest_guard
@@ -36,7 +39,7 @@ _OBJECTS_BETWEEN_COLLECTIONS = 100_000
 
 
 def serve() -> None:
-    requests, answers = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb", buffering=0)
+    requests, answers = os.fdopen(os.dup(0), "rb", buffering=0), os.fdopen(os.dup(1), "wb", buffering=0)
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
     if sys.argv[1:2] == ["--wait"]:
@@ -47,8 +50,10 @@ def serve() -> None:
     guard = strongest_guard()
     # Imports and traces make many objects and little garbage, and a collection copies the pages that forks share.
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
-    _import_libraries(sys.argv[1 + is_once :])
-    gc.freeze()
+    if reason := why_jax_is_unusable():
+        sys.exit(reason)
+    importlib.import_module("tpulint.worker.job")
+    _import_optional(sys.argv[1 + is_once :])
 
     from tpulint.worker.runtime.reading import installed
 
@@ -61,7 +66,18 @@ def serve() -> None:
         signal.signal(signal.SIGUSR1, lambda *_: None)
     answers.write(b"ready\n")
     for line in requests:
+        if line == CANCEL:
+            # Its job had just ended.
+            continue
         scratch = Path(os.fsdecode(line.rstrip(b"\n")))
+        if (scratch / PRELOAD_FILE).exists():
+            before, at_start = at_start, installed()
+            if _stamps(before) != _stamps(at_start):
+                answers.write(OUT_OF_DATE)
+                return
+            if missing := [name for name in (scratch / PRELOAD_FILE).read_text().split() if name not in sys.modules]:
+                _import_optional(missing)
+                at_start = installed()
         if not hasattr(os, "fork"):
             _run_in_child(scratch, at_start, guard)
         with warnings.catch_warnings():
@@ -74,6 +90,11 @@ def serve() -> None:
         if is_once:
             _become_waiter(child, scratch, requests, answers)
         _await_job(child, scratch, descendants, requests, answers)
+
+
+def _stamps(states: Dependencies) -> Dependencies:
+    """Of what this process has loaded. A folder's listing is read anew by each import."""
+    return {key: state for key, state in states.items() if key[0] == "stamp"}
 
 
 def _become_waiter(child: int, scratch: Path, requests: BinaryIO, answers: BinaryIO) -> NoReturn:
@@ -98,31 +119,31 @@ def _await_job(child: int, scratch: Path, descendants: Descendants, requests: Bi
     answers.write(b"%d\n" % (status or 0))
 
 
-def _import_libraries(optional: list[str]) -> None:
-    if reason := why_jax_is_unusable():
-        sys.exit(reason)
-    importlib.import_module("tpulint.worker.job")
-    for name in optional:
+def _import_optional(libraries: list[str]) -> None:
+    for name in libraries:
         # A broken library is reported by the file that imports it, at its line.
         with contextlib.suppress(Exception):
             importlib.import_module(name)
+    gc.freeze()
 
 
 def _wait_for(child: int, requests: BinaryIO) -> int | None:
-    """Its exit status, or None if the session is gone. The session sends nothing during a job but the pipe's end."""
+    """Its exit status, or None if the session is gone. During a job the session can only cancel it."""
     while True:
         # Any child, so that adopted ones do not linger as zombies.
         ended, status = os.waitpid(-1, os.WNOHANG)
         if ended == child:
             return os.waitstatus_to_exitcode(status)
         if not ended and select.select([requests], [], [], 0.01)[0]:
-            return None
+            if requests.readline() != CANCEL:
+                return None
+            os.kill(child, signal.SIGKILL)
 
 
 def _run_in_child(scratch: Path, at_start: Dependencies, guard: GuardKind) -> NoReturn:
     from tpulint.worker.job import run_job
 
-    status, pid = 0, os.getpid()
+    status, pid, environment = 0, os.getpid(), dict(os.environ)
 
     def send(event: Event | None) -> None:
         if os.getpid() != pid:
@@ -130,6 +151,8 @@ def _run_in_child(scratch: Path, at_start: Dependencies, guard: GuardKind) -> No
             os._exit(0)
         data = pickle.dumps(event, protocol=5)
         try:
+            if event is None:
+                imported.write(" ".join(shareable(list(sys.modules), environment, os.environ)).encode())
             events.write(data)
             events.flush()
         except OSError:
@@ -137,7 +160,7 @@ def _run_in_child(scratch: Path, at_start: Dependencies, guard: GuardKind) -> No
 
     try:
         output = os.open(scratch / "output", os.O_WRONLY | os.O_CREAT)
-        events = (scratch / "events").open("wb")
+        events, imported = (scratch / "events").open("wb"), (scratch / IMPORTED_FILE).open("wb", buffering=0)
     except OSError:
         os._exit(CANNOT_WRITE)
     try:
