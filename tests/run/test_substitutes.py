@@ -1,6 +1,7 @@
 """A script job runs the files that were edited in memory, as a file job traces them."""
 
 import compileall
+import contextlib
 import os
 import sys
 
@@ -10,7 +11,7 @@ from tpulint.protocol.messages import Job
 from tpulint.protocol.observations import Script
 from tpulint.session.observing import observe
 from tpulint.session.progress import Progress
-from tpulint.session.workers import TraceRequest
+from tpulint.session.workers import TraceRequest, WorkerPool
 
 LAYERS = "def dense(x):\n    return x[:, :100]\n"
 TRAIN = """\
@@ -27,7 +28,8 @@ def run(project, script, edits):
     substitutes = tuple((os.path.realpath(project.root / name), text.encode()) for name, text in edits.items())
     path = script.command[0] if script.is_module else str(project.root / script.command[0])
     job = Job(path, str(project.root), script=script, substitutes=substitutes)
-    return observe(TraceRequest(job, (sys.executable,), frozenset()), Progress()).run
+    with contextlib.closing(WorkerPool(1)) as pool:
+        return observe(TraceRequest(job, (sys.executable,), frozenset()), Progress(), pool).run
 
 
 @pytest.mark.parametrize(

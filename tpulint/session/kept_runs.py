@@ -11,9 +11,7 @@ from tpulint.session.server import Warm
 from tpulint.session.workers import TraceRequest, TraceResult, WorkerPool, cache_entry, keep, recall
 
 
-def observe_or_recall(
-    request: TraceRequest, progress: Progress, pool: WorkerPool | None = None, warm: Warm | None = None
-) -> TraceResult:
+def observe_or_recall(request: TraceRequest, progress: Progress, pool: WorkerPool, warm: Warm | None) -> TraceResult:
     entry = cache_entry(request, warm)
     if kept := recall(entry):
         return kept

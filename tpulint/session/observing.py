@@ -1,6 +1,5 @@
 """Has a worker run a script, and puts together what it reported."""
 
-import contextlib
 import itertools
 import os
 import re
@@ -21,29 +20,26 @@ _NOT_WRITABLE = re.compile(r"Read-only file system|readonly database|Permission 
 _NO_STEP = "jit the step with jax.jit, nnx.jit or the like; or lint the model alone with `tpulint check`"
 
 
-def observe(
-    request: TraceRequest, progress: Progress, pool: WorkerPool | None = None, warm: Warm | None = None
-) -> TraceResult:
-    """Without a pool, it has a server of its own."""
+def observe(request: TraceRequest, progress: Progress, pool: WorkerPool, warm: Warm | None = None) -> TraceResult:
     job = request.job
     progress.running(display_path(job.path))
     attempts: list[Attempt] = []
-    with contextlib.closing(Server(request.interpreters, ())) as own:
-        while True:
-            with pool.server_for(request._replace(job=job), warm) if pool else contextlib.nullcontext(own) as server:
-                attempts.append(attempt := server.run(job, progress.compiling, warm))
-            seen = _gather(job, attempt)
-            wanted = seen.failed.failure.devices if seen.failed and seen.failed.failure else None
-            if seen.tally.retry:
-                job = replace(job, script=seen.tally.retry)
-                continue
-            if not wanted or job.on_slice or wanted <= (job.devices or 0):
-                traces = [*(trace for trace, _, _ in seen.targets()), *filter(None, [seen.failed])]
-                inputs = read_by(attempts)
-                read = None if server.passed_over or seen.failed else inputs
-                return TraceResult(traces, [], server.why_passed_over, read, seen, attempt.guard, inputs)
-            # The device count is fixed once a backend starts, so more devices take a new process.
-            job = replace(job, devices=wanted)
+    server: Server
+    while True:
+        with pool.server_for(request._replace(job=job), warm) as server:
+            attempts.append(attempt := server.run(job, progress.compiling, warm))
+        seen = _gather(job, attempt)
+        wanted = seen.failed.failure.devices if seen.failed and seen.failed.failure else None
+        if seen.tally.retry:
+            job = replace(job, script=seen.tally.retry)
+            continue
+        if not wanted or job.on_slice or wanted <= (job.devices or 0):
+            traces = [*(trace for trace, _, _ in seen.targets()), *filter(None, [seen.failed])]
+            inputs = read_by(attempts)
+            read = None if server.passed_over or seen.failed else inputs
+            return TraceResult(traces, [], server.why_passed_over, read, seen, attempt.guard, inputs)
+        # The device count is fixed once a backend starts, so more devices take a new process.
+        job = replace(job, devices=wanted)
 
 
 def _gather(job: Job, attempt: Attempt) -> Observation:

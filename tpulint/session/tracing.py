@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 
 from tpulint.base.dependencies import Dependencies
 from tpulint.base.paths import display_path
+from tpulint.base.processes import usable_cores
 from tpulint.diagnostics.report import FileRemark
 from tpulint.protocol.messages import Job
 from tpulint.session.chip_dependence import asks_for_chip
@@ -62,9 +63,9 @@ class Tracing:
 
 class Tracer:
     def __init__(self, progress: Progress, repeats: int, lent: WorkerPool | None, warm: Warm | None) -> None:
-        """A pool that is `lent` also runs the commands, and is left open."""
+        """A pool that is `lent` is left open."""
         self._progress, self._repeats, self._lent, self._warm = progress, repeats, lent, warm
-        self._pool = lent
+        self._pool, self._scripts = lent, lent or WorkerPool(usable_cores())
 
     def start(self, targets: Sequence[Target]) -> list[Tracing]:
         tracings = list(map(_prepared, targets))
@@ -80,14 +81,17 @@ class Tracer:
                 each.wait = functools.partial(TraceResult, [each.target.trace])
             elif each.request and each.target.script:
                 # In the caller's thread, which alone sees Ctrl-C.
-                each.wait = functools.partial(observe_or_recall, each.request, self._progress, self._lent, self._warm)
+                each.wait = functools.partial(
+                    observe_or_recall, each.request, self._progress, self._scripts, self._warm
+                )
             elif each.request:
                 each.wait = futures[each.request].result
         return tracings
 
     def close(self) -> None:
-        if self._pool and not self._lent:
-            self._pool.close()
+        for pool in {self._pool, self._scripts} - {self._lent}:
+            if pool:
+                pool.close()
 
 
 def _prepared(target: Target) -> Tracing:

@@ -5,7 +5,7 @@ import functools
 import os
 import re
 import threading
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
@@ -23,7 +23,7 @@ from tpulint.session.observation import Observation
 from tpulint.session.progress import Progress
 from tpulint.session.server import Attempt, Cancelled, Server, Warm
 
-MOST_SERVERS = 8
+MOST_SERVERS, _SPARE_SERVERS = 8, 2
 _BAD_LUCK = re.compile(
     r"MemoryError|RESOURCE_EXHAUSTED|OSError|BlockingIOError|TimeoutError|RuntimeError: can't start"
     # Native code looks for a file unseen.
@@ -56,9 +56,9 @@ class WorkerPool:
     """Fork servers for each interpreter, started on first use. It traces `count` files at a time."""
 
     def __init__(self, count: int, preload: Collection[str] = (), *, expects_one_job: bool = False) -> None:
-        self._preload, self._expects_one_job = preload, expects_one_job
-        self._idle: dict[object, list[Server]] = defaultdict(list)
-        self._servers: set[Server] = set()
+        self._count, self._preload, self._expects_one_job = count, preload, expects_one_job
+        self._idle: list[Server] = []
+        self._kinds: dict[Server, object] = {}
         self._lock, self._is_closed = threading.Lock(), False
         self._pool = ThreadPoolExecutor(count)
 
@@ -74,20 +74,26 @@ class WorkerPool:
     def server_for(self, request: TraceRequest, warm: Warm | None) -> Iterator[Server]:
         """The one that was used last, which has imported the most."""
         script = request.job.script
+        kind = request.interpreters, script and script.environment
         with self._lock:
             if self._is_closed:
                 raise Cancelled
-            idle = self._idle[request.interpreters, script and script.environment]
-            if not idle:
+            server = next((each for each in reversed(self._idle) if self._kinds[each] == kind), None)
+            if server:
+                self._idle.remove(server)
+            else:
                 preload = {*self._preload, *(request.libraries if warm else ())}
-                idle.append(Server(request.interpreters, preload, expects_one_job=self._expects_one_job))
-                self._servers.add(idle[-1])
-            server = idle.pop()
+                server = Server(request.interpreters, preload, expects_one_job=self._expects_one_job)
+                self._kinds[server] = kind
         try:
             yield server
         finally:
             with self._lock:
-                idle.append(server)
+                self._idle.append(server)
+                # Each holds a jax in memory.
+                if not self._is_closed and len(self._idle) > self._count + _SPARE_SERVERS:
+                    del self._kinds[oldest := self._idle.pop(0)]
+                    oldest.close()
 
     def submit(
         self, requests: Sequence[TraceRequest], progress: Progress, warm: Warm | None = None
@@ -109,7 +115,7 @@ class WorkerPool:
         with self._lock:
             self._is_closed = True
         self._pool.shutdown(wait=False, cancel_futures=True)
-        for server in self._servers:
+        for server in self._kinds:
             server.close()
 
 

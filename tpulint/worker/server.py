@@ -33,6 +33,7 @@ from tpulint.protocol.warming import CANCEL, IMPORTED_FILE, OUT_OF_DATE, PRELOAD
 from tpulint.worker.compat.version import why_jax_is_unusable
 from tpulint.worker.guard import bytecode
 from tpulint.worker.guard.choice import strongest_guard
+from tpulint.worker.runtime.base_imports import import_from_base
 
 _PR_SET_CHILD_SUBREAPER = 36
 _OBJECTS_BETWEEN_COLLECTIONS = 100_000
@@ -45,6 +46,7 @@ def serve() -> None:
     if sys.argv[1:2] == ["--wait"]:
         _await_job(int(sys.argv[2]), Path(sys.argv[3]), Descendants(os.getpid()), requests, answers)
         return
+    import_from_base()
     is_once = sys.argv[1:2] == ["--once"]
     # While this process is small, and quick to fork.
     guard = strongest_guard()
