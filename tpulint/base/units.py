@@ -1,5 +1,7 @@
 """Figures as people read them."""
 
+from collections.abc import Callable
+
 
 def percent(share: float) -> str:
     if 0 < share < 0.001:
@@ -36,3 +38,7 @@ def duration(seconds: float) -> str:
 
 def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def signed(change: float, shown: Callable[[float], str]) -> str:
+    return f"{'-' if change < 0 else '+'}{shown(abs(change))}"

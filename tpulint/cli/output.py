@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from rich.console import Console
+from rich.text import Text
 
 from tpulint.base.atomic import write_atomically
 from tpulint.base.errors import UsageError
@@ -69,21 +70,31 @@ def write_report(report: Report, settings: Settings, *, verbose: bool) -> None:
     plain = _FORMATS.get(settings.output_format)
     if settings.statistics:
         plain = functools.partial(statistics.as_text, as_json=settings.output_format == "json")
-    if settings.output_format == "github" and (summary := os.environ.get("GITHUB_STEP_SUMMARY")):
+    if settings.output_format == "github":
+        add_step_summary(github.step_summary(report))
+    text = plain(report) if plain else full.render(report, verbose=verbose)
+    send(Commands(text) if plain is github.as_text else text, settings.output_file)
+
+
+def add_step_summary(markdown: str) -> None:
+    if summary := os.environ.get("GITHUB_STEP_SUMMARY"):
         try:
             with open(summary, "a", encoding="utf-8") as file:
-                file.write(github.step_summary(report))
+                file.write(markdown)
         except OSError as error:
             print(printable(f"tpulint: cannot add to the step summary {summary}: {error.strerror}"), file=sys.stderr)
-    if not plain and not settings.output_file:
-        Console(soft_wrap=True).print(full.render(report, verbose=verbose))
+
+
+def send(report: str | Text, file: Path | None) -> None:
+    if isinstance(report, Text) and not file:
+        Console(soft_wrap=True).print(report)
         return
-    text = plain(report) if plain else full.as_text(report, verbose=verbose)
-    if not settings.output_file:
-        sys.stdout.write(Commands(text) if plain is github.as_text else text)
+    text = report.plain + "\n" if isinstance(report, Text) else report
+    if not file:
+        sys.stdout.write(text)
         return
     try:
-        write_file(settings.output_file, text)
+        write_file(file, text)
     except UsageError as error:
         sys.stdout.write(text)
         raise UsageError(f"{error} The report is above.") from None

@@ -20,7 +20,7 @@ from tpulint.diagnostics.merging import ranked
 from tpulint.diagnostics.report import Report
 
 BASELINE_VERSION = 1
-_TOLERANCE = 1.1
+TOLERANCE = 1.1
 _PEAK_RATE_DRIFT = 4
 """The first release priced at peak rates and kept no digest of the program, so only a far longer time shows an edit."""
 _COSTS = (
@@ -159,7 +159,7 @@ def without_known(report: Report, accepted: Accepted, folder: Path) -> Report:
 def _is_worse(now: Entry, old: Entry, accepted: Accepted) -> bool:
     """At the same cost, a severity that rose under another tpulint shows a change of grading, not of the code."""
     is_graver = SEVERITIES.index(now.severity) > SEVERITIES.index(old.severity)
-    return now.cost > old.cost * _TOLERANCE or (
+    return now.cost > old.cost * TOLERANCE or (
         is_graver and (now.cost > old.cost or accepted.graded_by == _this_tpulint())
     )
 

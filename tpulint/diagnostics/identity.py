@@ -28,9 +28,12 @@ def identity_of(finding: Finding, sources: Sources) -> Identity:
     source = sources.text(finding.path)
     line = source.joined_line(finding.span.cell, finding.line)
     around = [name for name, lines in _definitions(source) if line in lines]
-    size = finding.cost.get("size")
-    subject = str(size) if size else " ".join(_ARRAY.findall(finding.label))
-    return Identity(finding.code, finding.path, ".".join(around), subject)
+    return Identity(finding.code, finding.path, ".".join(around), subject_of(finding))
+
+
+def subject_of(finding: Finding) -> str:
+    size = finding.cost.get("size") or finding.cost.get("budget")
+    return str(size) if size else " ".join(_ARRAY.findall(finding.label))
 
 
 @functools.lru_cache(maxsize=32)

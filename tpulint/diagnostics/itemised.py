@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 Line = tuple[str, int]
-"""A file's absolute path, and a line of it. A notebook's lines count through all its code cells."""
+"""A file's real path, and a line of it. A notebook's lines count through all its code cells."""
 
 
 class Item(NamedTuple):

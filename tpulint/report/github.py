@@ -11,9 +11,9 @@ _MOST_ROWS = 1000
 """A summary may take 1 MiB."""
 
 
-def as_text(report: Report) -> str:
+def as_text(report: Report, closing: str = "") -> str:
     # It may name a chip file, and is no command, so the runner would search it for one of the older form.
-    closing = report.closing_line().replace("##[", "## [")
+    closing = printable(closing or report.closing_line()).replace("##[", "## [")
     return "".join(f"{line}\n" for line in [*map(_annotation, report.findings), closing])
 
 

@@ -36,17 +36,24 @@ def project_root(folder: Path) -> Path:
 
 
 class Config:
-    def __init__(self, options: Mapping[str, Any], file: Path | None = None, isolated: bool = False) -> None:
-        self._options, self._isolated = options, isolated
-        self._file = Path(os.path.abspath(file)) if file else None
+    def __init__(
+        self, options: Mapping[str, Any], file: Path | None = None, isolated: bool = False, *, itemise: bool = False
+    ) -> None:
+        self.options, self.isolated, self._itemise, self._here = options, isolated, itemise, Path.cwd()
+        self.file = Path(os.path.abspath(file)) if file else None
         self._by_folder: dict[Path, Settings] = {}
-        if self._file and read_table(self._file) is None:
+        if self.file and read_table(self.file) is None:
             raise UsageError(f"{file} has no [tool.tpulint] table")
+
+    @property
+    def overrules_chip(self) -> bool:
+        return "tpu" in self.options
 
     def settings_for(self, path: Path) -> Settings:
         folder = path if path.is_dir() else path.parent
         if folder not in self._by_folder:
-            self._by_folder[folder] = self._load(folder).updated(self._options, Path.cwd(), lambda key: f"--{key}")
+            settings = self._load(folder).updated(self.options, self._here, lambda key: f"--{key}")
+            self._by_folder[folder] = replace(settings, itemise=self._itemise)
         return self._by_folder[folder]
 
     def by_chip(self, path: Path) -> list[Settings]:
@@ -54,7 +61,7 @@ class Config:
         settings = self.settings_for(path)
         own = settings.targets_in(path)
         chips = dict.fromkeys(target.tpu for target in own)
-        if "tpu" in self._options or not any(chips):
+        if self.overrules_chip or not any(chips):
             return [settings]
         return [
             replace(settings, tpu=chip or settings.tpu, targets=tuple(target for target in own if target.tpu == chip))
@@ -63,13 +70,13 @@ class Config:
 
     def on_chip(self, settings: Settings, chip: Chip | None) -> Settings:
         """With a target's own chip, unless `--tpu` overrules it."""
-        return replace(settings, tpu=chip) if chip and "tpu" not in self._options else settings
+        return replace(settings, tpu=chip) if chip and not self.overrules_chip else settings
 
     def _load(self, folder: Path) -> Settings:
         # As in ruff, a file outside any configured project takes the settings of the current folder.
-        nearest = [parent / "pyproject.toml" for start in (folder, Path.cwd()) for parent in (start, *start.parents)]
-        for file in [self._file] if self._file else [] if self._isolated else nearest:
+        nearest = [parent / "pyproject.toml" for start in (folder, self._here) for parent in (start, *start.parents)]
+        for file in [self.file] if self.file else [] if self.isolated else nearest:
             if os.path.isfile(file) and (table := read_table(file)) is not None:
                 root = file.parent if folder.is_relative_to(file.parent) else project_root(folder)
-                return Settings(root).updated(table, file.parent, lambda key: f"{key!r} in {display_path(file)}")  # noqa: B023
+                return Settings(root, file).updated(table, file.parent, lambda key: f"{key!r} in {display_path(file)}")  # noqa: B023
         return Settings(project_root(folder))

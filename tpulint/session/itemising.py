@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
+from tpulint.base.dependencies import MISSING
 from tpulint.cost.timeline import Timeline
 from tpulint.diagnostics.findings import TargetSummary
 from tpulint.diagnostics.itemised import Item, Itemised, Line
@@ -24,9 +25,12 @@ def with_items(call: AnalysedCall, target: Target, traced: TraceResult) -> Targe
     summary, script, anchor = call.summary, target.script, call.trace.anchor
     variables = (f"{name}={value}" for name, value in (script.environment if script else ()))
     words = (*variables, *script.command, script.data) if script else (summary.call or "",)
-    files = frozenset(name for kind, name in traced.read if kind in ("content", "status")) if traced.read else None
+    opened = (
+        n for (kind, n), state in (traced.read or {}).items() if kind in ("content", "status") and state != MISSING
+    )
+    files = frozenset(map(os.path.realpath, opened)) if traced.read else None
     chip = summary.chip_file or summary.slice or summary.chip
-    itemised = Itemised((os.path.abspath(anchor.path), anchor.line), " ".join((*words, chip)), files)
+    itemised = Itemised((os.path.realpath(anchor.path), anchor.line), " ".join((*words, chip)), files)
     if call.subject:
         timeline = call.subject.timeline
         itemised = itemised._replace(inputs=tuple(_whole_shapes(timeline.program)), items=_items(timeline, anchor))
@@ -41,7 +45,7 @@ def _whole_shapes(program: Program) -> Iterator[tuple[int, ...]]:
 
 
 def _items(timeline: Timeline, anchor: Frame) -> tuple[Item, ...]:
-    telling, absolute = telling_frames(use.op for use in timeline.matmuls), functools.cache(os.path.abspath)
+    telling, absolute = telling_frames(use.op for use in timeline.matmuls), functools.cache(os.path.realpath)
 
     def lines(frames: Iterable[Frame]) -> tuple[Line, ...]:
         return tuple(dict.fromkeys((absolute(frame.path), frame.line) for frame in frames))

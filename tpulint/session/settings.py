@@ -56,6 +56,8 @@ class Acceptance(NamedTuple):
 @dataclass(frozen=True)
 class Settings:
     root: Path = field(default_factory=Path.cwd)
+    file: Path | None = None
+    """The one that they were read from."""
     tpu: Chip = field(default_factory=lambda: find_chip(DEFAULT_CHIP))
     output_format: str = "full"
     output_file: Path | None = None

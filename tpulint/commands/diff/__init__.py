@@ -1,0 +1,1 @@
+"""Compares what the working tree costs with what a git revision did."""

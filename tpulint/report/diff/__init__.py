@@ -1,0 +1,1 @@
+"""The result of `tpulint diff`, in each of its own formats."""

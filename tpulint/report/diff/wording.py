@@ -1,0 +1,122 @@
+"""A comparison in words, which the terminal and Markdown share."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple
+
+from tpulint.base.units import duration, memory, percent, plural, signed
+from tpulint.commands.diff.records import Behind, Cause, Change, Comparison
+from tpulint.diagnostics.findings import SEVERITIES, TargetSummary
+from tpulint.report import figures
+
+_MOST_CAUSES, _LEAST_SHARE = 4, 0.03
+
+
+class Figure(NamedTuple):
+    title: str
+    before: str
+    after: str
+    change: str
+    """Empty if it did not move."""
+    is_worse: bool
+
+
+def figures_of(change: Change) -> dict[str, Figure]:
+    """By a key that is the same for every target. Those that neither side has are left out."""
+    sides = [each if each and each.status == "traced" else None for each in (change.before, change.after)]
+    unit = "tokens" if all(each.tokens for each in sides if each) else "examples"
+
+    def each(count: str) -> Callable[[TargetSummary], float | None]:
+        return lambda t: (t.seconds or 0) / getattr(t, count) if getattr(t, count) else None
+
+    kinds: dict[str, tuple[str, Callable[[TargetSummary], float | None], Callable[[float], str]]] = {
+        "step": ("step", lambda t: t.seconds, duration),
+        "example": ("each example", each("examples"), duration),
+        "token": ("each token", each("tokens"), duration),
+        "mfu": ("MFU", lambda t: t.mfu or None, percent),
+        "peak": ("peak memory", lambda t: t.peak_bytes, memory),
+        "dollars": (figures.BULK_NAMES[unit], lambda t: figures.bulk_price(t, unit), figures.dollars),
+    }
+    if not any(side and side.examples for side in sides):
+        kinds["dollars"] = ("1M steps", _price_of_steps, figures.dollars)
+    found = {}
+    for key, (title, value_of, shown) in kinds.items():
+        old, new = (value_of(side) if side else None for side in sides)
+        if old is not None or new is not None:
+            share = new / old - 1 if old and new else 0
+            moved = _relative(share) if abs(share) >= 0.001 else ""
+            was, now = ("" if value is None else shown(value) for value in (old, new))
+            found[key] = Figure(title, was, now, moved, (share > 0) != (key == "mfu"))
+    return found
+
+
+def _price_of_steps(target: TargetSummary) -> float | None:
+    return None if target.dollars_per_hour is None else target.dollars_per_hour / 3600 * 1e6 * (target.seconds or 0)
+
+
+def _relative(share: float) -> str:
+    return f"{share + 1:.3g}x" if share >= 0.995 else signed(share, percent)
+
+
+def outcome(change: Change) -> str:
+    before, after = change.before, change.after
+    if change.status == "added" and before:
+        return "not compared, since it did not trace at the base"
+    if change.status == "failed":
+        return change.verdict or ("does not trace, here or at the base" if before else "does not trace")
+    chips = [each.slice or each.chip for each in (before, after) if each]
+    remarks = [f"on {chips[-1]}, was on {chips[0]}"] * (chips[0] != chips[-1])
+    remarks += [f"{change.growth:.3g} times the batch"] * (change.growth != 1)
+    remarks += ["guessed sizes"] * bool(change.latest.guessed)
+    return ", ".join([change.verdict or change.status, *remarks])
+
+
+def reason_of(change: Change) -> str:
+    """Why a side did not trace."""
+    failed = (each for each in (change.after, change.before) if each and each.status == "failed")
+    return next((each.reason or "" for each in failed), "")
+
+
+def worth_showing(comparison: Comparison) -> list[Change]:
+    """The regressions first."""
+    moved = (change for change in comparison.changes if change.status != "same")
+    return sorted(moved, key=lambda change: (not change.verdict, -abs(change.slowdown or 0)))
+
+
+def main_causes(change: Change) -> Iterator[Cause]:
+    seconds = sum(abs(cause.seconds) for cause in change.causes)
+    size = sum(abs(cause.peak_bytes) for cause in change.causes)
+    large = [c for c in change.causes if abs(c.seconds) > _LEAST_SHARE * seconds or abs(c.peak_bytes) > size / 5]
+    return iter((large or change.causes)[:_MOST_CAUSES])
+
+
+def amounts(cause: Cause) -> tuple[str, str]:
+    return signed(cause.seconds, duration) * bool(cause.seconds), signed(cause.peak_bytes, memory) * bool(
+        cause.peak_bytes
+    )
+
+
+def closing_line(comparison: Comparison) -> str:
+    statuses, report = Counter(change.status for change in comparison.changes), comparison.report
+    compared = statuses["same"] + statuses["changed"]
+    if not comparison.changes:
+        return f"Found no model to compare with {comparison.base.label}." + _tally(comparison, " ")
+    others = "".join(
+        f", {statuses[each]} {each}" for each in ("changed", "added", "removed", "failed") if statuses[each]
+    )
+    looked = f"Compared {compared} of {plural(len(comparison.changes), 'target')} with {comparison.base.label}"
+    looked += f": {others[2:]}." if others else "."
+    if report.findings or report.incomplete:
+        return looked + _tally(comparison, " ")
+    return f"{looked} {'No regression' if comparison.has_moved else 'Nothing moved'}." if compared else looked
+
+
+def _tally(comparison: Comparison, space: str) -> str:
+    counts = Counter(finding.severity for finding in comparison.report.findings)
+    tally = ", ".join(plural(counts[severity], severity) for severity in reversed(SEVERITIES) if counts[severity])
+    return tally and f"{space}{tally}."
+
+
+def edits_behind(change: Change, causes: Iterable[Cause]) -> list[Behind]:
+    """The one behind most of the change first."""
+    return list(dict.fromkeys(filter(None, (change.behind, *(cause.behind for cause in causes)))))[:_MOST_CAUSES]
