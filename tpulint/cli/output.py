@@ -38,17 +38,19 @@ class Display(Progress):
     def __init__(self, template: str, show: Callable[[str], None] | None = None) -> None:
         self._template, self._show, self._begun = template, show, itertools.count(1)
 
-    def tracing(self, path: str, total: int) -> None:
+    def show(self, text: str) -> None:
         if self._show:
-            self._show(self._template.format(path=path, number=next(self._begun), total=total))
+            self._show(text)
+
+    def tracing(self, path: str, total: int) -> None:
+        self.doing(self._template.format(path=path, number=next(self._begun), total=total))
 
     def running(self, script: str) -> None:
-        if self._show:
-            self._show(f"Running {script} (Ctrl-C reports so far)")
+        self.doing(f"Running {script} (Ctrl-C reports so far)")
 
     def compiling(self, what: str) -> None:
         if self._show:
-            self._show(f"Compiling {what}")
+            super().compiling(what)
         else:
             print(printable(f"Compiling {what}"), file=sys.stderr, flush=True)
 

@@ -35,6 +35,7 @@ def trace_base(
 ) -> tuple[BaseSide, Dependencies | None]:
     """Also gives what the result depends on besides the base's content, if it may be kept."""
     interpreter = same_interpreter(config.settings_for(selection.folder))
+    progress.doing(f"Checking out {base.label}")
     with checked_out(base, cache_folder) as checkout:
         scripts = [path_of(script) for script in selection.scripts if not script.is_module]
         places = {str(path): _place_at_base(Path(os.path.abspath(path)), base, checkout) for path in selection.paths}
@@ -47,7 +48,7 @@ def trace_base(
         variables |= interpreter | {"TPULINT_CACHE_DIR": cache_folder}
         with variables_set(dict.fromkeys(REPOSITORY_VARIABLES) | variables), contextlib.chdir(here):
             base_config = _BaseConfig(config, checkout)
-            with Session(base_config, progress) as session:
+            with progress.stage(f"At {base.label}"), Session(base_config, progress) as session:
                 settings, targets = base_config.settings_for(top), _targets(session, own)
                 report = session.lint(targets, settings)
             if report.interrupted:
