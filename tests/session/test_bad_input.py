@@ -156,6 +156,18 @@ def test_a_library_that_is_broken_or_missing_gets_advice_on_the_environment(proj
     assert helps["g(f32[8])"].startswith("install absent, or name an interpreter that has it with --python")
 
 
+def test_a_flax_that_calls_jax_in_an_old_way_is_told_apart_from_a_wrong_call_of_flax(project, monkeypatch):
+    old = "import jax\ndef jit(f):\n    return jax.jit(f, abstracted_axes=None)\ndef dense(x):\n    return x.kernel"
+    project.write("env/site-packages/flax/__init__.py", old)
+    project.write("env/site-packages/flax-0.10.2.dist-info/METADATA", "Name: flax\nVersion: 0.10.2")
+    monkeypatch.setenv("PYTHONPATH", str(project.root / "env/site-packages"))
+    project.model("import flax\ndef f(x):\n    return flax.jit(abs)(x)\ndef g(x):\n    return flax.dense(x)\n")
+    helps = {f["target"]: f["help"] for f in project.targets("f(f32[8])", "g(f32[8])").findings("TPU001")}
+    assert helps["f(f32[8])"].startswith("flax 0.10.2 does not work with jax")
+    assert "this flax works with jax 0.7.2 to 0.8.1" in helps["f(f32[8])"]
+    assert "does not work" not in helps["g(f32[8])"]
+
+
 def test_a_fault_of_tpulints_own_in_one_file_leaves_the_report_on_the_others(project, monkeypatch, capsys):
     def failing(target, *rest):
         assert target.path.name != "a.py", "a bug"

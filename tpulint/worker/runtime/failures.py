@@ -1,12 +1,15 @@
 """Explains why a trace stopped."""
 
+import importlib.metadata
 import math
 import re
 import sys
+from types import CodeType
 
 import jax
 
 from tpulint.protocol.messages import Failure
+from tpulint.worker.compat.flax_versions import pair_advice
 from tpulint.worker.compat.removed_names import removed_name_advice
 from tpulint.worker.compat.stacks import ITEM, PMAP_FILES, is_mesh_builder
 from tpulint.worker.runtime.abstract import needs_values
@@ -16,6 +19,7 @@ from tpulint.worker.runtime.keras_import import NotOnJax
 
 _LONGEST_REASON = 600
 _MOST_DEVICES = 1024
+_JAX_API = re.compile(r"(module|from|named) 'jax\b|(deprecated|removed) in JAX|^jit\(\) got an unexpected keyword")
 _DEVICES_ASKED = re.compile(
     r"product of mesh_shape \(([\d, ]+)\)"
     r"|reshape array of size \d+ into shape \(([-\d, a-z]+)\)"
@@ -58,17 +62,41 @@ def describe(error: BaseException, *, under_jit: bool = False) -> Failure:
 
 
 def _advice(error: BaseException) -> str:
-    return "; ".join(filter(None, (_broken_library(error), removed_name_advice(error), _refused_mesh(error))))
+    others = _broken_library(error), removed_name_advice(error), _refused_mesh(error)
+    return _mismatched_flax(error) or "; ".join(filter(None, others))
+
+
+def _mismatched_flax(error: BaseException) -> str:
+    """Advice for an error at a line where Flax uses a part of jax that this version lacks."""
+    calls = (code for code in library_calls(stack_of(error.__traceback__)) if _package_of(code) != "jax")
+    caller = next(calls, None)
+    if not caller or _package_of(caller) != "flax" or not (_JAX_API.search(str(error)) or _is_import(error, caller)):
+        return ""
+    try:
+        flax = importlib.metadata.version("flax")
+    except importlib.metadata.PackageNotFoundError:
+        return ""
+    return pair_advice(flax, jax.__version__, sys.executable)
+
+
+def _is_import(error: BaseException, caller: CodeType) -> bool:
+    """Whether a module's own body failed, for another reason than a package that is not installed."""
+    return caller.co_name == "<module>" and not isinstance(error, ModuleNotFoundError)
+
+
+def _package_of(code: CodeType) -> str:
+    package = re.search(r"-packages[/\\](\w+)", code.co_filename)
+    return package[1] if package else ""
 
 
 def _broken_library(error: BaseException) -> str:
     """Advice for an error raised while an installed package was imported, which no other target would avoid."""
-    paths = [code.co_filename for code in library_calls(stack_of(error.__traceback__)) if code.co_name == "<module>"]
-    package = re.search(r"-packages[/\\](\w+)", paths[-1]) if paths else None
+    modules = [code for code in library_calls(stack_of(error.__traceback__)) if code.co_name == "<module>"]
+    package = _package_of(modules[-1]) if modules else ""
     if not package:
         return ""
     return (
-        f"{package[1]} does not import beside jax {jax.__version__} under {sys.executable}: install versions that "
+        f"{package} does not import beside jax {jax.__version__} under {sys.executable}: install versions that "
         "work together, or name the project's interpreter with --python"
     )
 
