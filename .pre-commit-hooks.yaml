@@ -3,8 +3,19 @@
   description: Finds what a JAX model will waste on a TPU. It traces under the project's own interpreter.
   entry: tpulint check --pre-commit --force-exclude
   language: python
-  # For a project that has no environment of its own.
-  additional_dependencies: [flax]
+  # pre-commit gives these to pip. They are what `check` imports, without jax, which the project's interpreter has.
+  # The bounds keep out a release that needs a package which is not listed.
+  additional_dependencies: &without-jax
+    - --no-deps
+    - --no-compile
+    - markdown-it-py<5
+    - mdurl<1
+    - pathspec<2
+    - platformdirs<5
+    - pygments<3
+    - pyyaml<7
+    - rich<16
+    - tomlkit<1
   # A model's sizes may come from any file.
   types: []
   types_or: [file, symlink]
@@ -17,6 +28,6 @@
   entry: tpulint check --pre-commit --force-exclude --no-trace
   language: python
   # The same as above, so that the hooks share one environment.
-  additional_dependencies: [flax]
+  additional_dependencies: *without-jax
   types_or: [python, jupyter]
   require_serial: true

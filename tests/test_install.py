@@ -1,13 +1,18 @@
 """Installs the package as users do, outside the checkout."""
 
+import importlib.metadata
+import json
 import os
 import shutil
 import subprocess
 import sys
 import sysconfig
 import venv
+from pathlib import Path
 
 import pytest
+import yaml
+from packaging.requirements import Requirement
 
 pytestmark = pytest.mark.install
 MODEL = """
@@ -42,7 +47,7 @@ def repository(checkout, tmp_path_factory):
     copy = tmp_path_factory.mktemp("repository")
     for name in ("tpulint", "rules"):
         shutil.copytree(checkout / name, copy / name, ignore=shutil.ignore_patterns("__pycache__"))
-    for name in ("pyproject.toml", "README.md", ".pre-commit-hooks.yaml"):
+    for name in ("pyproject.toml", "README.md", "hatch_build.py", ".pre-commit-hooks.yaml"):
         shutil.copy(checkout / name, copy)
     commit(copy)
     return copy
@@ -56,25 +61,38 @@ def environment_with_jax(folder):
     return packages
 
 
-@pytest.mark.parametrize("kind", ["wheel", "git"])
-def test_an_installed_copy_lints_and_shows_a_page(kind, repository, project):
-    source = f"git+{repository.as_uri()}"
-    if kind == "wheel":
-        succeed(sys.executable, "-m", "build", "--outdir", "dist", repository)
-        (source,) = project.root.glob("dist/*.whl")
+def test_a_wheel_lints_and_shows_a_page(repository, project):
+    succeed(sys.executable, "-m", "build", "--no-isolation", "--outdir", "dist", repository)
+    (wheel,) = project.root.glob("dist/*.whl")
     packages = environment_with_jax(project.root / "env")
-    succeed(
-        sys.executable, "-m", "pip", "--python", "env/bin/python", "install", "--no-deps", "--ignore-installed", source
-    )
+    options = "--no-deps", "--no-compile", "--ignore-installed"
+    succeed(sys.executable, "-m", "pip", "--python", "env/bin/python", "install", *options, wheel)
     project.write("model.py", MODEL.format(imports="WIDTH = 300"))
     assert (packages / "tpulint/rule_pages/TPU101.md").exists()
     assert "warning[TPU101]" in run("env/bin/tpulint", "model.py").stdout
     assert "## When to ignore it" in succeed("env/bin/tpulint", "rule", "TPU101")
 
 
+def test_pip_brings_flax_only_where_there_is_no_jax_to_upgrade(repository, project):
+    def brings_flax(source):
+        options = "--dry-run", "--no-deps", "--quiet", "--report", "-"
+        (wanted,) = json.loads(succeed("env/bin/python", "-m", "pip", "install", *options, source))["install"]
+        return "flax" in wanted["metadata"]["requires_dist"]
+
+    venv.create("env", symlinks=True)
+    (packages,) = project.root.glob("env/lib/*/site-packages")
+    (packages / "pip").symlink_to(Path(sysconfig.get_path("purelib"), "pip"))
+    assert brings_flax(repository)
+    # pip may keep this wheel, and give it to another environment.
+    assert not brings_flax(f"git+{repository.as_uri()}")
+    (packages / "jax.py").touch()
+    assert not brings_flax(repository)
+
+
 def test_the_hook_traces_under_the_projects_environment(repository, project, tmp_path_factory):
     (environment_with_jax(project.root / ".venv") / "only_here.py").write_text("WIDTH = 300")
     project.write(".gitignore", ".venv")
+    project.write("pyproject.toml", "[tool.tpulint]\nexclude = ['legacy']")
     project.write("model.py", MODEL.format(imports="from only_here import WIDTH"))
     project.write("sweep.py", "import jax\nfor scale in range(100):\n    jax.jit(lambda x: x * scale)(1.0)\n")
     project.write("notes.py", "print('no model')")
@@ -84,13 +102,17 @@ def test_the_hook_traces_under_the_projects_environment(repository, project, tmp
         f"repos: [{{repo: '{repository}', rev: '{revision}', hooks: [{{id: tpulint}}, {{id: tpulint-source}}]}}]",
     )
     commit(project.root)
-    # Uncompiled libraries install in a third of the time.
-    options = {"PRE_COMMIT_HOME": str(tmp_path_factory.mktemp("hooks")), "PIP_NO_COMPILE": "0"}
+    home = tmp_path_factory.mktemp("hooks")
+    options = {"PRE_COMMIT_HOME": str(home)}
     result = run(sys.executable, "-m", "pre_commit", "run", "--all-files", env=os.environ | options)
     assert result.returncode == 1
     tracing, reading = result.stdout.split("tpulint (source rules)")
     assert ("warning[TPU101]: matmul contracts over 300" in tracing, "warning[TPU001]" in tracing) == (True, False)
     assert ("warning[TPU203]" in reading, "Traced 0 models" in reading, "TPU101" in reading) == (True, True, False)
+
+    (own,) = home.glob("repo*/py_env-*")
+    assert sum(file.lstat().st_size for file in own.rglob("*")) < 40e6
+    assert succeed(own / "bin/python", "-m", "pip", "list").count("jax") == 0
 
     # An environment that is active, and outside the project.
     elsewhere = (project.root / ".venv").rename(tmp_path_factory.mktemp("elsewhere") / "env")
@@ -105,3 +127,11 @@ def test_the_hook_traces_under_the_projects_environment(repository, project, tmp
         sys.executable, "-m", "pre_commit", "run", "tpulint", "--files", "width.yaml", env=os.environ | options | active
     )
     assert "warning[TPU101]: matmul contracts over 330" in result.stdout
+
+
+def test_the_hook_lists_all_that_its_packages_need(checkout):
+    """pip is told to add nothing."""
+    for hook in yaml.safe_load((checkout / ".pre-commit-hooks.yaml").read_text()):
+        listed = {Requirement(word).name for word in hook["additional_dependencies"] if not word.startswith("-")}
+        needs = (Requirement(each) for name in listed for each in importlib.metadata.requires(name) or ())
+        assert {each.name for each in needs if not each.marker or each.marker.evaluate({"extra": ""})} <= listed

@@ -1,11 +1,15 @@
 """What differs most between the versions of jax that tpulint supports."""
 
 import importlib.metadata
+import json
+import subprocess
+import sys
 import tomllib
 
 import pytest
 from packaging.requirements import Requirement
 
+from tpulint.worker.compat.flax_versions import pair_advice
 from tpulint.worker.compat.version import OLDEST, jax_version
 
 pytestmark = pytest.mark.jaxes
@@ -125,3 +129,34 @@ def test_installing_tpulint_asks_for_no_version_of_jax_and_nothing_that_does(che
         else:
             needs = {Requirement(each).name for each in importlib.metadata.requires(requirement.name) or ()}
             assert needs.isdisjoint({"jax", "jaxlib", "flax"})
+
+
+def test_the_flax_extra_stops_at_the_newest_jax_that_flax_works_with(checkout):
+    extra = tomllib.loads((checkout / "pyproject.toml").read_text())["project"]["optional-dependencies"]["flax"]
+    (bound,) = (each.specifier for each in map(Requirement, extra) if each.name == "jax")
+    table = json.loads((checkout / "tpulint/worker/compat/flax_versions.json").read_text())
+    assert list(bound.filter(table["tried"].split()))[-1] == list(table["works"].values())[-1].split()[-1]
+
+
+@pytest.mark.parametrize(
+    ("flax", "jax", "ways"),
+    [
+        ("0.12.12", "0.12.2", "this flax works with jax 0.11.1 to 0.12.1 (pip install jax==0.12.1)"),
+        ("0.8.5", "0.7.2", "this jax works with flax 0.10.2 to 0.12.0 (pip install flax==0.12.0)"),
+        ("0.8.5", "9.0.0", "the newest pair known to work is: pip install flax==0.12.12 jax==0.12.1"),
+        ("0.12.8", "0.10.2", None),
+    ],
+)
+def test_a_broken_pair_is_told_with_the_versions_that_work(flax, jax, ways):
+    assert pair_advice(flax, jax, "py") == (
+        f"flax {flax} does not work with jax {jax} under py: {ways}" if ways else ""
+    )
+
+
+def test_the_installed_flax_traces_or_is_told_in_one_line(project):
+    project.model("from flax import nnx\ndef f(x):\n    return nnx.Linear(8, 8, rngs=nnx.Rngs(0))(x)")
+    is_broken = subprocess.run([sys.executable, "-c", "import flax.nnx"], capture_output=True).returncode != 0
+    lines = project.run("model.py", "--target", "f(f32[8, 8])", "--output-format", "concise").out.splitlines()
+    flax, jax = map(importlib.metadata.version, ("flax", "jax"))
+    told = [line for line in lines if f"flax {flax} does not work with jax {jax}" in line and "pip install" in line]
+    assert (len(told), "Traced 1 of 1" in lines[-1]) == (is_broken, not is_broken)
