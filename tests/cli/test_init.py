@@ -80,6 +80,7 @@ def test_entry_points_follow_the_readme(project):
         "[tool.tpulint]\r\ntargets = [  # ours\r\n  { file = 'a.py' },\r\n]\r\n",
         "[tool]\ntpulint = { tpu = 'v6e' }  # ours\n",
         "tool.tpulint.tpu = 'v6e'\n",
+        "[tool.tpulint]\nexclude = [\n  'a',\n]\n[tool.ruff]\nx = [\n  [1],\n]\n",
         "[tool.tpulint]\nnote = '''\n[not.a.table]\n'''\n",
     ],
 )

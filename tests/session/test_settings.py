@@ -1,7 +1,10 @@
 import subprocess
+from os.path import normpath
+from pathlib import Path
 
 import pytest
 
+from tpulint.base.paths import matches
 from tpulint.session.settings import Settings
 
 MODEL = "def f(x, w):\n    return x @ w\n"
@@ -68,3 +71,34 @@ def test_files_that_cannot_hold_a_model_start_no_worker(project):
 def test_no_trace_does_not_claim_a_clean_model(project):
     project.model(MODEL)
     assert project.run("model.py", "--no-trace").out.startswith("Traced 0 models: with --no-trace")
+
+
+@pytest.mark.parametrize(
+    ("pattern", "matched", "missed"),
+    [
+        ("legacy", ["legacy", "legacy/a.py", "src/legacy/deep/a.py"], ["legacy.py", "old_legacy/a.py"]),
+        ("./legacy/", ["src/legacy/a.py"], ["a.py"]),
+        ("*_pb2.py", ["a_pb2.py", "src/a_pb2.py", "../other/a_pb2.py"], ["a_pb2.pyi"]),
+        ("legacy/*", ["legacy/a.py", "legacy/deep/a.py"], ["src/legacy/a.py"]),
+        ("src/*.py", ["src/a.py", "src/deep/a.py"], ["a.py", "src/a.ipynb"]),
+        ("*/tests/*", ["a/tests/b.py", "a/b/tests/c/d.py"], ["tests/b.py"]),
+        ("src/**/gen.py", ["src/gen.py", "src/a/b/gen.py"], ["gen.py"]),
+        ("**/gen", ["gen/a.py", "src/gen/a.py"], ["general/a.py"]),
+        ("v[12]/?.py", ["v1/a.py"], ["v3/a.py", "v1/ab.py"]),
+        ("../other", ["../other/a.py"], ["other/a.py", "../more/other/a.py"]),
+        ("/data/gen", ["/data/gen/a.py"], ["data/gen/a.py"]),
+        ("#old", ["#old/a.py"], ["old/a.py"]),
+        ("!keep.py", ["!keep.py"], ["keep.py", "a.py"]),
+        ("work*", [], ["a.py"]),
+        (".", [], ["a.py"]),
+    ],
+)
+def test_a_pattern_is_for_a_name_or_for_a_path_from_the_settings(pattern, matched, missed):
+    base = Path("/home/work [2]")
+    assert [name for name in matched + missed if matches(Path(normpath(base / name)), base, pattern)] == matched
+
+
+def test_a_pattern_that_cannot_be_read_is_named(project):
+    project.write("a.py", "")
+    result = project.run("--exclude", "[z-a]")
+    assert (result.status, "'[z-a]' is no valid pattern" in result.err) == (2, True)

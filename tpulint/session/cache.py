@@ -12,6 +12,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from platformdirs import user_cache_dir
+
 from tpulint.base.atomic import write_atomically
 from tpulint.base.dependencies import Dependencies, Kind, state_of
 from tpulint.compiler.cache import SUFFIX as COMPILER_SUFFIX
@@ -25,8 +27,7 @@ _DAY = 24 * 3600
 
 def cache_folder(settings: Settings) -> str | None:
     """Outside the project, so that a checkout stays clean and may be read-only."""
-    home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-    folder = os.path.abspath(os.environ.get("TPULINT_CACHE_DIR") or os.path.join(home, "tpulint"))
+    folder = os.path.abspath(os.environ.get("TPULINT_CACHE_DIR") or user_cache_dir("tpulint", appauthor=False))
     return None if settings.no_cache else tidied(folder)
 
 

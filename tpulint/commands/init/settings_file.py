@@ -5,12 +5,13 @@ import copy
 import json
 import re
 import tomllib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import tomlkit
 from tomlkit.exceptions import TOMLKitError
+from tomlkit.items import InlineTable
 
 from tpulint.base.atomic import write_atomically
 from tpulint.base.errors import UsageError
@@ -19,8 +20,6 @@ from tpulint.base.text import printable
 from tpulint.session.settings import SETTINGS_VERSION
 
 _BOM = "\ufeff"
-_HEADER = re.compile(r"(?m)(?:^[ \t]*(?:#.*)?\r?\n)*^[ \t]*\[\[?[ \t]*([\w.\"' -]+)\]")
-"""With the comments and blank lines before it, which belong to it."""
 
 
 class Table(NamedTuple):
@@ -30,13 +29,9 @@ class Table(NamedTuple):
     """Written as a comment, for the user to complete."""
 
     def text(self) -> str:
-        lines = ["[[tool.tpulint.targets]]", *(line_for(key, value) for key, value in self.fields.items())]
+        lines = tomlkit.dumps({"tool": {"tpulint": {"targets": [self.fields]}}}).rstrip("\n").split("\n")
         notes = "".join(f"# {printable(note)}\n" for note in self.notes)
         return "\n" + notes + "".join(f"{'# ' * self.is_draft}{line}\n" for line in lines)
-
-
-def line_for(key: str, value: str) -> str:
-    return f"{key} = {tomlkit.string(value).as_string()}"
 
 
 class SettingsFile:
@@ -51,7 +46,7 @@ class SettingsFile:
             raise UsageError(f"cannot add to {self._name} ({error}). Correct it first.") from None
 
     def has_draft(self, key: str, value: str) -> bool:
-        return f"# {line_for(key, value)}" in self._before
+        return f"# {tomlkit.dumps({key: value}).rstrip()}" in self._before
 
     def add(self, tables: Sequence[Table]) -> None:
         """The file is replaced in one step, by a text that reads as the old settings and the new targets."""
@@ -86,8 +81,7 @@ class SettingsFile:
         """New tables go in as text, since only that can hold drafts. An inline array or table takes tomlkit."""
         is_new = "tpulint" not in self._data.get("tool", {})
         added = f"\n[tool.tpulint]\nversion = {SETTINGS_VERSION}\n" * is_new + "".join(each.text() for each in tables)
-        yield _inserted(text, added, _end_of_own_tables(text))
-        yield _inserted(text, added, len(text))
+        yield _inserted(text, added, _end_of_own_tables(text, self._data))
         with contextlib.suppress(TOMLKitError):
             inline = _with_inline_targets(text, [each for each in tables if not each.is_draft])
             remarks = (each.text() if each.is_draft else _notes_of(each) for each in tables)
@@ -102,19 +96,30 @@ def _notes_of(table: Table) -> str:
 def _with_inline_targets(text: str, tables: Sequence[Table]) -> str:
     document: Any = tomlkit.parse(text)
     if "tpulint" not in document["tool"]:
-        document["tool"]["tpulint"] = tomlkit.value(f"{{ version = {SETTINGS_VERSION} }}")
+        document["tool"]["tpulint"] = _inline({"version": SETTINGS_VERSION})
     own = document["tool"]["tpulint"]
     for table in tables:
-        own.setdefault("targets", tomlkit.array())
-        own["targets"].append(tomlkit.value(f"{{ {', '.join(line_for(*field) for field in table.fields.items())} }}"))
+        own.setdefault("targets", tomlkit.array()).append(_inline(table.fields))
     edited = tomlkit.dumps(document)
     return re.sub(r"\r?\n", "\r\n", edited) if "\n" not in text.replace("\r\n", "") and "\r\n" in text else edited
 
 
-def _end_of_own_tables(text: str) -> int:
-    headers = [(each.start(), re.sub(r"[\"' ]", "", each[1]) + ".") for each in _HEADER.finditer(text)]
-    own = [n for n, (_, name) in enumerate(headers) if name.startswith("tool.tpulint.")]
-    return headers[own[-1] + 1][0] if own and own[-1] + 1 < len(headers) else len(text)
+def _inline(fields: Mapping[str, object]) -> InlineTable:
+    table = tomlkit.inline_table()
+    table.update(fields)
+    return table
+
+
+def _end_of_own_tables(text: str, data: dict[str, Any]) -> int:
+    """Before the first header that has all of tpulint's settings above it, and before that header's comments."""
+    own, lines = data.get("tool", {}).get("tpulint"), text.split("\n")
+    for header in (n for n, line in enumerate(lines) if own is not None and line.lstrip().startswith("[")):
+        with contextlib.suppress(tomllib.TOMLDecodeError):
+            above = tomllib.loads("\n".join([*lines[:header], ""])).get("tool", {})
+            if above.get("tpulint") == own:
+                last = max(n for n in range(header) if lines[n].strip()[:1] not in ("", "#"))
+                return len("\n".join(lines[: last + 1])) + 1
+    return len(text)
 
 
 def _inserted(text: str, added: str, at: int) -> str:
