@@ -3,6 +3,7 @@
 import argparse
 import gc
 import importlib
+import os
 import signal
 import sys
 from collections.abc import Sequence
@@ -25,6 +26,7 @@ COMMANDS = {
     "rule": "list the rules, or show one's page",
     "chips": "show the hardware figures in use, with their sources",
     "calibrate": "make a chip file from microbenchmark results",
+    "completion": "print the script that completes these commands in a shell",
 }
 CLEAN, FINDINGS, TROUBLE, INTERRUPTED = 0, 1, 2, 130
 
@@ -42,6 +44,8 @@ def complain(message: str) -> None:
 
 def start() -> NoReturn:
     """As a program of its own, which may set what belongs to the whole process."""
+    if "_ARGCOMPLETE" in os.environ:
+        importlib.import_module("tpulint.cli.completion").answer_shell()
     # Syntax trees and traces are many objects and little garbage.
     gc.set_threshold(100_000)
     for name in ("SIGTERM", "SIGHUP"):
@@ -70,16 +74,22 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 def _run(words: list[str]) -> int:
     name = words.pop(0) if words and words[0] in COMMANDS else "check"
+    parser = parser_for(name)
+    # What follows a script's name is the script's.
+    options = parser.parse_args(words) if name == "run" else parser.parse_intermixed_args(words)
+    status: int = importlib.import_module(f"tpulint.cli.{name}").run(options)
+    return status
+
+
+def parser_for(name: str) -> Parser:
     command = importlib.import_module(f"tpulint.cli.{name}")
     parser = Parser(
         prog=f"tpulint {name}",
         description=command.__doc__,
-        epilog="commands:\n" + "\n".join(f"  {other:11}{summary}" for other, summary in COMMANDS.items()),
+        epilog="commands:\n" + "\n".join(f"  {other:12}{summary}" for other, summary in COMMANDS.items()),
         formatter_class=argparse.RawDescriptionHelpFormatter,
         allow_abbrev=False,
     )
     parser.add_argument("-V", "--version", action="version", version=f"tpulint {__version__}")
     command.add_arguments(parser)
-    # What follows a script's name is the script's.
-    status: int = command.run(parser.parse_args(words) if name == "run" else parser.parse_intermixed_args(words))
-    return status
+    return parser

@@ -13,6 +13,7 @@ from tpulint.base.text import printable
 from tpulint.base.units import duration, plural
 from tpulint.cli import CLEAN
 from tpulint.cli.chips import figure_table, plain_console
+from tpulint.cli.output import progress_display
 from tpulint.commands.calibrate import Calibration, calibrate
 from tpulint.hardware.calibration.results import FORMATS, read_results
 from tpulint.hardware.calibration.selection import RATES, select
@@ -30,8 +31,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    selection = select(read_results(options.files), options.tpu, use_attention=options.use_attention)
-    calibration = calibrate(selection)
+    with progress_display():
+        selection = select(read_results(options.files), options.tpu, use_attention=options.use_attention)
+        calibration = calibrate(selection)
     text = chip_file_text(calibration.table())
     chip = chip_from(json.loads(text))
     output = options.output_file
