@@ -5,6 +5,7 @@ import dataclasses
 import difflib
 import json
 import os
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -14,6 +15,7 @@ from tpulint.base.dependencies import MISSING, NOT_PATHS, Dependencies, state_of
 from tpulint.base.errors import UsageError
 from tpulint.base.paths import CHECKOUT_VARIABLE
 from tpulint.commands.diff.checkout import Checkout, checked_out
+from tpulint.commands.diff.edits import Edits
 from tpulint.commands.diff.environment import same_interpreter, variables_set
 from tpulint.commands.diff.new_findings import as_known, each_alone
 from tpulint.commands.diff.records import BaseSide
@@ -26,6 +28,7 @@ from tpulint.session.scripts import path_of
 from tpulint.session.session import Selection, Session
 from tpulint.session.settings import Settings
 from tpulint.session.target import Target
+from tpulint.source.text import read_or_empty
 
 _LEAST_LIKENESS = 0.5
 
@@ -42,6 +45,7 @@ def trace_base(
         places |= {str(path): _place_at_base(path, base, checkout) for path in scripts}
         own, here = _selection_at_base(selection, places, checkout), checkout.counterpart(Path.cwd())
         is_in_place = all(place == checkout.counterpart(path) for path, place in places.items())
+        is_in_place &= {*own.calls.values()} <= {*map(tuple, selection.calls.values()), ()}
         top = checkout.counterpart(selection.folder)
         here.mkdir(parents=True, exist_ok=True)
         variables = {CHECKOUT_VARIABLE: json.dumps([str(base.root), str(checkout.folder)]), "PWD": str(here)}
@@ -92,10 +96,19 @@ def _selection_at_base(selection: Selection, places: dict[str, Path | None], che
     found = {path: place for path in selection.paths if (place := places[str(path)])}
     return selection._replace(
         paths=[str(place) for place in found.values()],
-        calls={place: selection.calls.get(Path(os.path.abspath(path)), ()) for path, place in found.items()},
+        calls={place: _calls_at_base(selection, Path(os.path.abspath(path)), place) for path, place in found.items()},
         scripts=[moved(script) for script in selection.scripts if script.is_module or places[str(path_of(script))]],
         names=selection.names if found else (),
     )
+
+
+def _calls_at_base(selection: Selection, path: Path, place: Path) -> tuple[str, ...]:
+    """With the names that the file had then."""
+    if not (calls := selection.calls.get(path)):
+        return ()
+    renames = Edits({str(path): read_or_empty(str(place))}, {str(path): read_or_empty(str(path))}).renames
+    old_names = {new: old for old, new in renames.items()}
+    return tuple(re.sub(r"\w+", lambda word: old_names.get(word[0], word[0]), call) for call in calls)
 
 
 def _targets(session: Session, selection: Selection) -> list[Target]:

@@ -7,6 +7,7 @@ import math
 import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable
+from typing import NamedTuple
 
 from tpulint.commands.diff.causes import LineChange
 from tpulint.commands.diff.edits import tokens_of
@@ -19,6 +20,7 @@ _SHAPES_THE_STEP = re.compile(
     r"(?i)checkpoint\b|remat|precision|donate|shard|mesh|^jit$|scan|unroll|implementation|flash|offload|^P$|x64|^tpu$"
 )
 _ONLY_TELLS = re.compile(r"(print|logging|logger|log|wandb|assert|raise|warnings|import|from)\b")
+_OF_THE_LOOP = re.compile(r"(^|_)(log|logging|eval|every|interval|seed|lr|epochs?|warmup|decay|dir|path)(_|$)")
 _DEFINED = re.compile(
     r"(\w+)['\"]?\]?\s*(?::(?!:)|=(?!=)|,[\w, ]*=(?!=))|\b(?:def|class|for) (\w+)|--([\w-]+)|DEFINE_\w+\(.(\w+)"
 )
@@ -28,6 +30,13 @@ _EVERYWHERE = frozenset(
 _MOST_STEPS = 6
 # The weights of the evidence.
 _SAME_VALUE, _OWN_STATEMENT, _CALLER, _USED_NAME, _SAME_RATIO, _HINT, _SAME_FUNCTION = 6, 4, 3, 3, 3, 2, 1
+
+
+class _Function(NamedTuple):
+    path: str
+    name: str
+    lines: range
+    """With its decorators."""
 
 
 class Blame:
@@ -42,8 +51,10 @@ class Blame:
             return next(iter(edits), None)
         chain = [line for line in change.chains | {change.line} if line[0]]
         own, called = self._statement(change.line), {each for line in chain for each in self._statement(line)}
-        distances = self._distances({word for path, n in called for word in _words(self._sources.text(path).line(n))})
-        functions = {self._function(line) for line in chain} - {None}
+        functions = {function for line in chain if (function := self._function(line))}
+        # A loop's bound or a branch's condition is near the line, though not on it.
+        around = {(path, number) for path, _, lines in functions for number in lines}
+        distances = self._distances(self._words_on(called), self._words_on(around))
 
         def evidence(edit: Edit) -> float:
             names = _defined(edit.text or edit.was) or self._defined_around(edit.line) or _words(edit.text or edit.was)
@@ -53,7 +64,8 @@ class Blame:
                 max((_USED_NAME / (1 + distances[name]) for name in names if name in distances), default=0),
             )
             nearness += _SAME_FUNCTION * (self._function(edit.line) in functions)
-            return nearness + self._by_values(edit, change) - _CALLER * bool(_ONLY_TELLS.match(edit.text or edit.was))
+            is_aside = _ONLY_TELLS.match(edit.text or edit.was) or (names and all(map(_OF_THE_LOOP.search, names)))
+            return nearness + self._by_values(edit, change) - _CALLER * bool(is_aside)
 
         score, best = max(((evidence(edit), edit) for edit in edits), key=lambda each: each[0])
         return best if score > 0 else None
@@ -73,6 +85,8 @@ class Blame:
             return -_SAME_VALUE
         if ratios and gained.intersection(come) and lost.intersection(gone):
             return score + _SAME_VALUE
+        if not (gone and come) and (gained.intersection(come) or lost.intersection(gone)):
+            return score + _SAME_RATIO
         seen = [int(now) / int(was) for was in filter(_is_size, lost) for now in filter(_is_size, gained)]
         if change.seconds_before and not seen:
             # As for more layers.
@@ -82,11 +96,14 @@ class Blame:
         is_a_rate = all(re.fullmatch(r"[\d.]*[.eE][\d+-]*", token) for token in gone + come)
         return score - _HINT * is_a_rate + 0.5 * bool(ratios)
 
-    def _distances(self, names: set[str]) -> dict[str, int]:
+    def _words_on(self, lines: Iterable[Line]) -> set[str]:
+        return {word for path, number in lines for word in _words(self._sources.text(path).line(number))}
+
+    def _distances(self, used: set[str], nearby: set[str]) -> dict[str, int]:
         """For each name that feeds these, through how many assignments."""
-        distances = dict.fromkeys(names, 0)
+        distances, names = dict.fromkeys(nearby, 1) | dict.fromkeys(used, 0), used | nearby
         for step in range(1, _MOST_STEPS):
-            names = {used for name in names for used in self._made_from.get(name, ())} - distances.keys()
+            names = {word for name in names for word in self._made_from.get(name, ())} - distances.keys()
             distances |= dict.fromkeys(names, step)
         return distances
 
@@ -103,15 +120,16 @@ class Blame:
         """For a line that continues an assignment, or is in a function that gives a value."""
         function = self._function(line)
         first = self._sources.text(line[0]).line(self._statement(line)[0][1])
-        return _defined(first) | ({function[1]} if function else set())
+        return _defined(first) | ({function.name.lower()} if function else set())
 
-    def _statements_in(self, path: str) -> tuple[dict[int, range], dict[int, tuple[str, str, int]]]:
-        """By line, the lines of its statement, and its function with its decorators. Inner ones come later."""
-        statements, functions = dict[int, range](), dict[int, tuple[str, str, int]]()
+    def _statements_in(self, path: str) -> tuple[dict[int, range], dict[int, _Function]]:
+        """By line, the lines of its statement, and its function. Inner ones come later."""
+        statements, functions = dict[int, range](), dict[int, _Function]()
         for node in self._sources.text(path).nodes if path.endswith((".py", ".ipynb")) else ():
             if isinstance(node, ast.FunctionDef):
                 first = min([node.lineno, *(each.lineno for each in node.decorator_list)])
-                functions |= dict.fromkeys(range(first, (node.end_lineno or 0) + 1), (path, node.name, first))
+                lines = range(first, (node.end_lineno or 0) + 1)
+                functions |= dict.fromkeys(lines, _Function(path, node.name, lines))
             elif isinstance(node, ast.stmt) and not hasattr(node, "body"):
                 lines = range(node.lineno, (node.end_lineno or 0) + 1)
                 statements |= dict.fromkeys(lines, lines)
@@ -120,7 +138,7 @@ class Blame:
     def _statement(self, line: Line) -> list[Line]:
         return [(line[0], number) for number in self._statements(line[0])[0].get(line[1], [line[1]])]
 
-    def _function(self, line: Line) -> tuple[str, str, int] | None:
+    def _function(self, line: Line) -> _Function | None:
         return self._statements(line[0])[1].get(line[1])
 
 

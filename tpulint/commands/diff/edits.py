@@ -61,13 +61,13 @@ class Edits:
         hunks += [([], new[path]) for path in new if path not in paired]
         for gone, come in self._without_moved(hunks):
             self._pair(gone, come)
-        renames = self._renames(old.values(), new.values())
+        self.renames = self._renames(old.values(), new.values())
         self.all = [
             Edit(
                 now.line if now else self.place_now(was.line if was else ("", 0)),
                 now.text if now else "",
                 was.text if was else "",
-                is_cosmetic or bool(was and now and tuple(renames.get(t, t) for t in was.tokens) == now.tokens),
+                is_cosmetic or bool(was and now and tuple(self.renames.get(t, t) for t in was.tokens) == now.tokens),
             )
             for was, now, is_cosmetic in self._changed
         ]

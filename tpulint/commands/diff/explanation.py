@@ -1,5 +1,6 @@
 """Gives a target's change its causes, each with the edit behind it."""
 
+import os
 from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import replace
@@ -69,7 +70,10 @@ def _bearing_on(before: Itemised, after: Itemised, edits: Edits, settings_files:
 
     def bears(edit: Edit) -> bool:
         if edit.line[0] not in settings_files:
-            return files is None or edit.line[0] in files
+            # Where a command names another config, that choice is the edit, and not each line of a new file.
+            name = os.path.basename(edit.line[0])
+            is_chosen = name in after.declaration and name not in before.declaration and not edit.was
+            return not is_chosen and (files is None or edit.line[0] in files)
         old, new = set(tokens_of(edit.was)), set(tokens_of(edit.text))
         # A word such as `512` may be in the entry twice, and have changed once.
         is_its = (new - old) <= now and (old - new) <= was if edit.was and edit.text else (new | old) & (now ^ was)

@@ -16,6 +16,8 @@ from tpulint.source.span import Span
 if TYPE_CHECKING:
     from tpulint.commands.diff.edits import Edits
 
+_OUT_OF_MEMORY = "TPU501"
+
 
 def each_alone(findings: Iterable[Finding]) -> Iterator[Finding]:
     """With those that were merged into them, since another may lead the same group on the other side."""
@@ -26,7 +28,9 @@ def each_alone(findings: Iterable[Finding]) -> Iterator[Finding]:
 
 def as_known(finding: Finding, sources: Sources) -> Known:
     line = _line_of(finding.span, sources)
-    return Known(finding.code, finding.target, finding.severity, line, subject_of(finding), cost_of(finding))
+    return Known(
+        finding.code, finding.target, finding.severity, line, subject_of(finding), cost_of(finding), finding.seconds
+    )
 
 
 def _line_of(span: Span, sources: Sources) -> Line:
@@ -44,12 +48,17 @@ class NewFindings:
 
     def among(self, findings: Sequence[Finding], least: Severity) -> Iterator[Finding]:
         """One for each fault, as the target in which it is new has it."""
-        floor = SEVERITIES.index(least)
-        every = [each for each in each_alone(findings) if SEVERITIES.index(each.severity) >= floor]
+        floor, every = SEVERITIES.index(least), list(each_alone(findings))
+        if all(SEVERITIES.index(each.severity) < floor for each in every):
+            return
         now = [as_known(each, self._sources) for each in every]
         counterparts = dict(zip(map(id, every), self._counterparts(now)))
         for lead in findings:
-            faces = (each for each in each_alone([lead]) if id(each) in counterparts and each.code == lead.code)
+            faces = (
+                each
+                for each in each_alone([lead])
+                if each.code == lead.code and SEVERITIES.index(each.severity) >= floor
+            )
             judged = (self._judged(each, counterparts[id(each)]) for each in faces)
             if found := next(filter(None, judged), None):
                 yield found
@@ -99,15 +108,17 @@ class NewFindings:
             return None if is_blind and not self._is_on_an_edit(finding) else finding
         if change and change.status == "added":
             return None
-        is_costlier = cost_of(finding) > TOLERANCE * old.cost * max(1, change.growth if change else 1)
+        most = TOLERANCE * max(1, change.growth if change else 1)
+        is_costlier = cost_of(finding) > most * old.cost
         rise = SEVERITIES.index(finding.severity) - SEVERITIES.index(old.severity)
-        # A share can cross its threshold only because the rest of the step got faster.
-        if rise > 0 and (is_costlier or finding.severity == "error" or not finding.saving):
+        # A cost can cross its threshold only because the batch grew, or the rest of the step got faster.
+        is_no_worse = 0 < finding.seconds <= most * old.seconds and not is_costlier and finding.code != _OUT_OF_MEMORY
+        if rise > 0 and (finding.severity == "error" or not is_no_worse):
             return replace(finding, message=f"{finding.message}; it was a {old.severity} at the base")
-        if not is_costlier or rise < 0:
+        if rise or not is_costlier:
             return None
-        # The step's own verdict already covers a cost in time or memory.
-        is_priced = change and finding.basis in ("estimate", "compiler") and finding.saving
+        # The step's own verdict already covers what a known fault costs in time or memory.
+        is_priced = finding.saving and subject_of(finding) == old.subject
         severity = "note" if is_priced else finding.severity
         return replace(finding, severity=severity, message=f"{finding.message}; worse than at the base")
 

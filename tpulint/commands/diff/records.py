@@ -23,6 +23,7 @@ class Known(NamedTuple):
     line: Line
     subject: str
     cost: float
+    seconds: float
 
 
 class BaseSide(NamedTuple):

@@ -65,7 +65,7 @@ class Verdicts:
             excuse = "its sizes were guessed" if after.guessed else ""
             advice = "undo the growth, or make room with a smaller batch, rematerialisation or more sharding"
             yield "no longer fits", self._finding(change, "fit", message, advice, "error", excuse, settings)
-        if is_slower(change, settings.max_slowdown):
+        if is_slower(change, settings.max_slowdown) and after.role != "init":
             slowdown = change.slowdown or 0
             how = f"{percent(slowdown)} slower" if slowdown < 1 else f"{slowdown + 1:.3g} times as slow"
             message = f"is {how} for each example: a step went from {duration(before.seconds or 0)} to "
@@ -81,11 +81,8 @@ class Verdicts:
             yield "accepted" if accepted else "slower, but minor" if excuse else "slower", finding
 
     def _excuse(self, before: TargetSummary, after: TargetSummary) -> str:
-        shapes = [each.itemised and each.itemised.inputs for each in (before, after)]
-        if before.guessed != after.guessed and shapes[0] != shapes[1]:
+        if _guesses_differ(before, after):
             return "its sizes were guessed, and not alike on both sides"
-        if after.role == "init":
-            return "this call only creates state"
         if after.origin != "observed" or after.role == "training":
             return ""
         run = [t for t in self._run if (t.origin, t.path, t.declared_as) == ("observed", after.path, after.declared_as)]
@@ -126,6 +123,14 @@ class Verdicts:
             label=f"deleted above this: {behind.was}" if behind and not behind.text else label,
             seconds=max(0.0, seconds),
         )
+
+
+def _guesses_differ(before: TargetSummary, after: TargetSummary) -> bool:
+    """Another guess at the batch alone leaves the time for each example comparable."""
+    old, new = ({guess.partition(" in ")[0] for guess in each.guessed} for each in (before, after))
+    if old == new or not (before.itemised and after.itemised) or before.itemised.inputs == after.itemised.inputs:
+        return False
+    return before.parameters != after.parameters or len(old) != len(new)
 
 
 def short_name(target: TargetSummary) -> str:

@@ -17,7 +17,7 @@ _WIDEST_CODE = 90
 
 def render(comparison: Comparison, *, verbose: bool = False) -> Text:
     report = comparison.report
-    shown = [*wording.worth_showing(comparison), *(c for c in comparison.changes if verbose and c.status == "same")]
+    shown = comparison.changes if verbose else wording.worth_showing(comparison)
     sections = [list(_change(change, verbose)) for change in shown]
     for finding in report.findings:
         if finding.severity == "note":

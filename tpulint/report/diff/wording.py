@@ -78,9 +78,15 @@ def reason_of(change: Change) -> str:
 
 
 def worth_showing(comparison: Comparison) -> list[Change]:
-    """The regressions first."""
-    moved = (change for change in comparison.changes if change.status != "same")
+    """The regressions first. A call that only creates state is left out, if it merely follows its model."""
+    moved = [change for change in comparison.changes if change.status != "same"]
+    steps = {change.status for change in moved if _role(change) != "init"}
+    moved = [c for c in moved if _role(c) != "init" or c.status not in steps or (c.verdict and c.status == "changed")]
     return sorted(moved, key=lambda change: (not change.verdict, -abs(change.slowdown or 0)))
+
+
+def _role(change: Change) -> str | None:
+    return (change.before or change.latest).role
 
 
 def main_causes(change: Change) -> Iterator[Cause]:
