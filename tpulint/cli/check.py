@@ -1,8 +1,10 @@
 """Finds what a JAX model will waste on a TPU, at the source line, without a TPU."""
 
 import argparse
+import functools
 import os
 import sys
+from collections.abc import Callable
 
 from tpulint.base.text import printable
 from tpulint.cli import CLEAN, FINDINGS, INTERRUPTED, TROUBLE, complain
@@ -20,6 +22,7 @@ from tpulint.report import concise
 from tpulint.session.commit import targets_of_commit
 from tpulint.session.config import Config
 from tpulint.session.files import SOURCE_SUFFIXES
+from tpulint.session.progress import Progress
 from tpulint.session.session import Selection, Session
 from tpulint.session.settings import Settings
 
@@ -36,6 +39,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--pre-commit": "take the named files for a commit's, and lint what they bear on",
     }.items():
         add(flag, action="store_true", default=None, help=effect)
+    add("-w", "--watch", action="store_true", help="lint again whenever something that was read changes")
     add("-v", "--verbose", action="store_true", help="list all that was assumed, stood in for and skipped")
 
 
@@ -44,15 +48,26 @@ def run(options: argparse.Namespace) -> int:
         # In `tpulint --write-baseline src`, the word is no name for the baseline.
         options.paths, options.write_baseline = [word, *options.paths], ""
     selection = selection_in(options)._replace(in_hook=bool(options.pre_commit))
-    return lint(selection, Config(settings_in(options), options.config, bool(options.isolated)), options)
+    flags = settings_in(options, ("watch",))
+    if options.watch:
+        from tpulint.cli.watch import watch
+
+        watch(selection, flags, options, lint_in)
+    return lint(selection, Config(flags, options.config, bool(options.isolated)), options)
 
 
 def lint(selection: Selection, config: Config, options: argparse.Namespace) -> int:
+    return lint_in(functools.partial(Session, config), selection, config, options)
+
+
+def lint_in(
+    open_session: Callable[[Progress], Session], selection: Selection, config: Config, options: argparse.Namespace
+) -> int:
     """Writes the report, and gives the exit status."""
     settings = config.settings_for(selection.folder)
     check_destination("-o", settings.output_file)
     baseline = Baseline(settings, options.write_baseline)
-    with progress_display() as progress, Session(config, progress) as session:
+    with progress_display() as progress, open_session(progress) as session:
         targets = targets_of_commit(session, selection) if selection.in_hook else session.targets(selection)
         report = session.lint(targets, settings)
     for problem in report.problems:

@@ -22,7 +22,7 @@ from tpulint.ir.program import Frame
 from tpulint.protocol.compiling import STATUS_FILE
 from tpulint.protocol.messages import CANNOT_WRITE, GUARD_VARIABLE, GUARDS, Event, Failure, Guarded, GuardKind, Job
 from tpulint.protocol.observations import SNAPSHOT_REQUEST
-from tpulint.protocol.warming import CANCEL, IMPORTED_FILE, NOT_SHAREABLE, OUT_OF_DATE, PRELOAD_FILE
+from tpulint.protocol.warming import CANCEL, IMPORTED_FILE, NOT_SHAREABLE, OUT_OF_DATE, WARM_FILE
 
 _BOOT = Path(__file__).parents[1] / "worker" / "boot.py"
 _LONGEST_START, _LONGEST_TALLY = 300, 5
@@ -77,8 +77,7 @@ class Server:
         self._reader = ThreadPoolExecutor(1)
         self._closed = False
         self._variables: dict[str, str] = {}
-        self._learned: set[str] | None = set()
-        """The libraries that its warm jobs have imported. None if they must import their own."""
+        self._starting = threading.Lock()
         self.python: str | None = None
         self.passed_over: list[str] = []
         """Why the interpreters before `python` could not be used."""
@@ -131,19 +130,22 @@ class Server:
                 return
         self._stop()
 
+    def start(self, job: Job) -> None:
+        """Unless it is ready for such a job. Another thread may call this ahead of time."""
+        variables = dict(job.script.environment if job.script else ())
+        with self._starting:
+            # Python and jax read their variables as they start. And a death while idle is no fault of this job.
+            if variables != self._variables or (self._process and self._process.poll() is not None):
+                self._stop()
+                self._variables = variables
+            if not self._process:
+                self._start()
+
     def run(self, job: Job, on_compile: Callable[[str], None] = lambda _: None, warm: Warm | None = None) -> Attempt:
         """The timeout is for each step: loading the file, tracing a target or compiling one. A script is one step."""
-        if (variables := dict(job.script.environment if job.script else ())) != self._variables:
-            # Python and jax read theirs as they start.
-            self._stop()
-            self._variables = variables
-        if self._process and self._process.poll() is not None:
-            # It was killed while it was idle, which is no fault of this job.
-            self._stop()
         try:
             while True:
-                if not self._process:
-                    self._start()
+                self.start(job)
                 with tempfile.TemporaryDirectory(prefix="tpulint-", ignore_cleanup_errors=True) as scratch:
                     if attempt := self._run(job, Path(scratch), on_compile, warm):
                         return attempt
@@ -160,7 +162,7 @@ class Server:
             raise Cancelled
         (scratch / "job").write_bytes(pickle.dumps((warm.folder if warm else os.getcwd(), job), protocol=5))
         if warm:
-            (scratch / PRELOAD_FILE).write_text(" ".join(sorted(self._learned or ())))
+            (scratch / WARM_FILE).touch()
         _send(process, os.fsencode(scratch) + b"\n")
         answer = self._answer()
         try:
@@ -200,11 +202,9 @@ class Server:
         """Notes what to import ahead of the next job. False if this one needed to import its libraries itself."""
         imported = _tail(scratch / IMPORTED_FILE).split()
         if NOT_SHAREABLE in imported:
-            was_spoiled = bool(self._learned or self._preload)
-            self._learned, self._preload = None, []
-            return not was_spoiled
-        if self._learned is not None:
-            self._learned.update(imported)
+            preloaded, self._preload = self._preload, []
+            return not preloaded
+        self._preload = sorted({*self._preload, *imported})
         return True
 
     def _ask_where(self) -> None:

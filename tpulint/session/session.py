@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
-from tpulint.base.dependencies import state_of
+from tpulint.base.dependencies import Dependencies, state_of
 from tpulint.base.errors import UsageError
 from tpulint.diagnostics.findings import Finding
 from tpulint.diagnostics.merging import across_targets, distinct, with_source_findings
@@ -72,6 +72,10 @@ class Session:
         """What is wrong with the paths that lead nowhere."""
         self.skipped: list[FileRemark] = []
         """What a walk passed by, though the user had not asked it to."""
+        self.recalled: dict[Target, Dependencies] = {}
+        """In a warm session, what went into each result that came from the cache."""
+        self.tracings: list[Tracing] = []
+        """In a warm session, those behind the other results."""
         self._folders: list[Path] = []
         self._tracer: Tracer | None = None
 
@@ -125,14 +129,24 @@ class Session:
 
     def lint(self, targets: Sequence[Target], settings: Settings) -> Report:
         linted = {os.path.realpath(target.path) for target in targets if target.is_file}
-        by_target = dict(_cached(targets, linted))
+        by_target = {}
+        for target, result, read in _cached(targets, linted):
+            by_target[target] = result
+            if self._warm:
+                self.recalled[target] = read
         if rest := [target for target in targets if target not in by_target]:
-            started = self.trace(rest)
-            # Only now, so that the rules load while the workers import jax.
-            from tpulint.session.linting import lint_each
-
-            by_target.update(zip(rest, lint_each(started, self.config, linted)))
+            by_target.update(zip(rest, self.lint_anew(rest, linted)))
         return self.report({target: by_target[target] for target in targets}, settings)
+
+    def lint_anew(self, targets: Sequence[Target], linted: Collection[str]) -> list[TargetResult]:
+        """Only the traces may come from the cache. `linted` has the real paths of the files whose comments count."""
+        started = self.trace(targets)
+        if self._warm:
+            self.tracings += started
+        # Only now, so that the rules load while the workers import jax.
+        from tpulint.session.linting import lint_each
+
+        return lint_each(started, self.config, linted)
 
     def report(self, by_target: Mapping[Target, TargetResult], settings: Settings) -> Report:
         targets, results, sources = list(by_target), list(by_target.values()), Sources()
@@ -162,13 +176,13 @@ class Session:
         )
 
 
-def _cached(targets: Sequence[Target], linted: Collection[str]) -> Iterator[tuple[Target, TargetResult]]:
+def _cached(targets: Sequence[Target], linted: Collection[str]) -> Iterator[tuple[Target, TargetResult, Dependencies]]:
     # Files share most of what they read: the libraries.
     state_now = functools.cache(state_of)
     for target in targets:
         entry = target.cache_entry()
         if entry and (kept := cache.load(entry, state_now)) and kept[0].unexamined.isdisjoint(linted):
-            yield target, kept[0]
+            yield target, *kept
 
 
 def _unused_suppressions(results: Mapping[Target, TargetResult], sources: Sources) -> Iterator[Finding]:

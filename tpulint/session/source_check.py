@@ -15,7 +15,7 @@ from tpulint.session.settings import Settings
 from tpulint.source.files import Sources
 from tpulint.source.resolver import Resolver
 from tpulint.source.span import Span
-from tpulint.source.text import Unreadable, read_source
+from tpulint.source.text import Unreadable
 from tpulint.static.flow.entries import analyse
 from tpulint.static.flow.faults import Fault, Place
 from tpulint.static.flow.walk import Exhausted
@@ -28,7 +28,7 @@ class SourceCheck:
     def unreadable(self, path: Path, settings: Settings) -> list[Finding] | None:
         """None for a file that can be read."""
         try:
-            read_source(Path(os.path.abspath(path))).parse()
+            self._sources.read(Path(os.path.abspath(path))).parse()
         except Unreadable as error:
             problem = unreadable_file.unreadable(str(path), error, self._sources)
             return Judge(settings, self._sources, "source").findings([(unreadable_file.RULE, problem)])

@@ -25,7 +25,7 @@ from tpulint.source.survey import survey
 from tpulint.source.text import Unreadable, read_source
 
 NOTHING_FOUND = "it has no module, jitted function or script call that tpulint recognises"
-_TEST_FILE = re.compile(r"test_.*|.*_test|conftest")
+TEST_FILE = re.compile(r"test_.*|.*_test|conftest")
 
 
 @dataclass
@@ -68,7 +68,7 @@ class Tracer:
         self._pool, self._scripts = lent, lent or WorkerPool(usable_cores())
 
     def start(self, targets: Sequence[Target]) -> list[Tracing]:
-        tracings = list(map(_prepared, targets))
+        tracings = list(map(prepared, targets))
         files = [each for each in tracings if each.request and each.target.is_file]
         _share_across_chips(files)
         requests = list(dict.fromkeys(each.request for each in files if each.request))
@@ -94,7 +94,7 @@ class Tracer:
                 pool.close()
 
 
-def _prepared(target: Target) -> Tracing:
+def prepared(target: Target) -> Tracing:
     tracing, settings, script = Tracing(target), target.settings, target.script
     if target.trace or settings.no_trace:
         return tracing
@@ -112,7 +112,7 @@ def _prepared(target: Target) -> Tracing:
             return replace(tracing, remarks=[FileRemark(shown, "not checked (keras on another backend)", shown)])
         if not (is_wanted or found.may_hold_model):
             return replace(tracing, remarks=[FileRemark(shown, "no model in", shown)] * found.uses_jax)
-        if not (is_wanted or found.has_hook) and _TEST_FILE.fullmatch(target.path.stem):
+        if not (is_wanted or found.has_hook) and TEST_FILE.fullmatch(target.path.stem):
             return replace(tracing, remarks=[FileRemark(shown, "skipped tests (name one to lint it)", shown)])
         job = replace(job, calls=target.calls, skip=target.skip, has_hook=found.has_hook, train=settings.train)
         job, libraries = replace(job, max_memory=settings.max_memory, keywords=target.keywords), found.libraries

@@ -73,8 +73,7 @@ class WorkerPool:
     @contextlib.contextmanager
     def server_for(self, request: TraceRequest, warm: Warm | None) -> Iterator[Server]:
         """The one that was used last, which has imported the most."""
-        script = request.job.script
-        kind = request.interpreters, script and script.environment
+        kind = _kind_of(request)
         with self._lock:
             if self._is_closed:
                 raise Cancelled
@@ -94,6 +93,14 @@ class WorkerPool:
                 if not self._is_closed and len(self._idle) > self._count + _SPARE_SERVERS:
                     del self._kinds[oldest := self._idle.pop(0)]
                     oldest.close()
+
+    def warm_up(self, request: TraceRequest, warm: Warm) -> None:
+        """Starts a server in the background, if the cache or a timeout has left none for the request's next time."""
+        with self._lock:
+            if any(kind == _kind_of(request) and each not in self._idle for each, kind in self._kinds.items()):
+                return
+        with self.server_for(request, warm) as server:
+            self._pool.submit(server.start, request.job)
 
     def submit(
         self, requests: Sequence[TraceRequest], progress: Progress, warm: Warm | None = None
@@ -117,6 +124,11 @@ class WorkerPool:
         self._pool.shutdown(wait=False, cancel_futures=True)
         for server in self._kinds:
             server.close()
+
+
+def _kind_of(request: TraceRequest) -> object:
+    script = request.job.script
+    return request.interpreters, script and script.environment
 
 
 def cache_entry(request: TraceRequest, warm: Warm | None) -> Path | None:

@@ -3,12 +3,13 @@
 import copy
 import os
 from collections.abc import Mapping
+from pathlib import Path
 
 from tpulint.base.paths import display_path
 from tpulint.ir.program import Frame
 from tpulint.source.span import Span
 from tpulint.source.suppressions import Directive, Suppressions, read_directives
-from tpulint.source.text import SourceText, read_or_empty
+from tpulint.source.text import SourceText, read_or_empty, read_source
 
 
 class Sources:
@@ -23,6 +24,15 @@ class Sources:
         if path not in self._texts:
             self._texts[path] = read_or_empty(path, self._substitutes)
         return self._texts[path]
+
+    def read(self, path: Path) -> SourceText:
+        """Unlike `text`, it raises Unreadable."""
+        return read_source(path, self._substitutes)
+
+    @property
+    def texts(self) -> Mapping[str, SourceText]:
+        """All that have been asked for."""
+        return self._texts
 
     def line(self, span: Span) -> str:
         source = self.text(span.path)

@@ -6,7 +6,7 @@ there too, so they outlive a crash. The server answers with the exit status of t
 Each page that a fork writes to is copied while the server holds it too. So a server with one job (`--once`) lets go of
 jax after the fork, by starting anew as a small process that only waits (`--wait`).
 
-An empty line cancels the job. A server that stays warm is given the libraries to import in each job's folder.
+An empty line cancels the job. After a job whose folder says that it is warm, the server imports that job's libraries.
 """
 
 import contextlib
@@ -29,7 +29,7 @@ from typing import BinaryIO, NoReturn
 from tpulint.base.dependencies import Dependencies
 from tpulint.base.processes import Descendants
 from tpulint.protocol.messages import CANNOT_WRITE, Event, GuardKind
-from tpulint.protocol.warming import CANCEL, IMPORTED_FILE, OUT_OF_DATE, PRELOAD_FILE, shareable
+from tpulint.protocol.warming import CANCEL, IMPORTED_FILE, NOT_SHAREABLE, OUT_OF_DATE, WARM_FILE, shareable
 from tpulint.worker.compat.version import why_jax_is_unusable
 from tpulint.worker.guard import bytecode
 from tpulint.worker.guard.choice import strongest_guard
@@ -72,14 +72,11 @@ def serve() -> None:
             # Its job had just ended.
             continue
         scratch = Path(os.fsdecode(line.rstrip(b"\n")))
-        if (scratch / PRELOAD_FILE).exists():
+        if is_warm := (scratch / WARM_FILE).exists():
             before, at_start = at_start, installed()
             if _stamps(before) != _stamps(at_start):
                 answers.write(OUT_OF_DATE)
                 return
-            if missing := [name for name in (scratch / PRELOAD_FILE).read_text().split() if name not in sys.modules]:
-                _import_optional(missing)
-                at_start = installed()
         if not hasattr(os, "fork"):
             _run_in_child(scratch, at_start, guard)
         with warnings.catch_warnings():
@@ -91,7 +88,10 @@ def serve() -> None:
             _run_in_child(scratch, at_start, guard)
         if is_once:
             _become_waiter(child, scratch, requests, answers)
-        _await_job(child, scratch, descendants, requests, answers)
+        imported = _await_job(child, scratch, descendants, requests, answers)
+        if is_warm and imported - {NOT_SHAREABLE, *sys.modules}:
+            _import_optional(sorted(imported))
+            at_start = installed() | _stamps(at_start)
 
 
 def _stamps(states: Dependencies) -> Dependencies:
@@ -108,7 +108,8 @@ def _become_waiter(child: int, scratch: Path, requests: BinaryIO, answers: Binar
     os.execv(sys.executable, [sys.executable, "-S", sys.argv[0], "--wait", str(child), str(scratch)])
 
 
-def _await_job(child: int, scratch: Path, descendants: Descendants, requests: BinaryIO, answers: BinaryIO) -> None:
+def _await_job(child: int, scratch: Path, descendants: Descendants, requests: BinaryIO, answers: BinaryIO) -> set[str]:
+    """Gives the libraries that it imported."""
     status = _wait_for(child, requests)
     descendants.kill()
     if status is None:
@@ -118,7 +119,9 @@ def _await_job(child: int, scratch: Path, descendants: Descendants, requests: Bi
         shutil.rmtree(scratch, ignore_errors=True)
         os.killpg(0, signal.SIGKILL)
     bytecode.put_in_place(scratch)
+    imported = (scratch / IMPORTED_FILE).read_text() if (scratch / IMPORTED_FILE).exists() else ""
     answers.write(b"%d\n" % (status or 0))
+    return set(imported.split())
 
 
 def _import_optional(libraries: list[str]) -> None:

@@ -27,15 +27,15 @@ class FixPlan:
     _has_doubts: bool = False
 
     def make(self) -> None:
-        self._repair_all(with_doubts=False)
+        self.repair_all(with_doubts=False)
         self.safe = self.now.draft
         if self._has_doubts:
-            self._repair_all(with_doubts=True)
+            self.repair_all(with_doubts=True)
         for _ in range(_MOST_ROUNDS):
             if not self._resize():
                 break
 
-    def _repair_all(self, *, with_doubts: bool) -> None:
+    def repair_all(self, *, with_doubts: bool) -> None:
         finders: list[Callable[[], Iterable[Repair]]] = [
             lambda: repairs(self.now),
             lambda: comment_repairs(self.now, self.trials, self.files),
@@ -49,10 +49,10 @@ class FixPlan:
                 self._has_doubts |= any(repair.doubt for repair in todo)
                 if with_doubts:
                     todo = [repair._replace(doubt=repair.doubt or "it follows from an unsafe edit") for repair in todo]
-                if not self._repair([repair for repair in todo if with_doubts or not repair.doubt]):
+                if not self.repair([repair for repair in todo if with_doubts or not repair.doubt]):
                     break
 
-    def _repair(self, todo: list[Repair]) -> bool:
+    def repair(self, todo: list[Repair]) -> bool:
         """All at once if that works, and otherwise the first that does. Returns whether any was made."""
         self.declined += [repair for repair in todo if not repair.edits]
         todo = [repair for repair in todo if repair.edits]

@@ -15,7 +15,7 @@ from tpulint.source.span import Span
 from tpulint.static.origins.sizes import SizeOrigin
 from tpulint.static.origins.values import is_in_file
 
-_CODES = ("TPU101", "TPU102")
+RESIZED_CODES = ("TPU101", "TPU102")
 _LEAST_SHARE = 0.01
 """Of the MXU work, that a size's padding must take for it to be tried."""
 _LEAST_GAIN = 0.005
@@ -59,7 +59,9 @@ def resizings(outcome: TrialResult) -> list[Resizing]:
     """One for each origin, in the target where it costs most."""
     found: dict[object, Resizing] = {}
     for key, linted in outcome.targets.items():
-        padding = [finding for finding in linted.findings if finding.code in _CODES and finding.cost["is_charged"]]
+        padding = [
+            finding for finding in linted.findings if finding.code in RESIZED_CODES and finding.cost["is_charged"]
+        ]
         for finding in padding:
             alike = sum(each.cost["model_share"] for each in padding if each.cost["size"] == finding.cost["size"])
             origin = _origin_of(finding, linted) if alike >= _LEAST_SHARE else None

@@ -1,0 +1,124 @@
+"""Lints one target from the saved files, and joins the outcomes of all into one list of findings."""
+
+import functools
+import os
+import time
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+from tpulint.base.dependencies import SETTINGS_SUFFIXES
+from tpulint.base.errors import UsageError, own_fault
+from tpulint.commands.lines import CallLines
+from tpulint.diagnostics.baseline import read_baseline, without_known
+from tpulint.diagnostics.findings import Finding
+from tpulint.diagnostics.report import Report
+from tpulint.ir.traversal import every_op
+from tpulint.lsp.moving import Texts, moved_findings, saved_texts
+from tpulint.lsp.planning import Wanted, unchecked
+from tpulint.session.analysis import analyse
+from tpulint.session.results import TargetResult
+from tpulint.session.session import Session
+from tpulint.session.settings import Settings
+from tpulint.session.tracing import NOTHING_FOUND
+from tpulint.session.watching import Inputs
+from tpulint.session.workers import TraceResult
+from tpulint.source.files import Sources
+
+_GAPS = ("not applied", "not checked", "skipped tests", "passed over")
+"""How the remarks begin that a reader must see, to know what the findings leave out."""
+
+
+class Findings(NamedTuple):
+    findings: Sequence[Finding]
+    texts: Texts
+    """The files, as they were when these were found."""
+
+
+@dataclass
+class Outcome:
+    wanted: Wanted
+    inputs: Inputs
+    result: TargetResult
+    traced: TraceResult | None = None
+    ran: set[str] = field(default_factory=set)
+    """The real paths of the files in which its ops were made."""
+    texts: Texts = field(default_factory=dict)
+
+    @functools.cached_property
+    def calls(self) -> list[CallLines]:
+        """Priced again on first use, so that the findings do not wait for it."""
+        calls = analyse(self.wanted.target, self.traced, Sources()) if self.traced else ()
+        return [CallLines(call.summary, call.subject.timeline) for call in calls if call.subject]
+
+
+def lint_target(wanted: Wanted, session: Session, linted: Collection[str]) -> Outcome:
+    target, inputs = wanted.target, Inputs(time.time_ns())
+    try:
+        (result,) = session.lint_anew([target], linted)
+    except Exception as error:
+        result = TargetResult(problems=(str(error) if isinstance(error, UsageError) else own_fault(error),))
+        inputs.add_tree(target.settings.root, SETTINGS_SUFFIXES)
+    inputs.add_results(session)
+    traced = session.tracings[0].traced if session.tracings and not result.problems else None
+    programs = (trace.program for trace in (traced.traces if traced else ()) if trace.program)
+    ran = {frame.path for program in programs for op in every_op(program.body) for frame in op.frames}
+    shown = {span.path for finding in (*result.findings, *result.from_source) for span in finding.spans}
+    texts = saved_texts([str(target.path), *ran, *shown])
+    return Outcome(wanted, inputs, result, traced, set(map(os.path.realpath, ran)), texts)
+
+
+def joined(outcomes: Sequence[Outcome], *, is_settled: bool) -> Findings:
+    """As `tpulint check` would report them. Until all are up to date, no comment can be called unused."""
+    if not outcomes:
+        return Findings((), {})
+    texts, results = saved_texts(path for outcome in outcomes for path in outcome.texts), {}
+    for outcome in outcomes:
+        result = outcome.result
+        results[outcome.wanted.target] = replace(
+            result,
+            findings=list(moved_findings(_in_context(outcome, outcomes), outcome.texts, texts.__getitem__)),
+            from_source=list(moved_findings(result.from_source, outcome.texts, texts.__getitem__)),
+            suspects=result.suspects if is_settled else [],
+        )
+    first = outcomes[0].wanted
+    report = Session(first.config).report(results, first.target.settings)
+    gaps = [gap for outcome in outcomes for gap in _gaps(outcome)]
+    for wanted in {each.wanted.target.settings.baseline: each.wanted for each in outcomes}.values():
+        try:
+            report = beyond_baseline(report, wanted.target.settings)
+        except UsageError as error:
+            gaps.append(unchecked(wanted.target.path, str(error), "warning"))
+    return Findings([*report.findings, *gaps], texts)
+
+
+def beyond_baseline(report: Report, settings: Settings) -> Report:
+    if not settings.baseline:
+        return report
+    accepted = read_baseline(settings.baseline)
+    # As on the command line, what stopped a declared target stays in sight.
+    entries = [entry for entry in accepted.entries if not (report.incomplete and entry.code.startswith("TPU0"))]
+    return without_known(report, accepted._replace(entries=entries), settings.baseline.parent)
+
+
+def _in_context(outcome: Outcome, outcomes: Sequence[Outcome]) -> Iterator[Finding]:
+    """Opening a file of layers is no demand that it trace alone, least of all when another target runs it."""
+    real = os.path.realpath(outcome.wanted.target.path)
+    is_run = any(real in other.ran for other in outcomes if other is not outcome)
+    is_discovered = all(each.origin == "discovered" for each in outcome.result.targets)
+    for finding in outcome.result.findings:
+        is_empty = finding.cost.get("reason") == NOTHING_FOUND
+        if finding.code != "TPU001" or not is_discovered or not (is_run or is_empty):
+            yield finding
+        elif not (is_run and is_empty):
+            yield replace(finding, severity="note")
+
+
+def _gaps(outcome: Outcome) -> Iterator[Finding]:
+    target, result = outcome.wanted.target, outcome.result
+    path = target.path / "pyproject.toml" if target.path.is_dir() else target.path
+    yield from (unchecked(path, f"not checked: {problem}", "error") for problem in result.problems)
+    for remark in dict.fromkeys(result.remarks) if outcome.wanted.is_open and target.settings.enables("TPU001") else ():
+        # With a command, the user has said how the project is run.
+        if remark.kind.startswith(_GAPS) and not (remark.kind == "not applied" and target.settings.commands):
+            yield unchecked(path, f"{remark.kind}: {remark.text}")
