@@ -25,7 +25,7 @@ class LineArray(NamedTuple):
     """None where the compiler also rearranges it, as for a convolution over a few images."""
     stored_bytes: int
     spec: Spec | None
-    """Empty if every device holds it whole. None with no mesh, and inside a `shard_map`."""
+    """None with no mesh, and inside a `shard_map`."""
 
 
 class LineMatmul(NamedTuple):

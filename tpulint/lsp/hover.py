@@ -130,7 +130,7 @@ def _shape(sizes: Sequence[float]) -> str:
 
 
 def _sharding(array: LineArray) -> str:
-    if not array.spec:
+    if not array.spec or not any(array.spec):
         return "per device" if array.spec is None else "replicated"
     names = (tuple(axis.name for axis in axes or ()) for axes in array.spec)
     spec = ", ".join(repr(each if len(each) > 1 else each[0] if each else None) for each in names)

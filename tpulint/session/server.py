@@ -23,6 +23,7 @@ from tpulint.protocol.compiling import STATUS_FILE
 from tpulint.protocol.messages import CANNOT_WRITE, GUARD_VARIABLE, GUARDS, Event, Failure, Guarded, GuardKind, Job
 from tpulint.protocol.observations import SNAPSHOT_REQUEST
 from tpulint.protocol.warming import CANCEL, IMPORTED_FILE, NOT_SHAREABLE, OUT_OF_DATE, WARM_FILE
+from tpulint.session.interpreter import how_to_get_jax
 
 _BOOT = Path(__file__).parents[1] / "worker" / "boot.py"
 _LONGEST_START, _LONGEST_TALLY = 300, 5
@@ -110,10 +111,7 @@ class Server:
                     return
                 complaint = errors.read().decode(errors="replace").strip().splitlines()
                 self.passed_over.append(f"{python}: {complaint[-1] if complaint else 'it did not start'}")
-        raise UsageError(
-            f"cannot trace under {'; nor under '.join(self.passed_over)}. "
-            "Install jax there, or name the project's interpreter with --python."
-        )
+        raise UsageError(f"cannot trace under {'; nor under '.join(self.passed_over)}. {how_to_get_jax()}")
 
     def _launch(self, python: str, errors: int) -> None:
         self._process = subprocess.Popen(
