@@ -61,6 +61,16 @@ def test_example(rule, section, project, request, assert_snapshot):
     )
 
 
+@pytest.mark.parametrize("code", [code for code in rule_codes() if code.startswith("TPU9")])
+def test_the_examples_of_numerics_print_what_they_say(code, capsys):
+    bad, good = re.findall(r"(?s)```python\n(.*?)```", page_of(find_rule(code)))
+    for example in (bad, good):
+        exec(example, {"__name__": "__main__"})
+    said = [re.search(r"# prints (.*)", example)[1] for example in (bad, good)]
+    assert capsys.readouterr().out.splitlines() == said
+    assert said[0] != said[1]
+
+
 REMEDIES = Path(__file__).parents[2] / "benchmarks/compiler/recorded/remedies.jsonl"
 
 

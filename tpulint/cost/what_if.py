@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from tpulint.cost.timeline import Timeline
 from tpulint.cost.timing.kernels import Kernel
 from tpulint.ir.frames import line_of
-from tpulint.ir.program import Block, Op, Tensor
+from tpulint.ir.program import Block, Op, Program, Tensor
 
 _BITS = {"i8": 8, "bf16": 16, "f32": 32, "c64": 64}
 
@@ -58,6 +58,10 @@ class Repricing:
 def reprice(
     timeline: Timeline, dtypes: Mapping[int, str] = {}, change: Callable[[Op], Op] = lambda op: op
 ) -> Repricing:
+    return Repricing(timeline, Timeline(rewrite(timeline.program, dtypes, change), timeline.chip))
+
+
+def rewrite(program: Program, dtypes: Mapping[int, str] = {}, change: Callable[[Op], Op] = lambda op: op) -> Program:
     """With the tensors of these ids in new dtypes, and each op changed."""
 
     def retyped(tensors: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
@@ -70,8 +74,7 @@ def reprice(
         )
         return block._replace(inputs=retyped(block.inputs), ops=tuple(ops), outputs=retyped(block.outputs))
 
-    program = timeline.program
-    return Repricing(timeline, Timeline(program._replace(body=rewritten(program.body)), timeline.chip))
+    return program._replace(body=rewritten(program.body))
 
 
 def costliest_lines(costs: Iterable[tuple[Op, float]]) -> list[Op]:

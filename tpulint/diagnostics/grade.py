@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from tpulint.base.units import duration, memory, percent
 from tpulint.diagnostics.findings import CallRole, Saving, Severity
-from tpulint.diagnostics.impact import Compiles, Impact, Refusal, Saves, TimeSpent, Unchecked
+from tpulint.diagnostics.impact import Compiles, Impact, Refusal, Saves, TimeSpent, Unchecked, WrongResult
 from tpulint.diagnostics.problem import Measure, Problem
 from tpulint.diagnostics.thresholds import Thresholds
 
@@ -168,6 +168,8 @@ def _at_stake(impact: Impact | None, call: CallFacts) -> float:
             return call.peak_bytes / call.hbm_rate * bool(impact.excess_bytes)
         case Compiles():
             return impact.extra * _COMPILE_SECONDS
+        case WrongResult():
+            return call.seconds
     return 0.0
 
 

@@ -48,10 +48,15 @@ class Stalls:
 
 
 @dataclass(frozen=True)
+class WrongResult:
+    """It runs with no error, and rounding spoils what it computes."""
+
+
+@dataclass(frozen=True)
 class Unchecked:
     """tpulint could not look at something."""
 
     was_asked_for: bool = True
 
 
-Impact = Saves | TimeSpent | Refusal | Compiles | Stalls | Unchecked
+Impact = Saves | TimeSpent | Refusal | Compiles | Stalls | WrongResult | Unchecked

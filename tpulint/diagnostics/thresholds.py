@@ -42,6 +42,8 @@ class Thresholds:
     stalls: float = 5
     eager_ops: float = 8
     kernel_padding_mib: float = 32
+    angle_error: float = 0.5
+    summed_terms: float = 64
     chosen: tuple[str, ...] = ()
     """The fields that the user set."""
 

@@ -138,6 +138,15 @@ class Workload(NamedTuple):
     parameter_ids: frozenset[int] = frozenset()
 
 
+class Contents(NamedTuple):
+    """What was seen of an array's values."""
+
+    low: float
+    high: float
+    step: float = 0
+    """For whole numbers that differ, the largest number that divides every difference."""
+
+
 class Program(NamedTuple):
     body: Block
     """Its inputs are the call's arguments, weights included."""
@@ -164,6 +173,8 @@ class Program(NamedTuple):
     axis_devices: Mapping[str, tuple[int, ...]] = {}
     """For each axis of a mesh of real devices, the ids of those along it."""
     workload: Workload = Workload()
+    contents: Mapping[int, Contents] = {}
+    """By id, for literals, small constants, and the small arguments that a run had real values for."""
 
     @property
     def knows_weights(self) -> bool:

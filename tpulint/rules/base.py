@@ -19,6 +19,7 @@ from tpulint.source.files import Sources
 # The settings import this file, and a cached run should load neither the cost model nor the workers' messages.
 if TYPE_CHECKING:
     from tpulint.compiler.compilation import Compilation
+    from tpulint.cost.numerics.rounding import RoundingFlow
     from tpulint.cost.timeline import Timeline
     from tpulint.protocol.messages import Failure, Trace
     from tpulint.protocol.observations import Compile, Tally
@@ -60,6 +61,12 @@ class Subject:
         from tpulint.static.origins.sizes import SizeOrigins
 
         return SizeOrigins(self.trace, self.timeline, self.sources, self.root, self.launch)
+
+    @cached_property
+    def rounding(self) -> RoundingFlow:
+        from tpulint.cost.numerics.rounding import RoundingFlow
+
+        return RoundingFlow(self.program)
 
     def silenced(self, code: str) -> Callable[[Op], bool]:
         """A comment on any line of an op's call chain silences it."""

@@ -66,11 +66,16 @@ class TrialResult(NamedTuple):
                 return failure.reason if failure else f"{key[1]} is no longer found"
             if now and _doubts(now) > _doubts(linted):
                 return f"{key[1]} then traces only with other arguments"
-            old = {finding.code for finding in linted.findings if finding.severity == "error"}
+            old = {finding.code for finding in linted.findings if _is_breakage(finding)}
             for finding in now.findings if now else ():
-                if finding.severity == "error" and finding.code not in old:
+                if _is_breakage(finding) and finding.code not in old:
                     return finding.message
         return None
+
+
+def _is_breakage(finding: Finding) -> bool:
+    """An error, or numerics that would give a worse model."""
+    return finding.severity == "error" or (finding.severity == "warning" and finding.code.startswith("TPU9"))
 
 
 def _doubts(linted: Linted) -> int:

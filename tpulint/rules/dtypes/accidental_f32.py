@@ -9,6 +9,7 @@ from tpulint.rules.base import Rule, Subject
 from tpulint.rules.dtypes.dtype_cost import LISTED_FROM, THRESHOLDS, figures, measures
 from tpulint.rules.dtypes.promotion import Promotion, Site, promotions
 from tpulint.rules.frameworks import Framework, framework_of
+from tpulint.rules.numerics.remedy_check import Spoiled, spoiled_by
 from tpulint.source.choices import asks_for_f32
 
 _MOST_OTHERS = 4
@@ -35,6 +36,11 @@ def check(subject: Subject) -> Iterator[Problem]:
         culprit, advice = _explained(
             site, timeline.program, framework_of(timeline.program, subject.sources, site.op.frames)
         )
+        # A Flax norm widens its own statistics.
+        needs = [each for each in spoiled_by(subject, saving.after.program) if not _is_in_layer(each, found)]
+        if needs:
+            kept = " and ".join(dict.fromkeys(each.what for each in needs))
+            advice = f"keep {kept} in f32, and for the rest, {advice}"
         reached = ["the residual stream"] if found.in_stream else []
         if found.matmuls:
             reached.append(plural(len(found.matmuls), "matmul"))
@@ -53,10 +59,14 @@ def check(subject: Subject) -> Iterator[Problem]:
                 "dtype": site.narrow.dtype,
                 **figures(saving),
             },
-            related=_related(found),
+            related=[*_related(found), *((frame_of(each.op), f"{each.what}: keep in f32") for each in needs[:1])],
             kernels=saving.relieved(),
             measures=measures(share, timeline, 0 if site.reason == "layer" else LISTED_FROM),
         )
+
+
+def _is_in_layer(spoiled: Spoiled, found: Promotion) -> bool:
+    return spoiled.what == "the variance" and any(line_of(site.op) == line_of(spoiled.op) for site in found.sites)
 
 
 def _related(found: Promotion) -> list[tuple[Frame | None, str]]:
@@ -98,7 +108,7 @@ def _explained(site: Site, program: Program, framework: Framework) -> tuple[str,
             "a NumPy number such as `np.sqrt(d)` has a dtype of its own, and a Python float has none: "
             f"use `math.sqrt(d)` or `float(...)`, or cast it with `.astype({dtype})`"
         )
-    return "an f32 array", f"make that array in {site.narrow.dtype}, or cast it or the result with `.astype({dtype})`"
+    return "an f32 array", f"once that array is computed, cast it or the result with `.astype({dtype})`"
 
 
 RULE = Rule(

@@ -12,6 +12,7 @@ from tpulint.ir.frames import frame_of
 from tpulint.ir.program import Frame, Op
 from tpulint.rules.base import Rule, Subject
 from tpulint.rules.dtypes.dtype_cost import THRESHOLDS, described, figures, measures, operands, settings_near
+from tpulint.rules.numerics.remedy_check import spoiled_by
 from tpulint.source.choices import Setting
 
 _COMPROMISES = {"DEFAULT", "HIGH", "BF16_BF16_F32_X3"}
@@ -39,6 +40,10 @@ def at_default_precision(timeline: Timeline, uses: Sequence[MatmulUse]) -> Repri
 def check(subject: Subject) -> Iterator[Problem]:
     timeline, silenced = subject.timeline, subject.silenced(RULE.code)
     uses = [use for use in precise_matmuls(timeline) if not silenced(use.op)]
+    if uses:
+        spoiled = spoiled_by(subject, at_default_precision(timeline, uses).after.program)
+        needed = {each.op.frames for each in spoiled}
+        uses = [use for use in uses if use.op.frames not in needed]
     settings = settings_near(subject, "default_matmul_precision", (use.op for use in uses)) if uses else []
     causes: dict[tuple[Frame | None, bool], list[MatmulUse]] = defaultdict(list)
     for use in uses:

@@ -10,10 +10,11 @@ from tpulint.cost.memory.optimizer import optimizer_bytes
 from tpulint.diagnostics.impact import Refusal
 from tpulint.diagnostics.problem import Problem
 from tpulint.ir.frames import frame_of, line_of
+from tpulint.ir.primitives import is_backward
 from tpulint.ir.program import Frame
 from tpulint.rules.base import Rule, Run, Subject
 from tpulint.rules.compiler_refusals import overruled
-from tpulint.rules.frameworks import REMAT, Framework, framework_of
+from tpulint.rules.frameworks import REMAT, framework_of
 from tpulint.rules.memory.fit import NEARLY_FULL, Fit, fit_of, guess_behind
 from tpulint.rules.memory.state import undonated_state
 
@@ -43,7 +44,7 @@ def check_run(run: Run) -> Iterator[Problem]:
             f"which does not fit in the {memory(limit)} of a {run.chip.name}",
             "make them under jax.jit(..., out_shardings=...), so that each device makes only its share"
             if run.chip.devices > 1
-            else "keep them on the host as NumPy arrays, or store them in a narrower dtype",
+            else "keep them on the host as NumPy arrays until they are needed",
             # With real data, the script may have taken another path or placed them itself.
             Refusal(False, math.ceil(held.bytes - limit)),
             cost={"peak_bytes": held.bytes, "hbm_bytes": int(limit), "largest": []},
@@ -118,7 +119,7 @@ def _problem(
     return Problem(
         frame,
         message,
-        _advice(use, can_donate=can_donate, framework=framework_of(subject.program, subject.sources)),
+        _advice(use, can_donate=can_donate, subject=subject),
         impact,
         label=_in_words(largest),
         detail=f"at the peak: {use.roles_in_words()}",
@@ -148,7 +149,8 @@ def _in_words(arrays: list[LiveArray]) -> str:
     )
 
 
-def _advice(use: MemoryUse, *, can_donate: bool, framework: Framework) -> str:
+def _advice(use: MemoryUse, *, can_donate: bool, subject: Subject) -> str:
+    framework = framework_of(subject.program, subject.sources)
     share = use.by_role().get("temporary", 0) / use.peak_bytes
     if framework == "keras" and share > 0.5:
         advice = (
@@ -160,7 +162,10 @@ def _advice(use: MemoryUse, *, can_donate: bool, framework: Framework) -> str:
     elif share > 0.5:
         advice = f"lower the batch or accumulate gradients, wrap layers in {REMAT[framework]}, or shard the step"
     else:
-        advice = f"arguments and results are {percent(1 - share)} of it: shard them, or store them in a narrower dtype"
+        # Weights that are trained in 16 bits lose their updates.
+        trains = any(is_backward(op) for op, _ in subject.timeline.ops())
+        otherwise = "keep the optimizer's state in `pinned_host` memory" if trains else "store them in a narrower dtype"
+        advice = f"arguments and results are {percent(1 - share)} of it: shard them, or {otherwise}"
     return f"donate the state that the step replaces; {advice}" if can_donate else advice
 
 

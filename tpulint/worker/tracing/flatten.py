@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import jax
 from jax.extend.core import Literal
 
-from tpulint.ir.program import Block, Frame, Input, MeshAxis, Op, Program, Tensor
+from tpulint.ir.program import Block, Contents, Frame, Input, MeshAxis, Op, Program, Tensor
 from tpulint.ir.workload import with_workload
 from tpulint.sharding.per_device import Stated, per_device
 from tpulint.worker.compat.jaxprs import (
@@ -22,6 +22,7 @@ from tpulint.worker.compat.jaxprs import (
 from tpulint.worker.compat.names import jaxprs_in_params
 from tpulint.worker.compat.pallas import KERNEL_CALLS
 from tpulint.worker.runtime.frames import frames_of_equation, made_at
+from tpulint.worker.tracing.contents import array_contents, scalar_contents
 from tpulint.worker.tracing.pallas_call import kernel_params
 from tpulint.worker.tracing.pallas_tables import Tables
 from tpulint.worker.tracing.params import plain_params
@@ -79,7 +80,9 @@ def to_program(
     captured = {var: flattener.tensor(var.aval) for var in jaxpr.constvars}
     for tensor, value in zip(captured.values(), closed.consts):
         (inputs if isinstance(value, jax.core.Tracer) else flattener.constants).append(tensor)
-        flattener.tables.note(tensor, value)
+        flattener.note(tensor, value)
+    for tensor, value, argument in zip(inputs, placement.values, arguments) if jitted_at else ():
+        flattener.contents[tensor.id] = None if argument.is_weight else array_contents(value)
     placed = [*zip(inputs, placement.values, jaxpr.invars), *zip(captured.values(), closed.consts, jaxpr.constvars)]
     for tensor, value, var in placed:
         shardings.pin_argument(tensor, value, var.aval)
@@ -98,6 +101,7 @@ def to_program(
         {tensor.id: argument for tensor, argument in zip(inputs, arguments)},
         jitted=bool(jitted_at),
         axis_devices=shardings.axis_devices,
+        contents={key: contents for key, contents in flattener.contents.items() if contents},
         made_at={
             tensor.id: frames for tensor, value in zip(captured.values(), closed.consts) if (frames := made_at(value))
         },
@@ -139,7 +143,12 @@ class _Flattener:
         self._widened_from: dict[int, Tensor] = {}
         self._on_host = False
         self.tables = Tables()
+        self.contents: dict[int, Contents | None] = {}
         self._closed_over: dict[Any, Any] = {}
+
+    def note(self, constant: Tensor, value: Any) -> None:
+        self.tables.note(constant, value)
+        self.contents[constant.id] = array_contents(value)
 
     def tensor(self, aval: Any) -> Tensor:
         # A future stands for the array that its collective will give.
@@ -171,6 +180,7 @@ class _Flattener:
         key = literal.aval.dtype, repr(literal.val)
         if key not in self._scalars:
             self._scalars[key] = self.tensor(literal.aval)
+            self.contents[self._scalars[key].id] = scalar_contents(literal.val, literal.aval.dtype)
         return self._scalars[key]
 
     def inline(
@@ -186,7 +196,7 @@ class _Flattener:
             constant = self.tensor(var.aval)
             if constant.shape:
                 self.constants.append(constant)
-                self.tables.note(constant, var.val if isinstance(var, Literal) else self._closed_over.get(var))
+                self.note(constant, var.val if isinstance(var, Literal) else self._closed_over.get(var))
             if not isinstance(var, Literal):
                 known[var] = constant
             return constant

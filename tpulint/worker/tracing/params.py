@@ -35,6 +35,9 @@ def plain_params(equation: Any) -> dict[str, Any]:
         plain["generator"] = str(equation.invars[0].aval.dtype).removeprefix("key<").removesuffix(">")
     elif name == "convert_element_type" and _widens_half(equation):
         plain["reason"] = reason_for_cast(equation)
+    elif name == "iota":
+        # A device may hold only a shard of it.
+        plain["length"] = int(params["shape"][params["dimension"]])
     elif name == "svd":
         plain["vectors"] = bool(params["compute_uv"])
     elif name == "ffi_call":

@@ -1,0 +1,1 @@
+"""TPU9: rounding that gives a worse model, with no error."""
