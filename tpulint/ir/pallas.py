@@ -7,6 +7,7 @@ from tpulint.ir.program import Frame, Op, Tensor
 
 Space = Literal["vmem", "smem", "hbm", "other"]
 PARAMETER = "kernel"
+REFUSAL = "kernel_refusal"
 MATMUL = "pallas_dot"
 """A matmul inside a kernel has a name of its own, since nothing that XLA does to a `dot_general` applies to it."""
 
@@ -48,6 +49,15 @@ class Scratch(NamedTuple):
     name: str
     tensor: Tensor
     space: Space
+
+
+class KernelRefusal(NamedTuple):
+    """What JAX's TPU lowering said of a kernel."""
+
+    words: str
+    frames: tuple[Frame, ...]
+    primitive: str
+    """The op inside the kernel that it stopped at, if it got that far."""
 
 
 class PallasKernel(NamedTuple):

@@ -110,7 +110,7 @@ def price(group: Group, around: Surroundings, staged: int) -> Kernel | None:
     if kind_of(root) in _UNPRICED:
         return None
     if group.role == "pallas" and (pallas := kernel_of(root)):
-        return _price_pallas(root, pallas, chip)
+        return price_pallas(root, pallas, chip)
     if group.role == "transfer":
         return _price_transfer(group, chip)
     if kind_of(root) == "solver" and group.role != "copy":
@@ -200,7 +200,7 @@ def most_seconds(op: Op, chip: Chip) -> float:
     return moving + computing + max(sides, default=1) * START_UP_SECONDS
 
 
-def _price_pallas(call: Op, pallas: PallasKernel, chip: Chip) -> Kernel:
+def price_pallas(call: Op, pallas: PallasKernel, chip: Chip) -> Kernel:
     """Its costliest matmul names it, and stands for it as the maker of its results."""
     shapes = [(op, matmul_of(op), times) for op, times in pallas.matmuls]
     lead = max(shapes, key=lambda each: each[1].flops * each[2])[0] if shapes else call

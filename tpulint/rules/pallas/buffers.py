@@ -102,6 +102,11 @@ def _vmem_need(call: Op, kernel: PallasKernel, movable: Sequence[Array | None], 
     return Need(call, kernel, "vmem", buffers, limit, chip.vmem_bytes, avoidable, _held_value(kernel, chip))
 
 
+def fits_in_vmem(call: Op, kernel: PallasKernel, chip: Chip) -> bool:
+    need = _vmem_need(call, kernel, [None] * len(call.inputs + call.outputs), chip)
+    return need.likely_bytes <= need.limit
+
+
 def _most_saved(savings: dict[Array, int], room: int) -> int:
     """By the best choice of arrays that fit in the room together."""
     best = {0: 0}

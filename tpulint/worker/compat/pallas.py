@@ -1,14 +1,18 @@
 """Reads the private parameters of the Pallas primitives: grid mappings, block mappings, memory spaces and DMAs."""
 
+import os
+import traceback
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from jax._src.state.types import TransformedRef
 
 from tpulint.ir.pallas import Space
+from tpulint.worker.compat.names import jaxprs_in_params
 
 KERNEL_CALLS = ("pallas_call", "core_map", "mpmd_map")
 """The last is the primitive behind `pl.kernel`."""
+_MOSAIC = os.path.join("jax", "_src", "pallas", "mosaic")
 _SPACES: dict[str, Space] = {
     "None": "vmem",
     "default": "vmem",
@@ -87,6 +91,32 @@ def scalar_indices(get: Any, values: list[Any]) -> list[Any]:
         return []
     transforms = get.params["tree"].unflatten(values)
     return list(getattr(transforms[0], "indices", ())) if len(transforms) == 1 else []
+
+
+def compiled_params(equation: Any) -> dict[str, Any]:
+    """A kernel in interpret mode is judged as if it were compiled."""
+    return {**equation.params, "interpret": False}
+
+
+def mesh_around(equation: Any) -> Any:
+    """The abstract mesh that it was traced under. Inside a `shard_map`, that has manual axes."""
+    return equation.ctx.cur_abstract_mesh
+
+
+def is_raised_by_mosaic(error: Exception) -> bool:
+    """Whether the lowering of a kernel refused it, as opposed to failing on the way there."""
+    files = (frame.f_code.co_filename for frame, _ in traceback.walk_tb(error.__traceback__))
+    is_refusal = not isinstance(error, AttributeError | ImportError | KeyError | NameError | RuntimeError)
+    return (is_refusal or isinstance(error, NotImplementedError)) and any(_MOSAIC in path for path in files)
+
+
+def refused_equation(error: BaseException) -> Any:
+    """The kernel's own equation that the lowering had reached, if any."""
+    frames = (frame for frame, _ in traceback.walk_tb(error.__traceback__) if _MOSAIC in frame.f_code.co_filename)
+    reached = [frame.f_locals.get("eqn") for frame in frames if frame.f_code.co_name == "jaxpr_subcomp"]
+    # A rule may lower by way of a helper that it traces, whose equations are not the user's.
+    leaves = (each for each in reached if each and not any(True for _ in jaxprs_in_params(each.params)))
+    return next(leaves, None)
 
 
 def vmem_limit_of(equation: Any) -> int | None:

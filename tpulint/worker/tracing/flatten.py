@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import jax
 from jax.extend.core import Literal
 
+from tpulint.ir.pallas import PARAMETER as KERNEL
 from tpulint.ir.program import Block, Contents, Frame, Input, MeshAxis, Op, Program, Tensor
 from tpulint.ir.workload import with_workload
 from tpulint.sharding.per_device import Stated, per_device
@@ -23,6 +24,7 @@ from tpulint.worker.compat.names import jaxprs_in_params
 from tpulint.worker.compat.pallas import KERNEL_CALLS
 from tpulint.worker.runtime.frames import frames_of_equation, made_at
 from tpulint.worker.tracing.contents import array_contents, scalar_contents
+from tpulint.worker.tracing.kernel_refusals import KernelRefusals
 from tpulint.worker.tracing.pallas_call import kernel_params
 from tpulint.worker.tracing.pallas_tables import Tables
 from tpulint.worker.tracing.params import plain_params
@@ -92,6 +94,8 @@ def to_program(
     given = {inputs[position].id for position in donated} | {known[var].id for var in _donated(jaxpr) if var in known}
     outputs = flattener.inline(jaxpr, known, ops, (), "")
     outputs = flattener.constrained(outputs, placement.result_shardings, ops, jitted_at, "")
+    # Under a named axis, the call is one device's already.
+    flattener.kernel_refusals.answer({} if placement.bound_axes else shardings.sizes, jitted_at)
     embedded = [*flattener.constants[outside_jit:], *(captured[var] for var in _closed_over(jaxpr) if var in captured)]
     program = Program(
         Block(tuple(inputs), tuple(ops), tuple(outputs)),
@@ -141,7 +145,8 @@ class _Flattener:
         self._scalars: dict[tuple[Any, str], Tensor] = {}
         self._chains: dict[tuple[Frame, ...], tuple[Frame, ...]] = {}
         self._widened_from: dict[int, Tensor] = {}
-        self._on_host = False
+        self._on_host = self._has_own_partitioning = False
+        self.kernel_refusals = KernelRefusals()
         self.tables = Tables()
         self.contents: dict[int, Contents | None] = {}
         self._closed_over: dict[Any, Any] = {}
@@ -206,8 +211,10 @@ class _Flattener:
             frames = self._chains.setdefault(frames, frames)
             module = "/".join(filter(None, (scope, str(equation.source_info.name_stack))))
             was_on_host, self._on_host = self._on_host, self._on_host or runs_on_host(equation)
+            had_own_partitioning = self._has_own_partitioning
+            self._has_own_partitioning |= equation.primitive.name == "custom_partitioning"
             outputs = self._equation(equation, [read(var) for var in equation.invars], ops, frames, module)
-            self._on_host = was_on_host
+            self._on_host, self._has_own_partitioning = was_on_host, had_own_partitioning
             known.update(zip(equation.outvars, outputs))
         return [read(var) for var in jaxpr.outvars]
 
@@ -249,6 +256,8 @@ class _Flattener:
         self.tables.through(name, inputs, outputs)
         if self._on_host:
             plain["on_host"] = True
+        elif KERNEL in plain:
+            self.kernel_refusals.ask(equation, plain, frames, self._has_own_partitioning)
         elif refusal := lowering_refusal(equation):
             plain["refusal"] = refusal
         ops.append(Op(name, tuple(inputs), outputs, plain, frames, module, bodies, trips))
