@@ -96,7 +96,7 @@ class CallLines:
     def _spec(self, tensor: Tensor) -> Spec | None:
         if not (sharding := self._timeline.program.sharding):
             return None
-        return sharding.inputs.get(tensor.id, () if tensor.id in sharding.replicated else None)
+        return sharding.specs.get(tensor.id)
 
 
 def _tensors(ops: list[Op]) -> Iterator[Tensor]:

@@ -121,6 +121,8 @@ class Sharding(NamedTuple):
     guessed: tuple[str, ...] = ()
     """The arguments and results whose shardings nothing settles, and which may really be split further."""
     outputs: tuple[Spec, ...] = ()
+    specs: Mapping[int, Spec] = {}
+    """By id, of every array but those inside a `shard_map`."""
 
     @property
     def devices(self) -> int:

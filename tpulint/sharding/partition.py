@@ -39,6 +39,8 @@ class Partitioner:
         self.unsplit: set[str] = set()
         """The primitives that had split operands, and no rule for them."""
         self._ids = itertools.count(first_free_id)
+        self.added: dict[int, Layout] = {}
+        """By id, the layouts of the arrays that resharding makes."""
         self._weight_shapes = {tuple(sorted(tensor.shape)) for tensor in program.body.inputs}
 
     def layout(self, tensor: Tensor) -> Layout:
@@ -47,6 +49,11 @@ class Partitioner:
     def shard(self, tensor: Tensor, layout: Layout | None = None) -> Tensor:
         layout = self.layout(tensor) if layout is None else layout
         return tensor._replace(shape=shard_shape(tensor.shape, layout)) if any(layout) else tensor
+
+    def _new_shard(self, whole: Tensor, layout: Layout) -> Tensor:
+        shard = self.shard(whole, layout)._replace(id=next(self._ids))
+        self.added[shard.id] = layout
+        return shard
 
     def block(self, block: Block, results: Mapping[int, Layout] = {}, cause: Op | None = None) -> Block:
         """`results` has the layouts that the outputs must take, by place."""
@@ -66,7 +73,7 @@ class Partitioner:
 
     def _moved(self, whole: Tensor, shard: Tensor, route: Iterable[Move], cause: Op, ops: list[Op]) -> Tensor:
         for primitive, parts, layout in route:
-            result = self.shard(whole, layout)._replace(id=next(self._ids))
+            result = self._new_shard(whole, layout)
             params: dict[str, Any] = {"mesh_axes": axes_of(parts), "implied": True}
             # The compiler sends the sums of all the gradients together.
             params["combined"] = primitive == "psum" and tuple(sorted(whole.shape)) in self._weight_shapes
@@ -87,7 +94,7 @@ class Partitioner:
         if layout not in forms:
             layouts = (_layout(factors, each, split) for each in factors.inputs)
             inputs = tuple(self._read(tensor, each, op, ops) for tensor, each in zip(op.inputs, layouts))
-            forms[layout] = self.shard(whole, layout)._replace(id=next(self._ids) if forms else whole.id)
+            forms[layout] = self._new_shard(whole, layout) if forms else self.shard(whole, layout)
             ops.append(op._replace(inputs=inputs, outputs=(forms[layout],)))
         return self._moved(whole, forms[layout], moves(layout, wanted), op, ops)
 
@@ -105,7 +112,7 @@ class Partitioner:
         for tensor, layout in zip(whole.outputs, layouts):
             own, shard = self.layout(tensor), self.shard(tensor, layout)
             if layout != own or unreduced:
-                shard = shard._replace(id=next(self._ids))
+                shard = self._new_shard(tensor, layout)
                 last = self._moved(tensor, shard, moves(layout, own, unreduced), whole, later)
                 later.append(Op("copy", (last,), (self.shard(tensor),), {}, whole.frames, whole.module))
             outputs.append(shard)

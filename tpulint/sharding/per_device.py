@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
+from functools import cache
 from typing import NamedTuple
 
 from tpulint.ir.primitives import kind_of
@@ -42,6 +43,9 @@ def per_device(program: Program, stated: Stated, devices: int) -> Program:
     data = [t for t in program.body.inputs if t.id in program.arguments and not program.arguments[t.id].is_weight]
     splits = (Split(t.shape[0], axes_of(layout(t)[0])) for t in data if t.shape and layout(t)[0])
     body = partitioner.block(program.body)
+    inner = (t for op in _all_ops(program.body) if not is_manual(op) for block in op.bodies for t in block.inputs)
+    layouts = {tensor.id: layout(tensor) for tensor in (*arrays, *inner)} | partitioner.added
+    spec_of = cache(lambda each: tuple(map(axes_of, each)))
     sharding = Sharding(
         mesh,
         is_assumed,
@@ -52,6 +56,7 @@ def per_device(program: Program, stated: Stated, devices: int) -> Program:
         tuple(sorted(partitioner.unsplit)),
         (*_unstated(program, partitioner, mesh), *(f"the result of {name}" for name in sorted(partitioner.unsplit))),
         tuple(tuple(map(axes_of, layout(tensor))) for tensor in program.body.outputs),
+        {key: spec_of(each) for key, each in layouts.items()},
     )
     return program._replace(body=body, sharding=sharding)
 

@@ -131,7 +131,7 @@ def _trace_hook(module: ModuleType, tracer: Tracer) -> None:
         hook = _lookup(module, HOOK)
         whole = replace(whole, anchor=definition_of(hook) or whole.anchor)
         with keeping_contexts():
-            entries = hook_entries(hook, tracer.abstract)
+            entries = hook_entries(functools.partial(hook, **dict(tracer.job.keywords)), tracer.abstract)
     except CAUGHT as error:
         tracer.send(replace(whole, failure=describe(error)))
         return

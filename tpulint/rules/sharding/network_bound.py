@@ -50,7 +50,7 @@ def check(subject: Subject) -> Iterator[Problem]:
         lines[0].frame,
         message,
         advice,
-        TimeSpent(timeline.network_seconds),
+        TimeSpent(timeline.network_seconds, limits.network_share),
         occurrences=lines[0].times,
         label=f"{worst.how} of {max(worst.op.inputs + worst.op.outputs, key=lambda tensor: tensor.size)}{implied}",
         detail=f"about {duration(whole.seconds)} for {decimal(whole.bytes, 'B')} over {over}, "
@@ -63,6 +63,7 @@ def check(subject: Subject) -> Iterator[Problem]:
             "bytes": whole.bytes,
         },
         related=other_lines(lines, lines[0]),
+        kernels=timeline.time_in(kernel for kernel, _ in timeline.kernels() if kernel.kind == "collective"),
         caveat=caveat,
         measures=[measure(network_share=share), measure(network_microseconds=timeline.network_seconds * 1e6)],
     )

@@ -2,7 +2,7 @@
 
 import os
 import traceback
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from jax._src.state.types import TransformedRef
@@ -110,13 +110,15 @@ def is_raised_by_mosaic(error: Exception) -> bool:
     return (is_refusal or isinstance(error, NotImplementedError)) and any(_MOSAIC in path for path in files)
 
 
-def refused_equation(error: BaseException) -> Any:
-    """The kernel's own equation that the lowering had reached, if any."""
-    frames = (frame for frame, _ in traceback.walk_tb(error.__traceback__) if _MOSAIC in frame.f_code.co_filename)
-    reached = [frame.f_locals.get("eqn") for frame in frames if frame.f_code.co_name == "jaxpr_subcomp"]
-    # A rule may lower by way of a helper that it traces, whose equations are not the user's.
-    leaves = (each for each in reached if each and not any(True for _ in jaxprs_in_params(each.params)))
-    return next(leaves, None)
+def refused_equations(error: BaseException) -> Iterator[Any]:
+    """The kernel's equation that the lowering had reached, after those whose bodies hold it."""
+    for frame, _ in traceback.walk_tb(error.__traceback__):
+        is_walker = _MOSAIC in frame.f_code.co_filename and frame.f_code.co_name == "jaxpr_subcomp"
+        if is_walker and (equation := frame.f_locals.get("eqn")):
+            yield equation
+            # A rule may lower by way of a helper that it traces, whose equations are not the user's.
+            if not any(True for _ in jaxprs_in_params(equation.params)):
+                return
 
 
 def vmem_limit_of(equation: Any) -> int | None:

@@ -10,7 +10,7 @@ from jax.sharding import AbstractMesh, AxisType, NamedSharding, PartitionSpec
 from tpulint.ir.pallas import REFUSAL, KernelRefusal
 from tpulint.ir.program import Frame
 from tpulint.worker.compat.names import jaxprs_in_params
-from tpulint.worker.compat.pallas import compiled_params, is_raised_by_mosaic, mesh_around, refused_equation
+from tpulint.worker.compat.pallas import compiled_params, is_raised_by_mosaic, mesh_around, refused_equations
 from tpulint.worker.runtime.equations import all_equations
 from tpulint.worker.runtime.frames import frames_of_equation
 
@@ -45,9 +45,10 @@ class KernelRefusals:
             if (key := (_likeness(equation), mesh)) not in errors:
                 errors[key] = _lowering_error(equation, mesh)
             if error := errors[key]:
-                inner = refused_equation(error)
-                at = frames_of_equation(inner, frames, callers) if inner else frames
-                params[REFUSAL] = KernelRefusal(_first_lines(error), at, inner.primitive.name if inner else "")
+                primitive = ""
+                for inner in refused_equations(error):
+                    frames, primitive = frames_of_equation(inner, frames, callers), inner.primitive.name
+                params[REFUSAL] = KernelRefusal(_first_lines(error), frames, primitive)
 
 
 def _likeness(equation: Any) -> object:
