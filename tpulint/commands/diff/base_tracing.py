@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import difflib
+import functools
 import json
 import os
 import re
@@ -57,7 +58,7 @@ def trace_base(
                 report = session.lint(targets, settings)
             if report.interrupted:
                 raise KeyboardInterrupt
-            read = _read_by(targets) if is_in_place else None
+            read = read_by(targets) if is_in_place else None
             known = tuple(as_known(each, report.sources) for each in each_alone(report.findings))
         read = read if read is None else _beyond_the_commit(read, checkout)
     every = [settings, *(target.settings for target in targets)]
@@ -172,10 +173,12 @@ class _BaseConfig(Config):
         return None
 
 
-def _read_by(targets: Sequence[Target]) -> Dependencies | None:
+def read_by(targets: Sequence[Target]) -> Dependencies | None:
+    """What their results in the cache depend on. None if one is not there."""
     read: Dependencies = {}
+    state_now = functools.cache(state_of)
     for target in targets:
-        if not ((entry := target.cache_entry()) and (kept := cache.load(entry))):
+        if not ((entry := target.cache_entry()) and (kept := cache.load(entry, state_now))):
             return None
         read |= kept[1]
     return read

@@ -1,57 +1,50 @@
-"""Prices both sides, and puts together what moved."""
+"""Prices both sides and compares them, or recalls the last comparison if nothing that went into it has changed."""
 
 import contextlib
-import functools
 import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from pathlib import Path
-from typing import TYPE_CHECKING
 
+from tpulint.base.dependencies import Dependencies, joined, state_of
 from tpulint.base.errors import UsageError
-from tpulint.commands.diff.base_side import base_side
 from tpulint.commands.diff.environment import source_before_copies, variables_set
-from tpulint.commands.diff.new_findings import NewFindings, each_alone
-from tpulint.commands.diff.pairing import Pair, pair_up
-from tpulint.commands.diff.records import BaseSide, Change, Comparison
+from tpulint.commands.diff.records import Change, Comparison
 from tpulint.commands.diff.repository import Base, find_base
-from tpulint.commands.diff.verdicts import Verdicts, compared, is_slower, no_longer_fits
-from tpulint.diagnostics.findings import SEVERITIES, Finding, TargetSummary
-from tpulint.diagnostics.merging import ranked
+from tpulint.diagnostics.findings import TargetSummary
 from tpulint.diagnostics.report import Report
 from tpulint.session import cache
 from tpulint.session.config import Config
 from tpulint.session.progress import Progress
 from tpulint.session.session import Selection, Session
+from tpulint.session.target import Target
+from tpulint.source import disk
+from tpulint.source.files import Sources
 
-# The lines are matched only once something has moved.
-if TYPE_CHECKING:
-    from tpulint.commands.diff.edits import Edits
-
-_NOT_LOOKED_AT = ("TPU001", "TPU002")
-NO_LONGER_TRACES, DOES_NOT_TRACE = "no longer traces", "does not trace"
+Accepted = Callable[[Report], Report]
+"""Takes out the findings that are in the baseline."""
 
 
-def compare(
-    selection: Selection, config: Config, revision: str, progress: Progress, accepted: Callable[[Report], Report]
-) -> Comparison:
-    """`accepted` takes out the findings that are in the baseline."""
-    base, settings = find_base(selection.folder, revision), config.settings_for(selection.folder)
-    if settings.no_trace:
+def compare(selection: Selection, config: Config, revision: str, progress: Progress, accepted: Accepted) -> Comparison:
+    base = find_base(selection.folder, revision)
+    if config.settings_for(selection.folder).no_trace:
         raise UsageError("a diff has to trace both sides, but the settings say no-trace. --trace allows it.")
-    missing = [path for path in selection.paths if not os.path.lexists(path)]
-    with _usable_cache(config, selection) as config, variables_set(source_before_copies(settings, base.root)):
-        with Session(config, progress) as session:
-            present = selection._replace(paths=[path for path in selection.paths if path not in missing])
-            targets = session.targets(selection if selection.names else present)
-            after = session.lint(targets, settings)
-        if after.interrupted:
-            raise KeyboardInterrupt
-        before = base_side(base, selection, config, targets, progress)
-    if nowhere := [path for path in missing if path not in before.paths]:
-        raise UsageError(f"{nowhere[0]}: no such file or folder, here or at {base.label}. Check the path.")
-    files = {os.path.realpath(each.file) for each in (settings, *(t.settings for t in targets)) if each.file}
-    return _comparison(base, before, accepted(after), after, config, files, selection)
+    with _usable_cache(config, selection) as config, Session(config, progress) as session:
+        # A path that is gone may be a target that was removed.
+        present = selection._replace(paths=[path for path in selection.paths if os.path.lexists(path)])
+        targets, settings = (
+            session.targets(selection if selection.names else present),
+            config.settings_for(selection.folder),
+        )
+        # How the report is written has no bearing on what is in it.
+        judging = replace(settings, output_format="", output_file=None, exit_zero=False)
+        inputs = selection, [target.cache_entry() for target in targets], session.problems, judging
+        entry = cache.entry_for(cache.cache_folder(settings) or "", "comparison", base.root, base.commit, inputs)
+        if kept := cache.load(entry):
+            return Comparison(base, *kept[0])
+        changes, report, read = _compared(base, selection, session, targets, accepted)
+        if read is not None:
+            cache.store(entry, read, (changes, report))
+        return Comparison(base, changes, report)
 
 
 @contextlib.contextmanager
@@ -67,91 +60,33 @@ def _usable_cache(config: Config, selection: Selection) -> Iterator[Config]:
         yield Config({**config.options, "no-cache": False}, config.file, config.isolated, itemise=True)
 
 
-def _comparison(
-    base: Base, before: BaseSide, fresh: Report, after: Report, config: Config, files: set[str], selection: Selection
-) -> Comparison:
-    @functools.cache
-    def edits() -> "Edits":
-        from tpulint.commands.diff.changed_files import edits_since
+def _compared(
+    base: Base, selection: Selection, session: Session, targets: Sequence[Target], accepted: Accepted
+) -> tuple[tuple[Change, ...], Report, Dependencies | None]:
+    from tpulint.commands.diff.base_side import base_side
+    from tpulint.commands.diff.base_tracing import read_by
+    from tpulint.commands.diff.changes import what_moved
 
-        return edits_since(base, before, after, files)
-
-    settings, sources = config.settings_for(selection.folder), after.sources
-    verdicts, changes, regressions = Verdicts(after.targets, before.accepted, sources), [], []
-    for change in _changes(pair_up(before.targets, after.targets, edits), after, config):
-        if change.status == "changed":
-            from tpulint.commands.diff.explanation import explained
-
-            own = config.settings_for(Path(os.path.abspath(change.latest.path)))
-            is_about_memory = no_longer_fits(change) and not is_slower(change, own.max_slowdown)
-            is_about_memory |= _only_memory_moved(change)
-            change = explained(change, edits(), files | before.settings_files, sources, is_about_memory)
-            change, found = verdicts.on(change, own)
-            regressions += found
-        changes.append(change)
-    least = min(settings.fail_on, "warning", key=SEVERITIES.index)
-    failures = list(_why_failed(changes, after))
-    judged = [each for each in fresh.findings if not any(each.cause == failure.cause for failure in failures)]
-    new = NewFindings(before.findings, changes, sources, edits).among(judged, least)
-    is_blind = bool(changes) and all(change.status == "failed" for change in changes)
-    incomplete = bool(after.problems) or is_blind or any(c.status == "failed" and c.verdict for c in changes)
-    findings = (*failures, *ranked(regressions), *ranked(new))
-    findings = tuple(sorted(findings, key=lambda each: -SEVERITIES.index(each.severity)))
-    return Comparison(base, tuple(changes), replace(fresh, findings=findings, incomplete=incomplete))
+    config, settings = session.config, session.config.settings_for(selection.folder)
+    files = {os.path.realpath(each.file) for each in (settings, *(t.settings for t in targets)) if each.file}
+    named = (*files, *map(str, filter(None, [settings.baseline])))
+    read: Dependencies = {("content", path): state_of("content", path) for path in named}
+    with variables_set(source_before_copies(settings, base.root)):
+        after = session.lint(targets, settings)
+        if after.interrupted:
+            raise KeyboardInterrupt
+        read_now = read_by(targets)
+        before, read_then = base_side(base, selection, config, targets, session.progress)
+    if nowhere := [path for path in selection.paths if not os.path.lexists(path) and path not in before.paths]:
+        raise UsageError(f"{nowhere[0]}: no such file or folder, here or at {base.label}. Check the path.")
+    with disk.noting(read):
+        changes, report = what_moved(base, before, after, accepted(after), config, settings, files)
+    changes = tuple(
+        replace(c, before=c.before and _brief(c.before), after=c.after and _brief(c.after)) for c in changes
+    )
+    report = replace(report, targets=tuple(map(_brief, report.targets)), sources=Sources())
+    return changes, report, None if read_now is None or read_then is None else joined(joined(read, read_now), read_then)
 
 
-def _only_memory_moved(change: Change) -> bool:
-    assert change.before and change.after
-    return abs((change.after.seconds or 0) - (change.before.seconds or 0)) <= 0.001 * (change.before.seconds or 0)
-
-
-def _changes(pairs: Sequence[Pair], report: Report, config: Config) -> Iterator[Change]:
-    # A file that does not load, or a command that crashes, fails as a whole and under a name of its own.
-    wholes = [new for old, new in pairs if new and new.status == "failed" and _is_whole(new)]
-    unreadable = {each.path for each in each_alone(report.findings) if each.code == "TPU002"}
-    lost = [old for old, new in pairs if old and not new and old.status == "traced"]
-    for old, new in pairs:
-        was_traced = bool(old and old.status == "traced")
-        if new and new.status == "traced":
-            yield compared(old, new) if old and was_traced else Change("added", old, new)
-        elif new and was_traced:
-            yield Change("failed", old, new, verdict=NO_LONGER_TRACES)
-        elif new and not (new in wholes and any(_is_part_of(each, new) for each in lost)):
-            is_new = not old and new.origin != "discovered"
-            yield Change("failed", old, new, verdict=DOES_NOT_TRACE if is_new else "")
-        elif old and not new and was_traced:
-            whole = next((each for each in wholes if _is_part_of(old, each)), None)
-            is_unreadable = old.path in unreadable and not any(each.path == old.path for each in report.targets)
-            is_broken = whole or is_unreadable or _is_declared_but_gone(old, config)
-            after = whole and replace(whole, name=old.name)
-            yield Change("failed", old, after, verdict=NO_LONGER_TRACES) if is_broken else Change("removed", old, None)
-        elif old and not new and not _is_whole(old):
-            yield Change("removed", old, None)
-
-
-def _is_whole(target: TargetSummary) -> bool:
-    stem = target.name.removesuffix(f" [{target.declared_as}]")
-    return stem in (os.path.basename(target.path), "tpulint_targets()")
-
-
-def _is_part_of(target: TargetSummary, whole: TargetSummary) -> bool:
-    return (target.path, target.declared_as) == (whole.path, whole.declared_as)
-
-
-def _is_declared_but_gone(target: TargetSummary, config: Config) -> bool:
-    path = Path(os.path.abspath(target.path))
-    settings = config.settings_for(path)
-    is_declared = settings.targets_in(path) or any(path.name in each.command for each in settings.commands)
-    return bool(is_declared) and not path.exists()
-
-
-def _why_failed(changes: Sequence[Change], report: Report) -> Iterator[Finding]:
-    """What `check` would only note, since it cannot know that the model used to trace."""
-    broken = [change.latest for change in changes if change.status == "failed" and change.verdict]
-    names = {t.name for t in report.targets if t.status == "failed" and any(t.path == b.path for b in broken)}
-    for finding in report.findings:
-        faces = list(each_alone([finding]))
-        if finding.code in _NOT_LOOKED_AT and any(
-            face.target in names or (not face.target and any(face.path == b.path for b in broken)) for face in faces
-        ):
-            yield replace(finding, severity="error")
+def _brief(target: TargetSummary) -> TargetSummary:
+    return replace(target, itemised=None)

@@ -3,8 +3,8 @@
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
+from tpulint.commands.diff.edits import Edits
 from tpulint.commands.diff.records import Change, Known
 from tpulint.diagnostics.baseline import TOLERANCE, cost_of
 from tpulint.diagnostics.findings import SEVERITIES, Finding, Severity
@@ -12,9 +12,6 @@ from tpulint.diagnostics.identity import subject_of
 from tpulint.diagnostics.itemised import Line
 from tpulint.source.files import Sources
 from tpulint.source.span import Span
-
-if TYPE_CHECKING:
-    from tpulint.commands.diff.edits import Edits
 
 _OUT_OF_MEMORY = "TPU501"
 
@@ -41,7 +38,7 @@ def _line_of(span: Span, sources: Sources) -> Line:
 
 class NewFindings:
     def __init__(
-        self, known: Sequence[Known], changes: Sequence[Change], sources: Sources, edits: "Callable[[], Edits]"
+        self, known: Sequence[Known], changes: Sequence[Change], sources: Sources, edits: Callable[[], Edits]
     ) -> None:
         self._known, self._sources, self._edits = known, sources, edits
         self._changes = {change.after.name: change for change in changes if change.after}

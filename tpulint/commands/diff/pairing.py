@@ -4,21 +4,16 @@ import os
 import re
 from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
-from typing import TYPE_CHECKING
 
+from tpulint.commands.diff.edits import Edits
 from tpulint.diagnostics.findings import TargetSummary
-
-if TYPE_CHECKING:
-    from tpulint.commands.diff.edits import Edits
 
 Pair = tuple[TargetSummary | None, TargetSummary | None]
 _Key = Callable[[TargetSummary], Hashable]
 _LEAST_SHARED = 0.5
 
 
-def pair_up(
-    before: Sequence[TargetSummary], after: Sequence[TargetSummary], edits: "Callable[[], Edits]"
-) -> list[Pair]:
+def pair_up(before: Sequence[TargetSummary], after: Sequence[TargetSummary], edits: Callable[[], Edits]) -> list[Pair]:
     """In the working tree's order, and then those that are gone."""
     old, new, found = dict(enumerate(before)), dict(enumerate(after)), {}
 
@@ -63,7 +58,7 @@ def _details(target: TargetSummary) -> Hashable:
     return _chip(target), target.role, target.declared_as, target.itemised and tuple(map(len, target.itemised.inputs))
 
 
-def _likeness(before: TargetSummary, after: TargetSummary, edits: "Edits") -> float:
+def _likeness(before: TargetSummary, after: TargetSummary, edits: Edits) -> float:
     """The share of the lines that ran which still do. A layer that two models share does not make them one."""
     if not (before.itemised and after.itemised) or (before.origin, before.role) != (after.origin, after.role):
         return 0

@@ -11,6 +11,7 @@ from tpulint.diagnostics.report import Report
 from tpulint.session.settings import Acceptance
 from tpulint.source.span import Span
 
+CODE, NAME = "TPU007", "regression"
 Status = Literal["same", "changed", "added", "removed", "failed"]
 
 

@@ -7,13 +7,12 @@ from dataclasses import replace
 
 from tpulint.base.units import duration, memory, percent, signed
 from tpulint.commands.diff.batches import batch_growth
-from tpulint.commands.diff.records import Cause, Change
+from tpulint.commands.diff.records import CODE, NAME, Cause, Change
 from tpulint.diagnostics.findings import Finding, Related, Severity, TargetSummary
 from tpulint.ir.program import Frame
 from tpulint.session.settings import Acceptance, Settings
 from tpulint.source.files import Sources
 
-CODE, NAME = "TPU007", "regression"
 _NOISE = 0.001
 _MINOR_CALL = 0.03
 """Of a run's time."""

@@ -2,8 +2,7 @@
 
 from collections.abc import Iterator
 
-from tpulint.commands.diff.records import Behind, Change, Comparison
-from tpulint.commands.diff.verdicts import CODE
+from tpulint.commands.diff.records import CODE, Behind, Change, Comparison
 from tpulint.report.diff import wording
 from tpulint.report.markdown import code, document, findings_table, plain, table
 

@@ -6,8 +6,7 @@ from dataclasses import replace
 from rich.text import Text
 
 from tpulint.base.text import printable
-from tpulint.commands.diff.records import Behind, Change, Comparison
-from tpulint.commands.diff.verdicts import CODE
+from tpulint.commands.diff.records import CODE, Behind, Change, Comparison
 from tpulint.report.code_frame import COLOURS, code_frame
 from tpulint.report.concise import one_line
 from tpulint.report.diff import wording
