@@ -42,6 +42,7 @@ class Thresholds:
     stalls: float = 5
     eager_ops: float = 8
     kernel_padding_mib: float = 32
+    host_microseconds: float = 1000
     angle_error: float = 0.5
     summed_terms: float = 64
     chosen: tuple[str, ...] = ()

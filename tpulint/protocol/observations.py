@@ -142,6 +142,55 @@ class EagerOps(NamedTuple):
     sized_by_data: bool
     in_keras_loop: bool = False
     """It calls `fit` or the like, on a model whose step Keras does not jit."""
+    traffic_bytes: int = 0
+    """What those between steps read and wrote, on one device."""
+    in_collator: bool = False
+
+
+class TreeWalk(NamedTuple):
+    """A line at which Flax or Equinox takes modules apart, or puts them together, on every step."""
+
+    frame: Frame
+    python_calls: int
+    """For each step."""
+    function: str
+
+
+class Transfer(NamedTuple):
+    """A line that moves large arrays between steps."""
+
+    frame: Frame
+    how: Literal["fetch", "through one device"]
+    bytes: int
+    steps: int
+    """After how many it did so."""
+    largest: str
+
+
+class Kept(NamedTuple):
+    """Arrays on the devices that one of the script's variables holds while a step runs."""
+
+    name: str
+    frame: Frame
+    """Where the variable's function then stood."""
+    step: Site
+    bytes: int
+    """On one device."""
+    growth: int = 0
+    """For each step, if it was still growing when last seen."""
+    steps: int = 0
+    """How many steps' results it holds. With none, it is the copy on one device of what was then sharded."""
+
+
+class EagerRounding(NamedTuple):
+    """A 16-bit value that ops outside jit made an angle of, or kept adding to."""
+
+    how: Literal["positions", "angle", "sum"]
+    frame: Frame
+    used_at: Frame
+    dtype: str
+    size: float
+    """The largest position or angle, or the terms."""
 
 
 class Held(NamedTuple):
@@ -176,6 +225,10 @@ class Tally:
     """What to run in its place, which may get further."""
     ignored_data: bool = False
     """`--data` gave a batch that no call took."""
+    walks: tuple[TreeWalk, ...] = ()
+    transfers: tuple[Transfer, ...] = ()
+    kept: tuple[Kept, ...] = ()
+    roundings: tuple[EagerRounding, ...] = ()
 
     @property
     def is_cut_short(self) -> bool:

@@ -106,6 +106,18 @@ class Run:
     """Its jitted calls, each with how often it was made. Empty if the script failed."""
     chip: Chip | None = None
 
+    @property
+    def steps(self) -> int:
+        """The calls of the function that it called most."""
+        return max((calls.total for calls in self.tally.calls), default=0)
+
+    @cached_property
+    def timelines(self) -> list[tuple[Timeline, int]]:
+        """Of the calls that it repeated, each with how often."""
+        from tpulint.cost.timeline import Timeline
+
+        return [(Timeline(program, self.chip), calls) for program, calls in self.programs if self.chip and calls > 1]
+
 
 @dataclass(frozen=True)
 class SourceFile:

@@ -5,10 +5,11 @@ import math
 from tpulint.ir.program import Tensor
 
 _SIGNIFICANT_BITS = {"bf16": 8, "f16": 11}
+NARROW = tuple(_SIGNIFICANT_BITS)
 
 
 def is_narrow(tensor: Tensor) -> bool:
-    return tensor.dtype in _SIGNIFICANT_BITS
+    return tensor.dtype in NARROW
 
 
 def is_integer(tensor: Tensor) -> bool:

@@ -1,12 +1,14 @@
 from collections.abc import Iterator
 
 from tpulint.base.units import plural
+from tpulint.cost.timing.host import DISPATCH_SECONDS
 from tpulint.diagnostics.impact import Stalls
 from tpulint.diagnostics.problem import Problem, measure
 from tpulint.rules.base import Rule, Run, SourceFile
+from tpulint.rules.host.iteration import is_on_most_steps, iteration_of
 from tpulint.rules.source_faults import problem_of
 
-_FEWEST_STEPS = 4
+_LEAST_DEVICE_SECONDS = 100e-6
 _MOST_RELATED = 8
 
 
@@ -23,11 +25,10 @@ def check_run(run: Run) -> Iterator[Problem]:
             detail="each is sent to the TPU by itself, with no fusion",
             cost={"ops": line.total},
         )
-    steps = max((calls.total for calls in tally.calls), default=0) - 1
     lines = [
         line
         for line in tally.eager
-        if line.steps >= max(_FEWEST_STEPS, steps / 2)
+        if is_on_most_steps(line.steps, run)
         and not line.in_keras_loop
         and not run.sources.silences(RULE.code, line.frame.path, line.frame.line)
     ]
@@ -40,17 +41,25 @@ def check_run(run: Run) -> Iterator[Problem]:
     worst, *others = sorted(by_line, key=lambda place: -sum(by_line[place]))
     total = sum(line.between_steps for line in lines)
     each = round(sum(line.between_steps / line.steps for line in lines))
+    iteration, on_host = iteration_of(run), each * DISPATCH_SECONDS
+    traffic = sum(line.traffic_bytes / line.steps for line in lines)
+    on_device = traffic / run.chip.reached("hbm_rate") if run.chip else 0.0
+    lost = max(on_device, iteration.waits(on_host))
+    in_collator = each > 1 and any(line.in_collator for line in lines)
+    # A few ops matter too, if their arrays are large.
+    many = measure(eager_ops=each, step_share=iteration.share(on_device) * (on_device >= _LEAST_DEVICE_SECONDS))
+    measures = [many, measure(saving_share=iteration.share(lost))]
     yield Problem(
         frames[worst],
         f"{plural(each, 'jax op')} {'runs' if each == 1 else 'run'} outside jit between steps",
-        "move them into the jitted step; prepare batches with NumPy",
+        "collate with NumPy" if in_collator else "move them into the jitted step; prepare batches with NumPy",
         Stalls(),
         occurrences=total,
         label=plural(sum(by_line[worst]), "op"),
-        detail=f"each is sent to the TPU by itself, with no fusion: {total:,} over {plural(steps + 1, 'step')}",
+        detail=f"each is sent to the TPU by itself, with no fusion: {iteration.in_words(max(on_host, on_device))}",
         related=[(frames[at], plural(sum(by_line[at]), "op")) for at in others[:_MOST_RELATED]],
-        cost={"ops_per_step": each, "ops": total},
-        measures=[measure(eager_ops=each)],
+        cost={"ops_per_step": each, "ops": total, **iteration.figures(on_host), "device_seconds": on_device},
+        measures=[measure(eager_ops=each)] if "eager_ops" in run.thresholds.chosen else () if in_collator else measures,
     )
 
 

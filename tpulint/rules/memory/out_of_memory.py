@@ -40,7 +40,7 @@ def check_run(run: Run) -> Iterator[Problem]:
     if (held := run.tally.on_one_device) and run.chip and held.bytes > (limit := run.chip.usable_hbm_bytes):
         yield Problem(
             held.frame,
-            f"{memory(held.bytes)} of arrays made outside jit are on one device at once, "
+            f"{memory(held.bytes)} of arrays that are made with no sharding are on one device at once, "
             f"which does not fit in the {memory(limit)} of a {run.chip.name}",
             "make them under jax.jit(..., out_shardings=...), so that each device makes only its share"
             if run.chip.devices > 1

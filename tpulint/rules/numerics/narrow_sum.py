@@ -11,7 +11,8 @@ from tpulint.ir.indexing import row_length
 from tpulint.ir.primitives import is_backward
 from tpulint.ir.program import Op, Program
 from tpulint.ir.traversal import every_op
-from tpulint.rules.base import Rule, Subject
+from tpulint.rules.base import Rule, Run, Subject
+from tpulint.rules.numerics.outside_jit import eager_problem, eager_roundings
 from tpulint.rules.numerics.recurrences import recurrences
 
 _LISTED_FROM = 0.25
@@ -86,4 +87,20 @@ def check(subject: Subject) -> Iterator[Problem]:
         )
 
 
-RULE = Rule("TPU903", "narrow-sum", "A long sum is accumulated in a 16-bit float", check, thresholds=("summed-terms",))
+def check_run(run: Run) -> Iterator[Problem]:
+    for seen in eager_roundings(run, "sum"):
+        # A total that was still growing when the run was stopped would go on.
+        goes_on = run.tally.ending and seen.size >= run.steps - 1
+        terms = math.inf if goes_on else seen.size * exact_up_to("bf16") / exact_up_to(seen.dtype)
+        message, remedy = _WORDS["calls"]
+        yield eager_problem(seen, message.format(dtype=seen.dtype), remedy, [measure(_LISTED_FROM, summed_terms=terms)])
+
+
+RULE = Rule(
+    "TPU903",
+    "narrow-sum",
+    "A long sum is accumulated in a 16-bit float",
+    check,
+    check_run=check_run,
+    thresholds=("summed-terms",),
+)

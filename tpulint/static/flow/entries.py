@@ -14,7 +14,7 @@ from tpulint.static.flow.datasets import in_worker
 from tpulint.static.flow.faults import Fault
 from tpulint.static.flow.interpreter import Interpreter
 from tpulint.static.flow.jitted import trace_alone
-from tpulint.static.flow.loaders import PER_EXAMPLE_METHODS
+from tpulint.static.flow.loaders import COLLATOR, PER_EXAMPLE_METHODS
 from tpulint.static.flow.names import bound, foreign_bases, lookup, members
 from tpulint.static.flow.values import Class, Data, Function, Instance, Scope, Value, Wrapped, constant, innermost
 from tpulint.static.flow.variables import Variables
@@ -89,6 +89,8 @@ class _Entries:
 
     def _definition(self, walk: Walk, node: ast.FunctionDef | ast.ClassDef) -> None:
         if isinstance(node, ast.FunctionDef):
+            if COLLATOR.search(node.name) and not node.decorator_list and node not in self._results.traced:
+                self._collate(node, Function(node, self._scope))
             if self._matters(node):
                 value = lookup(walk, node.name)
                 core = innermost(value)
@@ -97,7 +99,8 @@ class _Entries:
                 )
             return
         has_examples = any(getattr(each, "name", "") in PER_EXAMPLE_METHODS for each in node.body)
-        if not has_examples and not self._matters(node):
+        is_collator = bool(COLLATOR.search(node.name))
+        if not has_examples and not is_collator and not self._matters(node):
             return
         cls = Class(node, self._scope)
         instance = construct(walk, cls, Call(node, unpacked=True))
@@ -110,8 +113,14 @@ class _Entries:
                 continue
             if is_dataset and name in PER_EXAMPLE_METHODS:
                 self._start(core.node, partial(in_worker, call=Call(core.node), function=method, argument=Data()))
+            elif is_collator and name == "__call__":
+                self._collate(core.node, method)
             elif self._matters(core.node):
                 self._start(core.node, partial(self._function, value=method))
+
+    def _collate(self, node: ast.FunctionDef | ast.Lambda, function: Value) -> None:
+        """A collator runs for each batch, though the library that calls it is seldom in view."""
+        self._start(node, partial(in_worker, call=Call(node), function=function, argument=Data("list")))
 
     def _function(self, walk: Walk, value: Value) -> None:
         function = innermost(value)

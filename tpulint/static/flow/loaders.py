@@ -10,7 +10,8 @@ from tpulint.static.flow.walk import Walk
 
 YIELDS = re.compile("yield")
 PER_EXAMPLE_METHODS = ("__getitem__", "map", "random_map")
-_LOADER_NAME = re.compile(r"batch|load|collate|preprocess|augment|data|^__next__$|^__getitem__$")
+COLLATOR = re.compile("(?i)collat")
+_LOADER_NAME = re.compile(r"batch|load|collat|preprocess|augment|data|^__next__$|^__getitem__$")
 _MOST_OPS = 6
 
 

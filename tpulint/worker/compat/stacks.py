@@ -10,7 +10,9 @@ import jax
 
 JAX_FOLDER = os.path.dirname(jax.__file__) + os.sep
 PMAP_FILES = os.path.join("jax", "_src", "pmap.py"), os.path.join("worker", "compat", "pmap.py")
-PLUMBING = {"reraise_with_filtered_traceback", "cache_miss"}
+PYTHON_PATH = "cache_miss"
+"""A jitted function enters it only when its C++ cache has no executable for the call."""
+PLUMBING = {"reraise_with_filtered_traceback", PYTHON_PATH}
 """These stand between any caller and a jitted function."""
 ITEM, TYPE_PROMOTION = "_item", "promote_dtypes"
 PMAP_BODY, KERNEL_LAUNCHERS = "_fun", ("wrapped", "_jit_run")

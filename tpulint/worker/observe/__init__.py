@@ -76,6 +76,7 @@ class _Run:
             placeholders.keep_sharded_fills_unbacked()
         prepare_keras(self._script, LEDGER.note)
         self._recorder.reads.watch()
+        self._recorder.transfers.watch()
         is_contained = self._guard.kind == "namespace" and not self._script.allow_network
         guard_checkpoints(self._stop_at_checkpoint, is_contained=is_contained)
         self._stand_ins.install()

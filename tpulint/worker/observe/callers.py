@@ -14,6 +14,7 @@ from tpulint.worker.runtime.frames import HOOK_FOLDERS, frame_at, is_users_own
 from tpulint.worker.tracing.pallas_call import first_kernel_name
 
 _CONTROL_FLOW = {"scan", "while_loop", "fori_loop", "map", "cond", "switch"}
+_TREE_MAPS = ("tree_map", "tree_map_with_path")
 _HELPER_LIBRARIES = ("flax", "equinox", "haiku", "optax", "chex", "orbax", "keras")
 
 
@@ -29,7 +30,7 @@ class Callers(NamedTuple):
         """The jax function that led here. One such call may dispatch several ops."""
         entry = None
         for frame in reversed(self.library):
-            if not frame.f_code.co_filename.startswith(JAX_FOLDER):
+            if not frame.f_code.co_filename.startswith(JAX_FOLDER) or _maps_over_leaves(frame):
                 break
             entry = frame
         return entry
@@ -48,6 +49,11 @@ class Callers(NamedTuple):
         return next((frame for frame in self.library if frame.f_code.co_filename.endswith(JIT_FILES)), None)
 
 
+def _maps_over_leaves(frame: FrameType) -> bool:
+    """It calls its function once for each leaf, from a generator."""
+    return frame.f_code.co_qualname.partition(".")[0] in _TREE_MAPS
+
+
 def find_callers() -> Callers:
     user: list[Frame] = []
     library: list[FrameType] = []
@@ -58,7 +64,7 @@ def find_callers() -> Callers:
         if is_users_own(code):
             user.append(frame_at(frame))
         elif not code.co_filename.startswith(HOOK_FOLDERS) or code.co_filename.endswith(PMAP_FILES):
-            over_leaves |= code.co_name in ("tree_map", "tree_map_with_path")
+            over_leaves |= code.co_name in _TREE_MAPS
             if not user:
                 library.append(frame)
         frame = frame.f_back

@@ -12,7 +12,7 @@ from tpulint.protocol.observations import EagerOps
 from tpulint.worker.compat.dispatch import Dispatch
 from tpulint.worker.observe import keras_loop
 from tpulint.worker.observe.callers import Callers
-from tpulint.worker.observe.placeholders import LARGEST_REAL
+from tpulint.worker.observe.placeholders import LARGEST_REAL, bytes_on_a_device
 from tpulint.worker.runtime.failures import SIZED_BY_DATA
 
 _TINY = 4096
@@ -29,6 +29,8 @@ class _Line:
     compiling_calls: set[int] = field(default_factory=set)
     sized_by_data: bool = False
     in_keras_loop: bool = False
+    traffic_bytes: int = 0
+    in_collator: bool = False
 
 
 class EagerCounter:
@@ -60,6 +62,9 @@ class EagerCounter:
             return 0
         line = self._lines.setdefault(callers.user[0], _Line())
         line.in_keras_loop = line.in_keras_loop or keras_loop.runs_eagerly(callers.library)
+        line.in_collator = line.in_collator or any("collat" in frame.function.lower() for frame in callers.user)
+        if self._since_step is not None:
+            line.traffic_bytes += _traffic_bytes(dispatch)
         if callers.jax_call is not self._last_call:
             self._last_call = callers.jax_call
             line.total += 1
@@ -91,9 +96,18 @@ class EagerCounter:
                 len(line.compiling_calls),
                 line.sized_by_data,
                 line.in_keras_loop,
+                line.traffic_bytes,
+                line.in_collator,
             )
             for frame, line in list(self._lines.items())
         )
+
+
+def _traffic_bytes(dispatch: Dispatch) -> int:
+    """At the least: a slice reads no more than it writes, and a result is split like its operands."""
+    written = sum(aval.size * aval.dtype.itemsize for aval in dispatch.closed.out_avals)
+    read = [min(written, bytes_on_a_device(leaf)) for leaf in dispatch.leaves]
+    return sum(read) + max(read, default=0)
 
 
 def _is_bookkeeping(dispatch: Dispatch, callers: Callers) -> bool:

@@ -77,6 +77,22 @@ def zeros(aval: Any, sharding: Any, mark: Mark) -> Any:
     return array
 
 
+def bytes_on_a_device(array: Any) -> int:
+    """0 for what is not on one, such as a NumPy array."""
+    if not isinstance(array, jax.Array) or isinstance(array, jax.core.Tracer):
+        return 0
+    return int(math.prod(array.sharding.shard_shape(array.shape)) * array.dtype.itemsize)
+
+
+def is_on_one_device(array: Any) -> bool:
+    return bool(bytes_on_a_device(array)) and array.sharding.num_devices == 1
+
+
+def spans_devices(dispatch: Dispatch) -> bool:
+    shardings = (*dispatch.shardings("in"), *dispatch.shardings("out"), *map(committed_sharding, dispatch.leaves))
+    return any(each and each.num_devices > 1 for each in shardings) or bool(dispatch.mesh and dispatch.mesh.size > 1)
+
+
 def placement_of(value: Any, required: Any = None) -> Placement:
     """`required` is the sharding that jit was told to give this argument."""
     sharding = required or committed_sharding(value)

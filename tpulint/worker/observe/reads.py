@@ -15,7 +15,8 @@ from tpulint.worker.compat.arrays import intercept_reads
 from tpulint.worker.compat.patches import Wrapper, wrap
 from tpulint.worker.observe import keras_loop
 from tpulint.worker.observe.callers import Callers, find_callers
-from tpulint.worker.observe.placeholders import UNMARKED, Mark, mark_of
+from tpulint.worker.observe.placeholders import UNMARKED, mark_of
+from tpulint.worker.observe.transfers import Transfers
 
 _METHODS = {
     "__array__": "a conversion to NumPy",
@@ -43,7 +44,8 @@ class _Line:
 
 
 class HostReads:
-    def __init__(self) -> None:
+    def __init__(self, transfers: Transfers) -> None:
+        self._transfers = transfers
         self.faked: dict[Frame, None] = {}
         self._lines: dict[tuple[Frame, Site], _Line] = {}
         self._newest: dict[Site, int] = {}
@@ -67,10 +69,10 @@ class HostReads:
         # The native methods have no qualified name.
         @functools.wraps(function, ("__name__", "__doc__", "__module__"))
         def watched(*args: Any, **kwargs: Any) -> Any:
-            marks = [mark for array in arrays(args[0]) if (mark := mark_of(array)) is not UNMARKED] if args else []
-            if not marks or getattr(self._inside, "read", False):
+            marked = [array for array in arrays(args[0]) if mark_of(array) is not UNMARKED] if args else []
+            if not marked or getattr(self._inside, "read", False):
                 return function(*args, **kwargs)
-            self._record(marks, how, find_callers())
+            self._record(marked, how, find_callers())
             self._inside.read = True
             try:
                 return function(*args, **kwargs)
@@ -79,7 +81,8 @@ class HostReads:
 
         return watched
 
-    def _record(self, marks: list[Mark], how: str, callers: Callers) -> None:
+    def _record(self, arrays: list[Any], how: str, callers: Callers) -> None:
+        marks = list(map(mark_of, arrays))
         # A framework's jit may wait on its own account, and then only on a CPU.
         if not callers.user or callers.wrapper:
             return
@@ -92,6 +95,8 @@ class HostReads:
         # A thread that waits holds up no step.
         if mark.site is None or threading.current_thread() is not threading.main_thread():
             return
+        if how != WAIT:
+            self._transfers.fetch(frame, (array for array in arrays if mark_of(array).site))
         line = self._lines.setdefault((frame, mark.site), _Line(how))
         line.total += 1
         if mark.step == self._newest[mark.site] and mark.step != line.last_step:

@@ -11,6 +11,7 @@ from typing import Any
 import jax
 
 from tpulint.base.units import plural
+from tpulint.hardware.chips import published_chip
 from tpulint.ir.primitives import is_backward
 from tpulint.ir.program import Frame
 from tpulint.ir.traversal import every_op
@@ -23,12 +24,16 @@ from tpulint.worker.compat.stacks import JAX_FOLDER
 from tpulint.worker.observe.callers import Callers, find_callers, is_step
 from tpulint.worker.observe.compiles import CompileTracker
 from tpulint.worker.observe.eager import EagerCounter
-from tpulint.worker.observe.placeholders import UNMARKED, Mark, mark_of, results_of, set_mark
+from tpulint.worker.observe.eager_rounding import EagerRoundings
+from tpulint.worker.observe.kept import KeptArrays
+from tpulint.worker.observe.placeholders import UNMARKED, Mark, mark_of, results_of, set_mark, spans_devices
 from tpulint.worker.observe.reads import HostReads
 from tpulint.worker.observe.residents import Residents
 from tpulint.worker.observe.standins import StandIns
 from tpulint.worker.observe.standins.call_site import tree_of
 from tpulint.worker.observe.standins.ledger import LEDGER
+from tpulint.worker.observe.transfers import Transfers
+from tpulint.worker.observe.tree_walks import TreeWalks
 
 # Past this many compiles at one site, one more teaches nothing.
 _MOST_USEFUL_COMPILES = 32
@@ -49,12 +54,14 @@ class Recorder:
         self, job: Job, script: Script, send: Callable[[Event], None], stop: Callable[[str], None], stand_ins: StandIns
     ) -> None:
         self._script, self._send, self._stop, self._stand_ins = script, send, stop, stand_ins
+        self.transfers = Transfers()
         self.compiles, self.eager, self.reads = (
             CompileTracker(job.path, self._annotate, job.slice_devices),
             EagerCounter(),
-            HostReads(),
+            HostReads(self.transfers),
         )
-        self._residents = Residents()
+        self._residents = Residents(published_chip(job.chip).usable_hbm_bytes)
+        self._walks, self._kept, self._roundings = TreeWalks(), KeptArrays(), EagerRoundings()
         self.steps = self._ops = self._steady_steps = self._steady_arrays = 0
         self._calls: dict[object, int] = {}
         self._last_news = time.monotonic(), 0, 0
@@ -70,7 +77,7 @@ class Recorder:
 
     def answer(self, dispatch: Dispatch) -> Sequence[Any]:
         # A script may forbid transfers from the host, and its placeholders come from there.
-        with jax.transfer_guard("allow"):
+        with self._walks.paused(), jax.transfer_guard("allow"):
             return self._answer(dispatch)
 
     def _answer(self, dispatch: Dispatch) -> Sequence[Any]:
@@ -79,6 +86,8 @@ class Recorder:
         if not is_step(dispatch, callers):
             results = self._op(dispatch, callers, is_counted=not state.is_rehearsal)
             self._residents.note(results, callers)
+            if callers.user:
+                self._roundings.note(dispatch, results, callers.user[0])
             return results
         if not state.is_rehearsal:
             return self._step(dispatch, callers)
@@ -87,7 +96,17 @@ class Recorder:
 
     def tally(self) -> Tally:
         reads = self.reads.tally(self.compiles.is_loop)
-        return Tally(self.compiles.tally(), reads, self.eager.tally(), tuple(self.reads.faked), self._residents.most)
+        return Tally(
+            self.compiles.tally(),
+            reads,
+            self.eager.tally(),
+            tuple(self.reads.faked),
+            self._residents.most,
+            walks=tuple(self._walks.found.values()),
+            transfers=self.transfers.tally(),
+            kept=self._kept.tally(),
+            roundings=tuple(self._roundings.found.values()),
+        )
 
     def _step(self, dispatch: Dispatch, callers: Callers) -> Sequence[Any]:
         key = callers.user, dispatch.source, bool(dispatch.function) or len(dispatch.leaves)
@@ -98,11 +117,23 @@ class Recorder:
         self.steps += 1
         self.eager.step()
         self.reads.step(site, self.steps)
+        self._note_surroundings(dispatch, site, key)
         self._stop_if_idle(self._calls[key] == 1 or 0 < nth_compile <= _MOST_USEFUL_COMPILES, callers)
         if site in self.training_sites:
             self._stop_if_steady()
         mark = Mark(not self._script.execute, site, self.steps)
-        return _marked(dispatch.execute(), mark) if self._script.execute else results_of(dispatch, mark)
+        results = _marked(dispatch.execute(), mark) if self._script.execute else results_of(dispatch, mark)
+        if self._calls[key] == 1 and site not in self.training_sites:
+            self._residents.note_made_by_jit(dispatch, results, callers)
+        return results
+
+    def _note_surroundings(self, dispatch: Dispatch, site: Site, key: object) -> None:
+        self._walks.step(key, self._calls[key])
+        self._kept.step(dispatch, site, self._calls[key])
+        # A batch that is stood in for lies where tpulint put it.
+        if not self._stand_ins.settler.state.sources and spans_devices(dispatch):
+            self.transfers.spread(dispatch.leaves)
+        self.transfers.step = self.steps
 
     def _op(self, dispatch: Dispatch, callers: Callers, *, is_counted: bool) -> Sequence[Any]:
         if is_counted:

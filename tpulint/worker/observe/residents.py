@@ -1,4 +1,4 @@
-"""Adds up the large arrays that ops outside jit leave on the default device, such as weights before they are split."""
+"""Adds up the large arrays that set-up leaves on the default device, such as weights before they are split."""
 
 import weakref
 from collections import Counter
@@ -9,15 +9,22 @@ import jax
 
 from tpulint.ir.program import Frame
 from tpulint.protocol.observations import Held
-from tpulint.worker.compat.dispatch import committed_sharding
+from tpulint.worker.compat.dispatch import Dispatch, committed_sharding
 from tpulint.worker.observe.callers import Callers
 from tpulint.worker.observe.placeholders import LARGEST_REAL
 
 
 class Residents:
-    def __init__(self) -> None:
+    def __init__(self, hbm_bytes: float) -> None:
+        self._hbm_bytes = hbm_bytes
         self.most: Held | None = None
         self._by_line: Counter[Frame] = Counter()
+
+    def note_made_by_jit(self, dispatch: Dispatch, results: Sequence[Any], callers: Callers) -> None:
+        """A call that overflows by itself, with its arguments, has its own finding."""
+        sizes = [aval.size * aval.dtype.itemsize for aval in (*dispatch.closed.in_avals, *dispatch.closed.out_avals)]
+        if not any(dispatch.donated) and sum(sizes) <= self._hbm_bytes:
+            self.note(results, callers)
 
     def note(self, results: Sequence[Any], callers: Callers) -> None:
         large = [each for each in results if each.size > LARGEST_REAL and committed_sharding(each) is None]
