@@ -1,6 +1,7 @@
 """TPU804 and TPU805."""
 
 import functools
+import re
 
 import jax
 import jax.numpy as jnp
@@ -45,7 +46,16 @@ def printing(x):
 
 
 @pytest.mark.parametrize(
-    "body", [jnp.tanh, jax.nn.softmax, printing, jnp.cumprod, jnp.flip, jax.lax.lgamma, lambda x: x[:, ::2].repeat(2, 1)]
+    "body",
+    [
+        jnp.tanh,
+        jax.nn.softmax,
+        printing,
+        lambda x: jnp.cumprod(x, 1),
+        jnp.flip,
+        jax.lax.lgamma,
+        lambda x: x[:, ::2].repeat(2, 1),
+    ],
 )
 def test_it_agrees_with_lowering_the_whole_call(body):
     try:
@@ -101,13 +111,15 @@ def splash_attention(queries, keys):
     return lambda *qkv: jax.vmap(splash.make_splash_mha_single_device(mask, block_sizes=blocks))(*qkv)
 
 
-@pytest.mark.parametrize("attention", [flash_attention, functools.partial(flash_attention, causal=True), splash_attention])
+@pytest.mark.parametrize(
+    "attention", [flash_attention, functools.partial(flash_attention, causal=True), splash_attention]
+)
 def test_the_blocks_that_are_advised_fit_and_save_what_is_said(attention):
     before = report_on("TPU8", attention(128, 128), *QKV)
     (finding,) = before.findings
-    queries, keys = (finding.cost["blocks"][name][-2] for name in ("input 0", "input 1"))
+    queries, keys = map(int, re.findall(r"(\d+) for the (?:queries|keys)", finding.help))
     assert (finding.code, finding.severity) == ("TPU805", "warning")
-    assert f"{queries} for the queries and {keys} for the keys" in finding.help
+    assert finding.cost["blocks"]["input 0"][-2] == queries
     after = report_on("TPU8", attention(queries, keys), *QKV)
     assert not after.findings
     assert finding.saving.seconds == pytest.approx(before.targets[0].seconds - after.targets[0].seconds, rel=0.15)

@@ -45,7 +45,9 @@ def test_only_the_collectives_that_can_be_avoided_are_reported(project):
     project.model(MODEL)
     result = project.targets(*CALLS, options=["--tpu", "v5e-8", "--select", "TPU706"])
     assert {target["status"] for target in result.targets.values()} == {"traced"}
-    assert {each["target"].partition("(")[0]: (each["cost"]["reason"], each["severity"]) for each in result.findings()} == {
+    assert {
+        each["target"].partition("(")[0]: (each["cost"]["reason"], each["severity"]) for each in result.findings()
+    } == {
         "gathered_each_time": ("same", "warning"),
         "summed_each_time": ("summed", "warning"),
         "over_the_split_axis": ("split", "warning"),

@@ -14,7 +14,7 @@ from tpulint.rules.pallas.buffers import fits_in_vmem
 _LARGEST_SIDE = 2048
 _MOST_AXES = 3
 _AS_GOOD = 1.05
-"""Of the best time. Among those within it, the smallest blocks are the safest."""
+"""Of the best time. Among those within it, the squarest blocks are the safest."""
 
 
 class Resized(NamedTuple):
@@ -30,7 +30,11 @@ def best_blocks(call: Op, kernel: PallasKernel, chip: Chip) -> Resized | None:
     priced = [Resized(each, price_pallas(call, each, chip).seconds) for each in fitting]
     quickest = min((each.seconds for each in priced), default=0)
     good = (each for each in priced if each.seconds <= _AS_GOOD * quickest)
-    return max(good, key=lambda each: (each.kernel.steps, -each.seconds), default=None)
+    return min(good, key=lambda each: (_longest_side(each.kernel), each.seconds), default=None)
+
+
+def _longest_side(kernel: PallasKernel) -> int:
+    return max((side for window in kernel.windows if not window.is_whole for side in window.shape), default=1)
 
 
 def _grid_axes(window: Window, grid: tuple[int, ...]) -> list[int | None]:

@@ -24,7 +24,7 @@ _LINEAR = ("convert_element_type", "copy", "reshape", "squeeze", "transpose")
 _WORDS = {
     "same": ("each of a loop's {trips} passes repeats the same {name}", "do it once, before the loop"),
     "summed": (
-        "each of a loop's {trips} passes does an {name} whose result is only added up",
+        "each of a loop's {trips} passes does an all-reduce whose result is only added up",
         "add up each device's own terms, and reduce them once after the loop",
     ),
     "split": (
@@ -32,7 +32,7 @@ _WORDS = {
         "split another axis, so that each device has its share of every pass; or loop inside `jax.shard_map`",
     ),
     "latency": (
-        "each of a loop's {trips} passes waits for an {name}, which takes longer than the work that it splits",
+        "each of a loop's {trips} passes waits for its {name}, which takes longer than the work that it splits",
         "replicate the loop's weights, and split the batch instead",
     ),
 }
@@ -112,12 +112,15 @@ def _is_only_summed(collective: Op, body: Block, carried: int) -> bool:
         or "min" in collective.primitive
     ):
         return False
-    readers, totals = readers_in(body), {tensor.id for tensor in body.outputs[:carried]}
+    readers, makers = readers_in(body), makers_in(body)
+    totals = {_source(tensor, makers).id for tensor in body.outputs[:carried]}
 
     def ends_in_total(tensor: Tensor) -> bool:
         def passes(op: Op) -> bool:
             if op.primitive in ("add", "add_any") and op.outputs[0].id in totals:
-                return all(readers[each.id] == [op] for each in op.inputs) and not readers.get(op.outputs[0].id)
+                return all(readers[each.id] == [op] for each in op.inputs) and all(
+                    kind_of(each) == "marker" for each in readers[op.outputs[0].id]
+                )
             is_scaled = op.primitive in ("mul", "div") and not op.inputs[1].shape
             is_linear = is_scaled or op.primitive in _LINEAR or kind_of(op) == "marker"
             return is_linear and all(map(ends_in_total, op.outputs))
@@ -136,7 +139,7 @@ def check(subject: Subject) -> Iterator[Problem]:
         name = primitive_of(op).collective
         is_implied = how in ("same", "summed") and bool(op.params.get("implied"))
         wording = Wording(
-            message.format(trips=f"{loop.trips:,}", name=name).replace("an reduce", "a reduce"),
+            message.format(trips=f"{loop.trips:,}", name=name),
             remedy + " (with `jax.shard_map`, or a sharding constraint outside it)" * is_implied,
             f"{name} of {max(op.inputs + op.outputs, key=lambda tensor: tensor.size)}",
             "the shardings imply it, and the compiler may move it out of the loop" * is_implied,
