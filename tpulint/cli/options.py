@@ -9,6 +9,7 @@ from typing import Any
 
 from tpulint.base.errors import UsageError
 from tpulint.cli.baseline import add_baseline_arguments
+from tpulint.cli.output import check_destination
 from tpulint.protocol.notation import DATA_EXAMPLE, EXAMPLE, parse_data, parse_target
 from tpulint.session.scripts import parse_command
 from tpulint.session.session import Selection
@@ -121,3 +122,29 @@ def selection_in(options: argparse.Namespace, command: str = "tpulint") -> Selec
             f"--target needs the file that defines the model, as in: {command} model.py --target '{EXAMPLE}'"
         )
     return Selection(paths, {Path(os.path.abspath(path)): calls for path in paths}, scripts, data=data_in(options))
+
+
+def chips_named(options: argparse.Namespace) -> list[str]:
+    """By a `--tpu` that takes several."""
+    # A chip file may have a comma in its path.
+    names = [name for text in options.tpu or () for name in ([text] if os.path.isfile(text) else _commas(text))]
+    if options.tpu and not names:
+        raise UsageError("--tpu: expected a chip, or several as in v5e,v6e. `tpulint chips` lists them.")
+    return names
+
+
+def check_destinations(page: Path | None, output: Path | None) -> None:
+    """Before the trace, which can take a while."""
+    if page and output and os.path.realpath(page) == os.path.realpath(output):
+        raise UsageError(f"--html and -o both name {page}. Give each its own file.")
+    for option, file in (("--html", page), ("-o", output)):
+        if file is None:
+            continue
+        check_destination(option, file)
+        nearest = next(path for path in (file, *file.absolute().parents) if os.path.exists(path))
+        if os.path.isdir(file):
+            raise UsageError(f"cannot write {file}: it is a folder. Give {option} a file name.")
+        if nearest != file and not nearest.is_dir():
+            raise UsageError(f"cannot write {file}: {nearest} is not a folder.")
+        if not os.access(nearest, os.W_OK):
+            raise UsageError(f"cannot write {file}: {nearest} is read-only.")

@@ -7,7 +7,7 @@ from tpulint.source.files import Sources
 from tpulint.source.resolver import Resolver
 
 # The worker's answers differ from chip to chip only for these. The kernels that ship with JAX ask too.
-_QUESTIONS = ("device_kind", "get_tpu_info", "pallas.ops", "memory_stats", "core_on_chip", ".coords")
+_QUESTIONS = ("device_kind", "get_tpu_info", "pallas.ops", "memory_stats")
 
 
 def asks_for_chip(path: Path, root: Path, sources: Sources) -> bool:

@@ -17,7 +17,7 @@ _POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"
 _MOST_ROWS, _MOST_ARRAYS, _LONGEST_DETAIL = 25, 15, 160
 
 
-def as_html(profile: Profile) -> str:
+def document(title: str, body: Element) -> str:
     style = Element("style")
     style.text = resources.files(__package__).joinpath("page.css").read_text(encoding="utf-8")
     head = tag(
@@ -27,9 +27,13 @@ def as_html(profile: Profile) -> str:
         tag("meta", name="viewport", content="width=device-width, initial-scale=1"),
         # Without an icon of its own, a browser asks the server for one.
         tag("link", rel="icon", href="data:,"),
-        tag("title", f"tpulint profile: {', '.join(dict.fromkeys(target.path for target in profile.targets))}"),
+        tag("title", title),
         style,
     )
+    return f"<!doctype html>\n{tostring(tag('html', head, body, lang='en'), 'unicode', method='html')}\n"
+
+
+def as_html(profile: Profile) -> str:
     highlighter = Highlighter(profile)
     body = tag(
         "body",
@@ -37,9 +41,9 @@ def as_html(profile: Profile) -> str:
         (tag("p", problem, class_="error") for problem in profile.problems),
         _contents(profile) if len(profile.targets) > 1 else None,
         (_target(target, profile, highlighter, f"t{index}") for index, target in enumerate(profile.targets)),
-        tag("footer", _lists(wording.remarks(profile)), tag("p", f"tpulint {__version__}", class_="quiet")),
+        tag("footer", headed_lists(wording.remarks(profile)), tag("p", f"tpulint {__version__}", class_="quiet")),
     )
-    return f"<!doctype html>\n{tostring(tag('html', head, body, lang='en'), 'unicode', method='html')}\n"
+    return document(f"tpulint profile: {', '.join(dict.fromkeys(target.path for target in profile.targets))}", body)
 
 
 def _contents(profile: Profile) -> Element:
@@ -55,7 +59,7 @@ def _contents(profile: Profile) -> Element:
     return tag("nav", tag("ul", (entry(index, target) for index, target in enumerate(profile.targets))))
 
 
-def _lists(lists: Iterable[tuple[str, list[str]]]) -> Iterator[Element]:
+def headed_lists(lists: Iterable[tuple[str, list[str]]]) -> Iterator[Element]:
     for heading, items in lists:
         kind = "doubt" if heading in wording.GRAVE_DOUBTS else "quiet"
         yield tag("p", tag("b", f"{heading}: "), "; ".join(items), class_=kind)
@@ -65,12 +69,12 @@ def _target(target: TargetProfile, profile: Profile, highlighter: Highlighter, a
     section = tag("section", tag("h2", tag("code", target.title)), tag("p", target.path, class_="quiet"), id=anchor)
     for reason, advice in wording.failures(target):
         section.extend([tag("p", f"Error: {reason}", class_="error"), tag("p", f"Help: {advice}")])
-    section.extend(list(_lists(wording.doubts(target))))
+    section.extend(list(headed_lists(wording.doubts(target))))
     steps = target.steps
     if len(steps) > 1:
         compared = [tables.by_line(steps, profile, _MOST_ROWS), tables.by_module(steps, _MOST_ROWS)]
-        section.append(tag("div", _table(tables.step_figures(steps)), class_="compared"))
-        section.append(tag("details", tag("summary", "The chips by line and by module"), map(_table, compared)))
+        section.append(tag("div", html_table(tables.step_figures(steps)), class_="compared"))
+        section.append(tag("details", tag("summary", "The chips by line and by module"), map(html_table, compared)))
     panels = [_step(s, profile, Listing(s, profile, highlighter, f"{anchor}c{i}")) for i, s in enumerate(steps)]
     titles = [f"Estimated step on {step.label}" for step in steps]
     if len(steps) > 1:
@@ -96,21 +100,21 @@ def _step(step: ChipProfile, profile: Profile, listing: Listing) -> Iterator[Ele
     yield tag("dl", cards, class_="cards")
     bound, why = wording.verdict_text(step)
     yield tag("div", tag("p", tag("b", f"{bound.capitalize()}: "), why), _limits(step), class_="verdict")
-    yield from (_table(table, listing.link) for table in compiler.comparisons(step, profile, _MOST_ARRAYS))
+    yield from (html_table(table, listing.link) for table in compiler.comparisons(step, profile, _MOST_ARRAYS))
     if step.timeline.seconds:
         plots = roofline(step, profile, listing.link), memory_over_time(step, profile, listing.link)
         yield tag("div", plots, class_="plots")
-        yield _table(tables.by_line([step], profile, _MOST_ROWS), listing.link)
+        yield html_table(tables.by_line([step], profile, _MOST_ROWS), listing.link)
         yield tag("p", wording.row_range_text(), class_="quiet")
-        yield _table(tables.by_module([step], _MOST_ROWS))
-        yield _table(tables.by_kernel(step, profile, _MOST_ARRAYS), listing.link)
+        yield html_table(tables.by_module([step], _MOST_ROWS))
+        yield html_table(tables.by_kernel(step, profile, _MOST_ARRAYS), listing.link)
     if step.summary.collectives:
-        yield _table(tables.collectives(step, profile, _MOST_ROWS), listing.link)
+        yield html_table(tables.collectives(step, profile, _MOST_ROWS), listing.link)
     yield tag("h3", "Ops in one call")
     yield tag("p", wording.op_counts(step))
     if step.breakdown.at_peak:
-        yield tag("div", _table(tables.by_role(step)), class_="compared")
-        yield _table(tables.at_peak(step, profile, _MOST_ARRAYS), listing.link)
+        yield tag("div", html_table(tables.by_role(step)), class_="compared")
+        yield html_table(tables.at_peak(step, profile, _MOST_ARRAYS), listing.link)
         yield tag("p", wording.peak_text(step, profile), class_="quiet")
     if files := list(listing.files()):
         yield tag("h3", "Source, with estimates")
@@ -124,7 +128,7 @@ def _limits(step: ChipProfile) -> Iterator[Element]:
         yield tag("p", f"Time by bound: {wording.limits_text(step)}", class_="quiet")
 
 
-def _table(table: Table, link: Link = lambda line: None) -> Element:
+def html_table(table: Table, link: Link = lambda line: None) -> Element:
     has_details = any(row.detail for row in table.rows)
 
     def cells(row: Row) -> Iterator[Element]:
