@@ -64,7 +64,7 @@ def git(folder, *words):
 
 @pytest.fixture
 def repo(project, tmp_path_factory, monkeypatch):
-    """A repository with one commit. Each has the same place and cache, so that its base is traced once for all tests."""
+    """A repository with one commit. All have one place and cache, so that their base is traced only once."""
     home = tmp_path_factory.getbasetemp() / "diff"
     root = project.root = home / "my repo"
     shutil.rmtree(root, ignore_errors=True)

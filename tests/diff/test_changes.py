@@ -89,7 +89,10 @@ def test_a_refactor_with_moves_and_renames_is_no_change_and_hides_none(repo):
 def test_a_larger_batch_passes_until_it_does_not_fit(repo):
     repo.edit("sizes.json", '"batch": 16', '"batch": 64')
     result = repo.diff()
-    assert (result.status, result.targets["step"]["status"], result.findings()) == (0, "changed", [])
+    assert (result.status, result.targets["step"]["status"], result.alarms) == (0, "changed", [])
+    repo.edit("layers.py", "x @ w)", "jnp.dot(x.astype('float32'), w, precision='highest'))")
+    assert place(repo.diff().findings("TPU007", "warning")[0]) == "layers.py:11"
+    repo.git("checkout", "layers.py")
     repo.edit("sizes.json", '"batch": 64', '"batch": 16384')
     result = repo.diff("--max-slowdown", "1")
     (regression,) = result.findings("TPU007")

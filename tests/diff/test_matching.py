@@ -127,6 +127,8 @@ def finding(line=1, severity="warning", seconds=1.0, size=300, code="TPU101"):
         ([finding()], [finding(3)], 1, []),
         ([finding()], [finding(3), finding(2, size=500)], 1, ["warning"]),
         ([finding(severity="note")], [finding(3, "note"), finding(2, size=500)], 1, ["warning"]),
+        ([finding()], [finding(3, seconds=0.5), finding(2, seconds=0.5)], 1, []),
+        ([finding()], [finding(3), finding(2)], 1, ["warning"]),
         ([finding()], [finding(3, seconds=2)], 2, []),
         ([finding()], [finding(3, seconds=2)], 1, ["note"]),
         ([finding(severity="note")], [finding(3, seconds=2)], 1, ["warning"]),

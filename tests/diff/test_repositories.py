@@ -26,7 +26,11 @@ def slow_down(repo):
 
 
 def state_of(folder):
-    return {path: (path.stat().st_mtime_ns, path.is_file() and path.read_bytes()) for path in folder.rglob("*")}
+    """Git freshens a shared index whenever it reads one."""
+    return {
+        path: ("sharedindex" in path.name or path.stat().st_mtime_ns, path.is_file() and path.read_bytes())
+        for path in folder.rglob("*")
+    }
 
 
 def test_nothing_in_the_repository_is_touched_and_staged_edits_count(repo):
@@ -141,10 +145,10 @@ def test_the_base_is_traced_once_for_its_content(repo, monkeypatch):
     repo.edit("model.py", "RATE = 0.001", "RATE = 0.5")
     repo.commit()
     slow_down(repo)
-    first = repo.diff()
-    assert (traced, repo.diff().out) == ([True, False], first.out)
+    first = repo.diff("model.py")
+    assert (traced, repo.diff("model.py").out) == ([True, False], first.out)
     repo.write("README.md", "two")
     repo.git("commit", "-m", "words", "README.md")
-    assert repo.diff().targets == first.targets
+    assert repo.diff("model.py").targets == first.targets
     repo.edit("sizes.json", '"depth": 4', '"depth": 2')
-    assert (repo.diff().status, traced) == (0, [True, False, True])
+    assert (repo.diff("model.py").status, traced) == (0, [True, False, True])

@@ -31,5 +31,7 @@ class Itemised(NamedTuple):
     """Those of the project that its trace read, if that is known."""
     inputs: tuple[tuple[int, ...], ...] = ()
     """The shapes of its arguments, over all devices."""
+    structure: str = ""
+    """A digest of its ops and their dtypes, without the sizes."""
     items: tuple[Item, ...] = ()
     """They add up to the call's time and to its estimated peak."""

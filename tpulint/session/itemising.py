@@ -1,6 +1,7 @@
 """Shares a call's time and peak memory out among its call chains, for `diff`."""
 
 import functools
+import hashlib
 import math
 import os
 from collections import Counter
@@ -15,7 +16,7 @@ from tpulint.ir.frames import telling_frames
 from tpulint.ir.matmul import matmul_of
 from tpulint.ir.primitives import is_backward, kind_of
 from tpulint.ir.program import Frame, Op, Program, Tensor
-from tpulint.ir.traversal import readers_in
+from tpulint.ir.traversal import every_op, readers_in
 from tpulint.session.analysis import AnalysedCall
 from tpulint.session.target import Target
 from tpulint.session.workers import TraceResult
@@ -33,8 +34,17 @@ def with_items(call: AnalysedCall, target: Target, traced: TraceResult) -> Targe
     itemised = Itemised((os.path.realpath(anchor.path), anchor.line), " ".join((*words, chip)), files)
     if call.subject:
         timeline = call.subject.timeline
+        itemised = itemised._replace(structure=_structure(timeline.program))
         itemised = itemised._replace(inputs=tuple(_whole_shapes(timeline.program)), items=_items(timeline, anchor))
     return replace(summary, itemised=itemised)
+
+
+def _structure(program: Program) -> str:
+    ops = (
+        (op.primitive, [tensor.dtype for tensor in op.inputs + op.outputs], op.params.get("precision"), op.trips)
+        for op in every_op(program.body)
+    )
+    return hashlib.sha256(repr([*ops, sorted(program.donated)]).encode()).hexdigest()
 
 
 def _whole_shapes(program: Program) -> Iterator[tuple[int, ...]]:

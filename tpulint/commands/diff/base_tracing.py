@@ -14,7 +14,7 @@ from typing import Any, cast
 
 from tpulint.base.dependencies import MISSING, NOT_PATHS, Dependencies, state_of
 from tpulint.base.errors import UsageError
-from tpulint.base.paths import CHECKOUT_VARIABLE
+from tpulint.base.paths import CHECKOUT_VARIABLE, display_path
 from tpulint.commands.diff.checkout import Checkout, checked_out
 from tpulint.commands.diff.edits import Edits
 from tpulint.commands.diff.environment import same_interpreter, variables_set
@@ -69,13 +69,15 @@ def trace_base(
         frozenset(str(each.file) for each in every if each.file),
         {path: str(place) for path, place in places.items() if place},
     )
-    return cast(BaseSide, _restored(side, checkout)), read
+    side = cast(BaseSide, _restored(side, checkout))
+    return side._replace(targets=tuple(replace(each, path=display_path(each.path)) for each in side.targets)), read
 
 
 def _place_at_base(path: Path, base: Base, checkout: Checkout) -> Path | None:
     """A file that the user names may have been moved there."""
     if (same := checkout.counterpart(path)).exists() or not path.is_file():
-        return same if same.exists() else None
+        # A link back to what git ignores would compare that with itself.
+        return same if same.exists() and same.resolve().is_relative_to(checkout.folder) else None
 
     def likeness(other: Path) -> float:
         return difflib.SequenceMatcher(None, other.read_bytes().split(b"\n"), path.read_bytes().split(b"\n")).ratio()
@@ -88,6 +90,9 @@ def _place_at_base(path: Path, base: Base, checkout: Checkout) -> Path | None:
 def _selection_at_base(selection: Selection, places: dict[str, Path | None], checkout: Checkout) -> Selection:
     def moved(script: Script) -> Script:
         command = list(map(checkout.moved, script.command))
+        if not Path(os.path.abspath(script.folder)).is_relative_to(checkout.root):
+            # It runs outside the repository, so its relative paths lead to the working tree too.
+            command = [_from_outside(word, script.folder, checkout) for word in command]
         if not script.is_module:
             folder = checkout.counterpart(script.folder or os.curdir)
             command[0] = os.path.relpath(str(places[str(path_of(script))]), folder)
@@ -101,6 +106,12 @@ def _selection_at_base(selection: Selection, places: dict[str, Path | None], che
         scripts=[moved(script) for script in selection.scripts if script.is_module or places[str(path_of(script))]],
         names=selection.names if found else (),
     )
+
+
+def _from_outside(word: str, folder: str, checkout: Checkout) -> str:
+    option, equals, value = word.rpartition("=")
+    place = checkout.counterpart(os.path.join(folder, value))
+    return f"{option}{equals}{place}" if place.is_relative_to(checkout.folder) and os.path.exists(place) else word
 
 
 def _calls_at_base(selection: Selection, path: Path, place: Path) -> tuple[str, ...]:

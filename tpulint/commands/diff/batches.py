@@ -4,6 +4,8 @@ from collections import Counter
 
 from tpulint.diagnostics.findings import TargetSummary
 
+_ROUNDING = 1.01
+
 
 def batch_growth(before: TargetSummary, after: TargetSummary) -> float:
     old, new = (Counter(each.itemised.inputs if each.itemised else ()) for each in (before, after))
@@ -18,3 +20,10 @@ def batch_growth(before: TargetSummary, after: TargetSummary) -> float:
         return 1.0
     ratios = {now[0] / was[0] for was, now in zip(gone, come)}
     return (ratios.pop() or 1.0) if len(ratios) == 1 else 1.0
+
+
+def is_only_larger(before: TargetSummary, after: TargetSummary, growth: float) -> bool:
+    """Whether each example of a larger batch takes the same ops on the same chip, and no more FLOPs or bytes."""
+    kinds = [(each.itemised and each.itemised.structure, each.chip, each.slice, each.mesh) for each in (before, after)]
+    old, new = ([each.padded_matmul_flops or 0, *(each.op_bytes or {}).values()] for each in (before, after))
+    return growth > 1 and kinds[0] == kinds[1] and all(now <= was * growth * _ROUNDING for was, now in zip(old, new))

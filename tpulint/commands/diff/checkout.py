@@ -118,7 +118,11 @@ def _outside_git(source: Path) -> Iterator[str]:
     listing = ("ls-files", "-z", "--others", "--exclude-standard")
     yield from names_from(source, *listing, "--ignored", "--directory")
     new = names_from(source, *listing)
-    yield from (name for name in new if not name.endswith((*SOURCE_SUFFIXES, "pyproject.toml")))
+    code = {name for name in new if name.endswith((*SOURCE_SUFFIXES, "pyproject.toml"))}
+    # A folder of data takes one link, however many files it has.
+    tops = (name for name in names_from(source, *listing, "--directory") if name.endswith("/"))
+    yield from (whole := tuple(top for top in tops if not any(name.startswith(top) for name in code)))
+    yield from (name for name in new if name not in code and not name.startswith(whole))
 
 
 def _link(original: Path, link: Path, top: Path) -> None:

@@ -14,6 +14,7 @@ from tpulint.ir.program import Frame
 from tpulint.source.files import Sources
 
 _MOST_BLAMED = 10
+_MOSTLY = 0.5
 _ROUNDING = 1e-12
 
 
@@ -79,4 +80,12 @@ def _bearing_on(before: Itemised, after: Itemised, edits: Edits, settings_files:
         is_its = (new - old) <= now and (old - new) <= was if edit.was and edit.text else (new | old) & (now ^ was)
         return bool(is_its) and before.declaration != after.declaration
 
-    return list(filter(bears, edits.all))
+    def share_in_entry(edit: Edit) -> float:
+        value = set(tokens_of((edit.text or edit.was).partition("=")[2])) - {"'"}
+        return len(value & (now if edit.text else was)) / (len(value) or 1)
+
+    # Several entries may have had the same number changed.
+    found = list(filter(bears, edits.all))
+    entries = sorted((edit for edit in found if edit.line[0] in settings_files), key=share_in_entry)
+    own = {tokens_of(edit.text or edit.was)[0]: edit for edit in entries if share_in_entry(edit) > _MOSTLY}
+    return [edit for edit in found if edit not in entries] + (list(own.values()) or entries)

@@ -84,19 +84,25 @@ class NewFindings:
                 rivals = () if number in found else (n for n, old in free.items() if self._is_of_a_kind(old, new))
                 if (match := next((n for n in rivals if test(free[n], new)), None)) is not None:
                     found[number] = free.pop(match)
-        return [found.get(number) or self._shared(new) for number, new in enumerate(now)]
+        return [found.get(number) or self._shared(new, now) for number, new in enumerate(now)]
 
     def _is_of_a_kind(self, old: Known, new: Known) -> bool:
         change = self._changes.get(new.target or "")
         before = change.before.name if change and change.before else None
         return old.code == new.code and (not before or not old.target or old.target == before)
 
-    def _shared(self, new: Known) -> Known | None:
+    def _shared(self, new: Known, now: list[Known]) -> Known | None:
         """A refactor may split one finding over two lines, and a new model may use a layer with a known fault."""
-        change, same = self._changes.get(new.target or ""), [old for old in self._known if self._is_of_a_kind(old, new)]
-        if change and change.status == "added":
+        if not (change := self._changes.get(new.target or "")):
+            return None
+        same = [old for old in self._known if self._is_of_a_kind(old, new)]
+        if change.status == "added":
             same = [old for old in same if old.subject == new.subject and self._edits().line_now(old.line) == new.line]
-        return max(same, key=lambda old: old.cost, default=None) if change and change.status != "changed" else None
+        elif change.status != "same":
+            same = [old for old in same if old.subject == new.subject]
+            parts = sum(each.seconds for each in now if each[:2] == new[:2] and each.subject == new.subject)
+            same *= 0 < parts <= TOLERANCE * max(1, change.growth) * sum(old.seconds for old in same)
+        return max(same, key=lambda old: old.cost, default=None)
 
     def _judged(self, finding: Finding, old: Known | None) -> Finding | None:
         change = self._changes.get(finding.target or "")

@@ -98,6 +98,8 @@ class Comparison:
 
     @property
     def has_moved(self) -> bool:
-        stays_broken = [change for change in self.changes if change.status == "failed" and not change.verdict]
+        stays_broken = [
+            change for change in self.changes if change.status == "failed" and change.before and not change.verdict
+        ]
         unmoved = len(stays_broken) + sum(change.status == "same" for change in self.changes)
         return bool(self.report.findings or self.report.incomplete) or unmoved < len(self.changes)

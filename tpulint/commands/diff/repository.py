@@ -1,5 +1,6 @@
 """What git knows of the base. Nothing here writes to the repository, its index or its working tree."""
 
+import contextlib
 import io
 import os
 import re
@@ -61,7 +62,16 @@ class Base(NamedTuple):
             if header := re.fullmatch(rb"\w+ (\w+) (\d+)\n", answers.readline()):
                 data = answers.read(int(header[2]) + 1)[:-1]
                 found |= {path: data} if header[1] == b"blob" else {}
+        for folder in {inner for path in inside if path not in found and (inner := self._submodule_with(path))}:
+            # A new submodule, or a repository that only lies here, has no commit at the base.
+            with contextlib.suppress(GitError):
+                commit = git(self.root, "rev-parse", f"{self.tree}:{folder.relative_to(self.root).as_posix()}")
+                found |= self._replace(root=folder, tree=commit.decode().strip()).contents(inside)
         return found
+
+    def _submodule_with(self, path: str) -> Path | None:
+        folders = (folder for folder in reversed(Path(path).parents) if self.root in folder.parents)
+        return next((folder for folder in folders if (folder / ".git").exists()), None)
 
     def changed_paths(self, only: str = "") -> list[str]:
         """Those that may differ in the working tree, staged or not. `only` is a `--diff-filter`."""
@@ -103,7 +113,7 @@ def _why_missing(folder: Path, name: str) -> str:
     refs = git(folder, "for-each-ref", "--format=%(refname:short)").decode(errors="replace").split()
     if not _exists(folder, "HEAD") and start == "HEAD":
         return "this repository has no commit yet, so there is nothing to compare with. Use `tpulint check`."
-    if start not in refs and f"origin/{start}" in refs:
+    if not _exists(folder, start) and f"origin/{start}" in refs:
         return f"there is no revision {name!r}, but there is origin/{start}. Use --base origin/{name}."
     missing = f"the revision {name!r} is not in this {'shallow ' * is_shallow}clone."
     if _exists(folder, start):

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 
 from tpulint.base.units import duration, memory, percent, signed
-from tpulint.commands.diff.batches import batch_growth
+from tpulint.commands.diff.batches import batch_growth, is_only_larger
 from tpulint.commands.diff.records import CODE, NAME, Cause, Change
 from tpulint.diagnostics.findings import Finding, Related, Severity, TargetSummary
 from tpulint.ir.program import Frame
@@ -74,12 +74,15 @@ class Verdicts:
             entries = [each for each in settings.accept if _is_for(each, after)]
             fresh = [each for each in entries if each not in self._spent]
             accepted = next((each for each in fresh if slowdown <= each.slowdown), None)
-            excuse = f"it is accepted: {accepted.reason}" if accepted else self._excuse(before, after)
+            excuse = f"it is accepted: {accepted.reason}" if accepted else self._excuse(before, after, change.growth)
             advice = _how_to_accept(after, slowdown, fresh, entries)
             finding = self._finding(change, "slower", message, advice, "warning", excuse, settings)
-            yield "accepted" if accepted else "slower, but minor" if excuse else "slower", finding
+            yield "accepted" if accepted else "slower, but only a note" if excuse else "slower", finding
 
-    def _excuse(self, before: TargetSummary, after: TargetSummary) -> str:
+    def _excuse(self, before: TargetSummary, after: TargetSummary, growth: float) -> str:
+        if is_only_larger(before, after, growth):
+            # The estimate jumps where an array stops fitting in VMEM, and is least sure of where that is.
+            return "only the batch grew, and each example takes the same work"
         if _guesses_differ(before, after):
             return "its sizes were guessed, and not alike on both sides"
         if after.origin != "observed" or after.role == "training":

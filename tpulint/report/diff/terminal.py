@@ -45,7 +45,7 @@ def as_concise(comparison: Comparison) -> str:
 
 def _change(change: Change, verbose: bool) -> Iterator[Text]:
     target = change.latest
-    is_bad = change.verdict and not change.verdict.endswith(("accepted", "minor"))
+    is_bad = change.verdict and not change.verdict.endswith(("accepted", "note"))
     title = (
         (printable(_cut(target.name)), "bold"),
         (printable(f"  {target.path}  {target.slice or target.chip}  "), "dim"),
