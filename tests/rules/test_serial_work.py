@@ -92,8 +92,10 @@ def accumulated(w, xs):
             bf(256, 256),
             bf(512, 256),
         ),
+        (lambda x, at: lax.map(lambda i: lax.dynamic_slice_in_dim(x, i, 8) * 2, at), bf(4096, 256), i32(512)),
+        (lambda x, ws: lax.map(lambda w: lax.conv(x, w, (1,), "SAME"), ws), bf(8, 8, 64), bf(512, 8, 8, 3)),
     ],
-    ids=["recurrent", "running sum", "layers", "large passes", "batched", "microbatches", "branches"],
+    ids=["recurrent", "running sum", "layers", "large passes", "batched", "microbatches", "branches", "at", "conv"],
 )
 def test_a_loop_that_is_needed(call):
     assert not found("TPU312", *call)

@@ -11,6 +11,7 @@ from tpulint.diagnostics.impact import Saves
 from tpulint.diagnostics.problem import Problem
 from tpulint.ir.control_flow import loop_shape
 from tpulint.ir.frames import frame_of, line_of
+from tpulint.ir.indexing import is_indexed, is_slice
 from tpulint.ir.matmul import matmul_of
 from tpulint.ir.primitives import is_backward, kind_of
 from tpulint.ir.program import Block, Op, Tensor
@@ -47,6 +48,9 @@ def _is_independent(loop: Op) -> bool:
     if any(op.primitive in ("cond", "while") or kind_of(op) in _NOT_BATCHED for op in ops):
         return False
     constants, carried = loop_shape(loop, body)
+    own = Flow(body).derived(tensor.id for tensor in body.inputs[constants + carried :])
+    if any(_batches_badly(op, own) for op in ops):
+        return False
     makers, readers = makers_in(body), readers_in(body)
     # Gradients are accumulated over microbatches on purpose.
     may_add = is_backward(loop) or not any(map(is_backward, ops))
@@ -65,6 +69,12 @@ def _is_independent(loop: Op) -> bool:
         return (is_filled or is_added) and readers[before.id] == [op] and not readers.get(after.id)
 
     return all(map(only_collects, body.inputs[constants:], body.outputs[:carried]))
+
+
+def _batches_badly(op: Op, own: set[int]) -> bool:
+    """`vmap` makes a grouped convolution of one with its own kernel, and a serial loop of a slice at its own offset."""
+    first = {"conv_general_dilated": 1, "dynamic_slice": 1, "dynamic_update_slice": 2}.get(op.primitive)
+    return bool(first) and not is_backward(op) and not own.isdisjoint(tensor.id for tensor in op.inputs[first:])
 
 
 def _priced(slot: Slot, times: int, timeline: Timeline) -> Iterator[SerialMap]:
@@ -103,11 +113,14 @@ def _batched_seconds(slot: Slot, kernel: Kernel, batch: int, varying: set[int], 
         if left != right:
             wider = shape._replace(m=shape.m * batch) if left else shape._replace(n=shape.n * batch)
             mxu = kernel.mxu_seconds * padded_flops(wider, chip) / kernel.padded_flops
+    is_lookup = any(is_indexed(op) and not is_slice(op) for op in kernel.ops)
     return replace(
         kernel,
         mxu_seconds=mxu,
         vector_seconds=kernel.vector_seconds * batch,
-        memory_seconds=(shared + own * batch) / chip.reached("hbm_rate"),
+        memory_seconds=kernel.memory_seconds * batch
+        if is_lookup
+        else (shared + own * batch) / chip.reached("hbm_rate"),
     ).seconds
 
 
