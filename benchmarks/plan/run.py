@@ -2,7 +2,7 @@
 
 usage: python benchmarks/plan/run.py [surfaces] [sweeps] [published] [--only TEXT]
 
-With no part named, it runs all three, which takes about half an hour on two cores.
+With no part named, it runs all three, which takes about 20 minutes of CPU time.
 """
 
 import argparse
@@ -13,7 +13,6 @@ import statistics
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 from surfaces import surface
@@ -51,13 +50,18 @@ PUBLISHED = {
 """The slice, the batch of each device and the policy."""
 
 
+def cpu_seconds():
+    """Of all the processes that have ended. Unlike the clock, they hardly depend on the cores or on other work."""
+    return os.times().children_user + os.times().children_system
+
+
 def plan(arguments, cache=None):
-    """The JSON, and the seconds that it took. Without a `cache` folder, it starts with an empty one."""
+    """The JSON, and the CPU seconds that it took. Without a `cache` folder, it starts with an empty one."""
     command = [sys.executable, "-m", "tpulint", "plan", "--output-format", "json", "--timeout", "600"]
     with tempfile.TemporaryDirectory() as empty:
-        environment, start = os.environ | {"TPULINT_CACHE_DIR": cache or empty}, time.perf_counter()
+        environment, start = os.environ | {"TPULINT_CACHE_DIR": cache or empty}, cpu_seconds()
         run = subprocess.run([*command, *shlex.split(arguments)], cwd=CHECKOUT, env=environment, stdout=subprocess.PIPE)
-        return json.loads(run.stdout), time.perf_counter() - start
+        return json.loads(run.stdout), cpu_seconds() - start
 
 
 def score(result):
@@ -84,7 +88,7 @@ def surfaces(_):
 
 
 def sweeps(only):
-    row("Grid", "Candidates", "Traces: plan", "Sweep", "Seconds: plan", "Sweep", "The plan's best is behind by")
+    row("Grid", "Candidates", "Traces: plan", "Sweep", "CPU seconds: plan", "Sweep", "The plan's best is behind by")
     for name, arguments in SWEEPS.items():
         if only in name:
             (searched, seconds), (swept, sweep_seconds) = plan(arguments), plan(f"{arguments} --sweep")
