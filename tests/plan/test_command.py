@@ -152,6 +152,18 @@ def test_code_that_asks_for_its_chip_is_traced_for_each(project):
     assert (report["traces"], report["unit"], report["best"]["values"]) == (2, "steps", {"tpu": "v6e"})
 
 
+def test_a_mesh_is_laid_out_on_each_slices_own_chips(project):
+    project.model("""
+        from jax.experimental.mesh_utils import create_device_mesh
+        from jax.sharding import Mesh, NamedSharding, PartitionSpec
+        def tpulint_targets():
+            split = NamedSharding(Mesh(create_device_mesh((2, 32)), ("a", "b")), PartitionSpec("a", "b"))
+            return {"f": (jnp.tanh, (jax.ShapeDtypeStruct((256, 4096), "float32", sharding=split),))}
+    """)
+    _, report = plan(project, "model.py --vary tpu=v5e-64,v5p-128")
+    assert [each["status"] for each in report["candidates"]] == ["traced", "rejected"]
+
+
 def test_devices_that_the_code_takes_beyond_a_bare_chip_are_paid_for(project):
     project.model("def f(x):\n    return jax.pmap(lambda x: x @ x)(x)\n")
     best = plan(project, "model.py --target 'f(f32[{n}, 8, 8])' --vary n=4")[1]["best"]
@@ -178,7 +190,7 @@ def test_the_page_plots_each_candidate_and_keeps_the_users_text_as_text(project)
     assert f"8 does not divide 3 {markup}" in page.text
     marks = {each["class"].split()[0]: each for tag, each in page.tags if tag in ("circle", "path")}
     assert set(marks) == {"best", "traced", "over"}
-    assert report["best"]["values"]["batch"] == 64
+    assert report["best"]["values"] == {"batch": 64, "tag": markup}
     assert float(marks["best"]["cx"]) > float(marks["traced"]["cx"]), "faster is further right"
     assert float(marks["best"]["cy"]) > float(marks["traced"]["cy"]), "cheaper is lower"
 

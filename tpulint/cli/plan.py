@@ -136,7 +136,8 @@ def run(options: argparse.Namespace) -> int:
     if len(calls) > 1 or len(commands) > 1:
         raise UsageError("a plan is for one target. Give one --target or --command, with {name} where they differ.")
     check_destinations(options.html, options.output_file)
-    config = Config(settings_in(options, vars(options).keys() - _SETTINGS), options.config, options.isolated)
+    chosen = settings_in(options, vars(options).keys() - _SETTINGS) | {"compile": False}
+    config = Config(chosen, options.config, options.isolated)
     with progress_display() as display:
         progress = _Display(display.show)
         with Session(config, progress, repeats=MOST_TRACES) as session:

@@ -17,7 +17,10 @@ from tpulint.cost.memory.optimizer import optimizer_bytes
 from tpulint.cost.timeline import Timeline
 from tpulint.diagnostics.findings import TargetSummary
 from tpulint.diagnostics.report import FileRemark
+from tpulint.hardware.chips import Chip
+from tpulint.ir.primitives import kind_of
 from tpulint.ir.program import Frame
+from tpulint.ir.traversal import every_op
 from tpulint.protocol.messages import Failure, Trace
 from tpulint.protocol.notation import EXAMPLE
 from tpulint.rules.coverage.untraced_model import way_out
@@ -166,9 +169,17 @@ def _is_about_wiring(failure: Failure) -> bool:
     return "lay this mesh out" in failure.advice
 
 
-def serves_other_chips(traced: TraceResult) -> bool:
-    """jax may refuse on one slice's chips a mesh that it lays out on another's."""
-    return not any(trace.failure and _is_about_wiring(trace.failure) for trace in traced.traces)
+def also_serves(traced: TraceResult, own: Chip, other: Chip) -> bool:
+    """Whether a trace on one slice holds for another with as many devices, as far as the trace itself shows."""
+    programs = [trace.program for trace in traced.traces if trace.program]
+    # An installed library may have chosen its kernel for the chip.
+    if own.name != other.name and any(kind_of(op) == "pallas" for each in programs for op in every_op(each.body)):
+        return False
+    # jax may lay a mesh of several axes out on one slice's chips, and refuse it on another's.
+    meshes = (dict(program.sharding.mesh) for program in programs if program.sharding)
+    is_laid_out = any(sum(size > 1 for size in mesh.values()) > 1 for mesh in meshes)
+    is_refused = any(trace.failure and _is_about_wiring(trace.failure) for trace in traced.traces)
+    return own.topology == other.topology or not (is_laid_out or is_refused)
 
 
 def _goes_with(call: AnalysedCall, step: AnalysedCall) -> bool:

@@ -8,7 +8,7 @@ from tpulint.base.errors import UsageError
 from tpulint.base.paths import display_path
 from tpulint.commands.plan.aim import Aim, Outcome, Rejection, Sample
 from tpulint.commands.plan.batch import find_batch
-from tpulint.commands.plan.evaluation import Evaluator, Priced, serves_other_chips
+from tpulint.commands.plan.evaluation import Evaluator, Priced, also_serves
 from tpulint.commands.plan.grid import TPU, Axis, Grid, Point, Value, chips_in, is_per_device, names_batch
 from tpulint.commands.plan.result import Candidate, Plan, Unit
 from tpulint.commands.plan.search import MOST_TRACES, Search, search, sweep
@@ -122,10 +122,11 @@ class _Planner:
                 grid, self._aim, list(map(self._price, grid.chips)), self._evaluate, max(1, most - self._done)
             )
         candidates = sorted((self._candidate(point, found) for point in grid.points()), key=self._order)
-        made = len(self._progress.made)
+        made, names = len(self._progress.made), [axis.name for axis in self._request.axes]
         return Plan(
             template=self._template,
             grid=grid,
+            varies_slice=not names or TPU in names or len(grid.chips) > 1,
             aim=self._aim,
             unit=self._unit,
             amount=self._request.amount,
@@ -140,7 +141,7 @@ class _Planner:
 
     def _target(self, point: Point) -> Target:
         target = self._template.target(self._grid.values_at(point))
-        return replace(target, settings=replace(target.settings, tpu=self._grid.chips[point[-1]], compile=False))
+        return replace(target, settings=replace(target.settings, tpu=self._grid.chips[point[-1]]))
 
     def _evaluate(self, points: Sequence[Point]) -> Iterator[tuple[Point, Outcome]]:
         by_trace: dict[Hashable, Point] = {}
@@ -150,7 +151,7 @@ class _Planner:
         for index, traced in self._evaluator.traced([self._target(point) for point in firsts]):
             self._done += 1
             for point in self._sharing_a_trace(firsts[index]):
-                if point == firsts[index] or serves_other_chips(traced):
+                if also_serves(traced, self._grid.chips[firsts[index][-1]], self._grid.chips[point[-1]]):
                     yield point, self._outcome(point, traced)
                 elif point in points:
                     again.append(point)

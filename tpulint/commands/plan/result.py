@@ -54,6 +54,7 @@ class Candidate:
 class Plan:
     template: Template
     grid: Grid
+    varies_slice: bool
     aim: Aim
     unit: Unit
     amount: float | None

@@ -4,7 +4,7 @@ import json
 import math
 from typing import Any
 
-from tpulint.commands.plan.grid import Value
+from tpulint.commands.plan.grid import TPU, Value
 from tpulint.commands.plan.result import Candidate, Plan
 from tpulint.report.plan import wording
 
@@ -52,7 +52,8 @@ def _candidate(plan: Plan, candidate: Candidate) -> dict[str, Any]:
     summary = priced and priced.summary
     tokens_per_second = summary.tokens / sample.seconds if summary and summary.tokens and sample else None
     return {
-        "values": {name: _plain(value) for name, value in candidate.values.items()},
+        "values": {name: _plain(value) for name, value in candidate.values.items() if name != TPU or plan.varies_slice},
+        "tpu": candidate.values[TPU].text,
         "status": candidate.status,
         "traced": candidate.status in ("traced", "rejected", "failed"),
         "fits": candidate.fits,

@@ -20,7 +20,8 @@ def as_html(plan: Plan, top: int) -> str:
     )
     footer = tag("footer", headed_lists(wording.doubts(plan)), tag("p", f"tpulint {__version__}", class_="quiet"))
     return document(
-        f"tpulint plan: {plan.template.title}", tag("body", header, tag("section", _parts(plan, top)), footer)
+        f"tpulint plan: {plan.template.title}",
+        tag("body", header, tag("section", _parts(plan, top), class_="planned"), footer),
     )
 
 

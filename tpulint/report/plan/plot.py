@@ -5,12 +5,13 @@ from collections.abc import Callable, Iterator
 from xml.etree.ElementTree import Element
 
 from tpulint.base.units import count
+from tpulint.commands.plan.grid import TPU
 from tpulint.commands.plan.result import Candidate, Plan
 from tpulint.report.plan import wording
 from tpulint.report.profile.markup import tag
 from tpulint.report.profile.plots import BOTTOM, LEFT, RIGHT, TOP, Axis, figure, text_at
 
-_MOST_ESTIMATES, _MOST_TICKS, _COLOURS = 400, 8, 5
+_MOST_ESTIMATES, _MOST_TICKS, _MOST_NAMES, _COLOURS = 400, 8, 6, 5
 _STEPS = ((1, 1.2, 1.4, 1.6, 1.8, 2, 2.5, 3, 4, 5, 6, 7, 8, 9), (1, 1.5, 2, 3, 5, 7), (1, 2, 5), (1, 3), (1,))
 
 
@@ -65,15 +66,17 @@ def cost_against_speed(plan: Plan) -> Element:
             yield tag(
                 "circle", hint, cx=across, cy=down, r={"best": 6, "traced": 4}.get(kind, 2), class_=f"{kind} {colour}"
             )
-            if candidate is plan.best:
-                is_right = across > (LEFT + RIGHT) / 2
-                where = across + (-10 if is_right else 10), down + 14, "end" if is_right else "start"
-                yield text_at(wording.label(plan, candidate), *where, class_="strong")
+        # A slice has one price, so its candidates lie on a diagonal, and the best of them at the lower end.
+        leaders = {each.values[TPU].text: each for each in reversed(plan.ranked)}
+        for name, leader in list(leaders.items())[-_MOST_NAMES:]:
+            speed, cost = place(leader)
+            yield text_at(name, x.place(speed), y.place(cost) + 17, class_="strong" if leader is plan.best else None)
 
     keys = [tag("span", f"● {name}", class_=f"key chip{index % _COLOURS}") for index, name in enumerate(families)]
     caption = (
-        "Lower and further right is better. Large dots were traced, and small ones estimated. A cross does not fit or "
-        "breaks a limit. The dashed line joins those that no other beats in both. Point at a mark for its values."
+        "Lower and further right is better, and the ringed dot is the best. Large dots were traced, and small ones "
+        "estimated. A cross does not fit or breaks a limit. The dashed line joins those that no other beats in both. "
+        "Point at a mark for its values."
     )
     return figure("plan", x, y, list(marks()), *keys, tag("br"), caption)
 

@@ -228,7 +228,7 @@ def _gap(plan: Plan, candidate: Candidate) -> str:
         return "may be better"
     if shortfall < 1e-9:
         return "is no different"
-    factor = f"{1 + shortfall:,.1f} times as"
+    factor = f"{count(1 + shortfall)} times as"
     if plan.aim.goal == "cost":
         text = f"costs {percent(shortfall)} more" if shortfall < 1 else f"costs {factor} much"
     else:
@@ -253,11 +253,12 @@ def _cause(plan: Plan, candidate: Candidate) -> str:
     growth = {limit: seconds / work[0] - theirs.limits.get(limit, 0) / work[1] for limit, seconds in own.limits.items()}
     limit = max(growth, key=growth.__getitem__)
     if limit == "mxu":
+        most_of_it = 1 + (plan.shortfall(candidate) or 0) / 2
         flops = [(each.summary.matmul_flops or 0) / amount for each, amount in zip((own, theirs), work)]
         padded = [(each.summary.padded_matmul_flops or 0) / amount for each, amount in zip((own, theirs), work)]
-        if flops[1] and flops[0] > 1.01 * flops[1]:
+        if flops[1] and flops[0] > most_of_it * flops[1]:
             return f"it does {percent(flops[0] / flops[1] - 1)} more matmul FLOPs for the same {plan.unit}"
-        if padded[1] and padded[0] > 1.01 * padded[1]:
+        if padded[1] and padded[0] > most_of_it * padded[1]:
             return f"{percent(1 - flops[0] / padded[0])} of its matmul FLOPs are padding"
     return f"more time goes to {_WAITS[limit]} for the same {plan.unit}"
 
