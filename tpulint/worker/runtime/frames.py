@@ -6,7 +6,7 @@ import itertools
 import os
 import sys
 import sysconfig
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from types import CodeType, FrameType, TracebackType
 from typing import Any
 
@@ -21,6 +21,7 @@ _STANDARD_LIBRARY = os.path.realpath(sysconfig.get_path("stdlib")) + os.sep
 _FRAMEWORKS = ("jax", "flax", "equinox", "haiku", "optax", "keras")
 _claimed: set[str] = set()
 _stands_for: dict[str, tuple[Frame, ...]] = {}
+_real_folder: Callable[[str], str] = functools.cache(os.path.realpath)
 
 
 def claim(path: str) -> None:
@@ -33,8 +34,16 @@ def is_tool_file(path: str) -> bool:
     return path.startswith(_TOOL)
 
 
+def _real_path(path: str) -> str:
+    """A script's run asks this of thousands of modules, which lie in far fewer folders."""
+    folder, name = os.path.split(path)
+    if os.path.isabs(folder) and name not in ("", os.curdir, os.pardir) and not os.path.islink(path):
+        return os.path.join(_real_folder(folder), name)
+    return os.path.realpath(path)
+
+
 def is_library_file(path: str) -> bool:
-    real = os.path.realpath(path)
+    real = _real_path(path)
     if {"site-packages", "dist-packages"} & set(real.split(os.sep)) or real.startswith((_STANDARD_LIBRARY, _TOOL)):
         return True
     # A framework may be installed from a checkout.
@@ -46,7 +55,7 @@ def is_library_file(path: str) -> bool:
 def is_user_file(path: str) -> bool:
     if path.startswith("<"):
         return path.startswith(("<ipython-input", "<stdin", "<python-input"))
-    return os.path.realpath(path) in _claimed or not is_library_file(path)
+    return _real_path(path) in _claimed or not is_library_file(path)
 
 
 def module_files() -> Iterator[str]:
