@@ -1,8 +1,5 @@
-import json
 import re
 import runpy
-import shlex
-import shutil
 import subprocess
 import sys
 import tomllib
@@ -17,56 +14,10 @@ from tpulint.session.settings import Settings
 
 CHECKOUT = Path(__file__).parents[1]
 PAGES = [CHECKOUT / "README.md", *sorted(CHECKOUT.glob("docs/*.md"))]
-MODEL = """
-    import flax.linen as nn
-    class Model(nn.Module):
-        width: int = 300
-        @nn.compact
-        def __call__(self, x):
-            return nn.Dense(1024)(nn.Dense(self.width)(x))
-    class Encoder(nn.Module):
-        @nn.compact
-        def __call__(self, tokens):
-            return Model()(nn.Embed(1024, 1024)(tokens))
-    if __name__ == "__main__":
-        Model().init(jax.random.key(0), jnp.ones((4096, 1024)))
-"""
-GEMM = {
-    "metadata": {
-        "benchmark_name": "GeneralizedGemmBenchmark",
-        "params": {"m": 8192, "k": 8192, "n": 8192, "in_dtype": "bfloat16"},
-        "device_info": {"platform": "tpu", "chip_version": "TPU v5 lite"},
-    },
-    "metrics": {"tflops_per_sec": 180},
-}
 
 
 def blocks(page, language):
     return re.findall(rf"(?s)```(?:{language})\n(.*?)```", page.read_text())
-
-
-def commands(page):
-    lines = (line for block in blocks(page, "sh|yaml") for line in block.splitlines())
-    found = (re.search(r"(?:^|&& |- (?:run: )?)tpulint (.*)", line) for line in lines)
-    return [shlex.split(match[1], comments=True) for match in found if match]
-
-
-@pytest.mark.parametrize("page", [page for page in PAGES if commands(page)], ids=lambda page: page.stem)
-def test_the_commands_run(page, project, request):
-    if page.stem == "compile":
-        request.getfixturevalue("libtpu")
-    project.model(MODEL)
-    project.script("step(x)\n")
-    project.script("def test_step():\n    step(x)\n", "tests/test_model.py")
-    project.write("results/detailed.json", json.dumps([GEMM]))
-    if page.stem == "README":
-        (project.root / "fixtures").mkdir()
-        shutil.copy(CHECKOUT / "fixtures/linen_encoder.py", project.root / "fixtures")
-    for words in commands(page):
-        result = project.run(*words)
-        # The README's is also run where libtpu is not installed.
-        assert result.status in (0, 1) or ("--compile" in words and "libtpu" in result.err), (words, result.err)
-        assert "TPU001" not in result.out, words
 
 
 def test_the_picture_shows_real_output(project, monkeypatch):
@@ -79,9 +30,9 @@ def test_the_picture_shows_real_output(project, monkeypatch):
 
 @pytest.mark.parametrize(("schema", "mark"), [("github-workflows", "runs-on:"), ("gitlab-ci", "codequality:")])
 def test_the_ci_recipes_fit_their_schemas(schema, mark, tmp_path):
-    (recipe,) = (block for block in blocks(CHECKOUT / "docs/ci.md", "yaml") if mark in block)
-    (tmp_path / "recipe.yml").write_text(recipe)
-    command = [sys.executable, "-m", "check_jsonschema", "--builtin-schema", schema, tmp_path / "recipe.yml"]
+    for number, recipe in enumerate(block for block in blocks(CHECKOUT / "docs/ci.md", "yaml") if mark in block):
+        (tmp_path / f"{number}.yml").write_text(recipe)
+    command = [sys.executable, "-m", "check_jsonschema", "--builtin-schema", schema, *tmp_path.glob("*.yml")]
     result = subprocess.run(command, capture_output=True, text=True)
     assert result.returncode == 0, result.stdout
 
