@@ -1,4 +1,5 @@
 import functools
+import gc
 import importlib.metadata
 import importlib.util
 import json
@@ -21,12 +22,18 @@ from tpulint.session.server import Server
 
 # Tests that import jax themselves must never start a TPU backend, should libtpu be installed.
 os.environ.update(OFFLINE)
+# Otherwise every worker compiles tpulint anew.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+# As the command line does.
+gc.set_threshold(100_000)
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=100)
 settings.load_profile("seeded")
 
 HEADER = "import jax\nimport jax.numpy as jnp\n"
 SNAPSHOT_JAX = "0.10.2"
 """Another jax traces to other ops, which moves every figure a little."""
+PRELOADED = {"flax.linen", "flax.nnx", "optax", "tpulint.worker.observe"}
+"""As in an editor. Tests marked `jaxes` import these in the job, as a single run does."""
 
 
 @functools.cache
@@ -111,6 +118,11 @@ class Project:
         return self.check(file, *options, *(word for call in calls for word in ("--target", call)))
 
 
+def environment_now():
+    # The first changes with each test, and only the session reads the second.
+    return frozenset(each for each in os.environ.items() if each[0] not in ("PYTEST_CURRENT_TEST", "TPULINT_CACHE_DIR"))
+
+
 @pytest.fixture(scope="session")
 def warm_server():
     """Real servers that outlive a test, since importing jax is most of one. Each job still gets a new process."""
@@ -129,10 +141,8 @@ def warm_server():
             self.is_busy = False
             return attempt
 
-    def lend(candidates, preload, expects_one_job=False):
-        # The first changes with each test, and only the session reads the second.
-        environment = {k: v for k, v in os.environ.items() if k not in ("PYTEST_CURRENT_TEST", "TPULINT_CACHE_DIR")}
-        key = tuple(candidates), frozenset(preload), frozenset(environment.items())
+    def lend(candidates, preload):
+        key = tuple(candidates), frozenset(preload), environment_now()
         idle[key] = idle.pop(key, [])
         server = idle[key].pop() if idle[key] else Warm(candidates, preload)
         server.key, server.is_busy = key, False
@@ -147,13 +157,17 @@ def warm_server():
 
 
 @pytest.fixture
-def project(tmp_path, tmp_path_factory, monkeypatch, capsys, warm_server):
-    for module in ("workers", "observing"):
-        monkeypatch.setattr(f"tpulint.session.{module}.Server", warm_server)
+def project(request, tmp_path, tmp_path_factory, monkeypatch, capsys, warm_server):
+    def lend(candidates, preload, expects_one_job=False):
+        is_usual = environment_now() == usual and not request.node.get_closest_marker("jaxes")
+        return warm_server(candidates, {*preload, *PRELOADED} if is_usual else preload)
+
+    monkeypatch.setattr("tpulint.session.workers.Server", lend)
     for name in ("VIRTUAL_ENV", "CONDA_PREFIX", "FORCE_COLOR", "TPULINT_DEBUG"):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setenv("TPULINT_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
     monkeypatch.chdir(tmp_path)
+    usual = environment_now()
     return Project(tmp_path, capsys)
 
 

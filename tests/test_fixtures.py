@@ -1,12 +1,27 @@
 import re
+import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
 
-def lint(project, checkout, name, *options):
-    result = project.check(checkout / "fixtures" / name, *options)
+@pytest.fixture
+def project(project, tmp_path_factory, monkeypatch):
+    """One folder and one cache for these tests, so that each fixture is traced once."""
+    project.root = tmp_path_factory.getbasetemp() / "fixtures"
+    project.root.mkdir(exist_ok=True)
+    monkeypatch.chdir(project.root)
+    monkeypatch.setenv("TPULINT_CACHE_DIR", f"{project.root}-cache")
+    for file in (Path(__file__).parents[1] / "fixtures").glob("*.py"):
+        if not (project.root / file.name).exists():
+            shutil.copy(file, project.root)
+    return project
+
+
+def lint(project, name, *options):
+    result = project.check(name, *options)
     (target,) = result.targets.values()
     return result, target
 
@@ -27,9 +42,8 @@ def lint(project, checkout, name, *options):
     ],
     ids=lambda command: re.sub(r"\W+", "-", command),
 )
-def test_report(command, project, checkout, assert_snapshot):
+def test_report(command, project, assert_snapshot):
     name, file, *rest = command.split()
-    project.write(file, (checkout / "fixtures" / file).read_bytes())
     assert assert_snapshot(lambda *options: project.run(name, *options, *rest, file)).targets
 
 
@@ -45,16 +59,16 @@ def resnet50_flops(batch):
     return 2 * batch * (products + 2048 * 1000)
 
 
-def test_haikus_resnet50_has_the_flops_of_its_architecture(project, checkout):
-    result, target = lint(project, checkout, "haiku_resnet.py")
+def test_haikus_resnet50_has_the_flops_of_its_architecture(project):
+    result, target = lint(project, "haiku_resnet.py")
     assert target["matmul_flops"] == resnet50_flops(128)
     assert target["op_counts"]["matmul"] == 54
     assert {finding["line"] for finding in result.findings("TPU102")} == {9}
     assert result.status == 0
 
 
-def test_one_odd_width_is_one_warning_for_twelve_layers(project, checkout):
-    result, target = lint(project, checkout, "linen_encoder.py")
+def test_one_odd_width_is_one_warning_for_twelve_layers(project):
+    result, target = lint(project, "linen_encoder.py")
     (warning,) = result.findings(severity="warning")
     assert (warning["code"], warning["line"], warning["occurrences"]) == ("TPU101", 15, 12)
     assert [(each["line"], each["message"][:10]) for each in warning["related"]] == [
@@ -65,30 +79,31 @@ def test_one_odd_width_is_one_warning_for_twelve_layers(project, checkout):
     assert result.status == 1
 
 
-def test_an_equinox_model_is_batched_and_sized_from_its_annotation(project, checkout):
-    result, target = lint(project, checkout, "equinox_convnet.py")
+def test_an_equinox_model_is_batched_and_sized_from_its_annotation(project):
+    result, target = lint(project, "equinox_convnet.py")
     assert target["matmul_flops"] == 2 * 256 * (32 * 32 * 9 * 128 * (3 + 128) + 128 * 256)
     assert result.alarms == []
 
 
-def test_a_script_with_no_guard_is_linted_without_being_trained(project, checkout):
-    result, target = lint(project, checkout, "jax_rnn.py")
+def test_a_script_with_no_guard_is_linted_without_being_trained(project):
+    before = set(project.root.iterdir())
+    result, target = lint(project, "jax_rnn.py", "--no-cache")
     assert target["name"] == "train_step"
     assert target["matmul_flops"] == 2 * 50 * 128 * (2 * 128 * 200 + 3 * 200 * 200)
     assert [(each["line"], each["cost"]["size"]) for each in result.findings("TPU101")] == [(20, 200)]
-    assert list(project.root.iterdir()) == []
+    assert set(project.root.iterdir()) == before
 
 
 @pytest.mark.nnx
-def test_an_aligned_llama_is_quiet(project, checkout):
-    result, target = lint(project, checkout, "nnx_llama.py", "--tpu", "v5p")
+def test_an_aligned_llama_is_quiet(project):
+    result, target = lint(project, "nnx_llama.py", "--tpu", "v5p")
     assert 8.0e9 < target["argument_bytes"] / 2 < 8.1e9
     assert target["padded_matmul_flops"] == target["matmul_flops"]
     assert (result.status, result.findings()) == (0, [])
 
 
-def test_ranks_that_follow_the_data_recompile_until_they_are_coarsened(project, checkout):
-    script = checkout / "fixtures/tensor_train.py"
+def test_ranks_that_follow_the_data_recompile_until_they_are_coarsened(project):
+    script = "tensor_train.py"
     (finding,) = project.observe(script).findings("TPU2")
     plan = finding["cost"]["buckets"][0]
     assert (finding["code"], finding["severity"], plan["name"]) == ("TPU202", "warning", "multiples of 16")
@@ -99,8 +114,8 @@ def test_ranks_that_follow_the_data_recompile_until_they_are_coarsened(project, 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 @pytest.mark.nnx
-def test_eight_billion_parameters_trace_in_under_500_mb(project, checkout):
-    source = (checkout / "fixtures/nnx_llama.py").read_text()
+def test_eight_billion_parameters_trace_in_under_500_mb(project):
+    source = (project.root / "nnx_llama.py").read_text()
     # The last target reports the worker's own peak, which covers the traces before it.
     project.write("model.py", source + "\ndef peak():\n    raise ValueError(open('/proc/self/status').read())\n")
     project.write(

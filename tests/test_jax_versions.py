@@ -2,8 +2,6 @@
 
 import importlib.metadata
 import json
-import subprocess
-import sys
 import tomllib
 
 import pytest
@@ -155,7 +153,10 @@ def test_a_broken_pair_is_told_with_the_versions_that_work(flax, jax, ways):
 
 def test_the_installed_flax_traces_or_is_told_in_one_line(project):
     project.model("from flax import nnx\ndef f(x):\n    return nnx.Linear(8, 8, rngs=nnx.Rngs(0))(x)")
-    is_broken = subprocess.run([sys.executable, "-c", "import flax.nnx"], capture_output=True).returncode != 0
+    try:
+        is_broken = not importlib.import_module("flax.nnx")
+    except ImportError:
+        is_broken = True
     lines = project.run("model.py", "--target", "f(f32[8, 8])", "--output-format", "concise").out.splitlines()
     flax, jax = map(importlib.metadata.version, ("flax", "jax"))
     told = [line for line in lines if f"flax {flax} does not work with jax {jax}" in line and "pip install" in line]

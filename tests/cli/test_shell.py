@@ -72,7 +72,7 @@ def test_fish_shows_what_each_command_does(on_path):
 def test_a_slow_command_shows_progress_on_a_terminal(command, shown, project, monkeypatch):
     project.model("jax.jit(jnp.dot)(jnp.ones((128, 128)), jnp.ones((128, 128)))")
     project.script("if __name__ == '__main__':\n    step(x)")
-    monkeypatch.setenv("TERM", "xterm")
+    monkeypatch.setattr("rich.console.Console.is_dumb_terminal", False)
     screen, terminal = pty.openpty()
     # A full terminal then drops text, and does not wait for a reader.
     os.set_blocking(terminal, False)
