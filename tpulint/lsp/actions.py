@@ -6,6 +6,7 @@ import functools
 import io
 import os
 import threading
+import time
 import tokenize
 from collections.abc import Callable, Iterator, Sequence
 
@@ -106,11 +107,14 @@ class Actions:
         if not _is_saved(document):
             return self._disabled("Save the file first, since a fix is proved on what is saved") if any(wanted) else []
         paths = [{os.path.realpath(s.path) for s in each.spans} if each else {document.real} for each in wanted]
-        proofs = list(map(self._proofs.of, wanted, paths))
-        _, unfinished = await asyncio.wait(proofs, timeout=_LONGEST_UNASKED_WAIT if unasked else _LONGEST_WAIT)
-        actions = self._disabled("They are still being proved. Ask again in a moment") if unfinished else []
+        deadline = time.monotonic() + (_LONGEST_UNASKED_WAIT if unasked else _LONGEST_WAIT)
+        proofs: list[asyncio.Task[list[ProvedFix]]] = []
+        # A save cancels them, and the one that came just before this request may not have been acted on yet.
+        while proofs != (proofs := list(map(self._proofs.of, wanted, paths))):
+            await asyncio.wait(proofs, timeout=max(0, deadline - time.monotonic()))
+        actions = [] if all(each.done() for each in proofs) else self._disabled("They are still being proved")
         for finding, proof in zip(wanted, proofs):
-            for fix in () if proof in unfinished else proof.result():
+            for fix in proof.result() if proof.done() else ():
                 if edits := self._edits(fix):
                     actions.append(self._action(fix.title, finding, edits, is_preferred=fix.is_safe))
         return actions

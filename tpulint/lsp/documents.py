@@ -11,6 +11,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
+from urllib.parse import unquote
 
 from lsprotocol import types
 from pygls.uris import to_fs_path
@@ -69,12 +70,15 @@ class Document:
         return read_or_empty(str(self.path), {self.real: self.data})
 
     def buffer(self, cell: int | None) -> Buffer:
-        return self.buffers[(cell or 1) - 1 if self.has_cells else 0]
+        """With no cell, the first that holds code."""
+        if cell and self.has_cells:
+            return self.buffers[cell - 1]
+        return next((each for each in self.buffers if each.is_code), self.buffers[0])
 
     def cell_of(self, uri: str) -> int | None:
         if self.path.suffix != ".ipynb":
             return None
-        return next((number for number, each in enumerate(self.buffers, 1) if each.uri == uri), 1)
+        return next((number for number, each in enumerate(self.buffers, 1) if unquote(each.uri) == unquote(uri)), 1)
 
 
 Documents = Mapping[str, Document]

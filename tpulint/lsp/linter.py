@@ -46,6 +46,7 @@ class Linter:
         self._merged: set[Run] = set()
         """The runs whose last outcomes are in `_saved`."""
         self._just_saved: set[str] = set()
+        self._faults: set[str] = set()
         self._must_plan = self._must_read_all = False
         self._typed, self._woken, self._joining = asyncio.Event(), asyncio.Event(), asyncio.Lock()
         self._tasks: list[asyncio.Task[None]] = []
@@ -72,10 +73,18 @@ class Linter:
 
     async def _repeat(self, step: Callable[[], Awaitable[None]]) -> None:
         while True:
-            try:
+            with self._reporting_faults():
                 await step()
-            except Exception as error:
-                self._client.complain(own_fault(error))
+
+    @contextlib.contextmanager
+    def _reporting_faults(self) -> Iterator[None]:
+        """Each once, since a poll would meet it again and again."""
+        try:
+            yield
+        except Exception as error:
+            if (fault := own_fault(error)) not in self._faults:
+                self._faults.add(fault)
+                self._client.complain(fault)
 
     async def _follow_disk(self) -> None:
         with contextlib.suppress(TimeoutError):
@@ -115,8 +124,9 @@ class Linter:
         self._client.publish()
 
     async def _on_outcome(self, run: Run) -> None:
-        await self._join()
-        self._client.publish(again=run.outcome.texts if run.outcome else ())
+        with self._reporting_faults():
+            await self._join()
+            self._client.publish(again=run.outcome.texts if run.outcome else ())
 
     async def _join(self) -> None:
         async with self._joining:

@@ -118,6 +118,11 @@ def _gaps(outcome: Outcome) -> Iterator[Finding]:
     target, result = outcome.wanted.target, outcome.result
     path = target.path / "pyproject.toml" if target.path.is_dir() else target.path
     yield from (unchecked(path, f"not checked: {problem}", "error") for problem in result.problems)
+    for each in result.findings if outcome.wanted.is_open else ():
+        # A warning's related places get hints. Without one, the model's own file would look clean.
+        is_marked = (os.path.realpath(span.path) for span in (each.spans if each.severity != "note" else [each.span]))
+        if each.code == "TPU001" and os.path.realpath(path) not in is_marked:
+            yield unchecked(path, f"{each.message} ({each.span})")
     for remark in dict.fromkeys(result.remarks) if outcome.wanted.is_open and target.settings.enables("TPU001") else ():
         # With a command, the user has said how the project is run.
         if remark.kind.startswith(_GAPS) and not (remark.kind == "not applied" and target.settings.commands):

@@ -62,8 +62,8 @@ class TpulintServer(LanguageServer):
         return Places(self._linter.documents, self.workspace.position_codec, self._linter.options.folders)
 
     def _document(self, uri: str) -> Document | None:
-        documents = self._linter.documents.values()
-        return next((each for each in documents if unquote(uri) in (unquote(b.uri) for b in each.buffers)), None)
+        holders = ((each, buffer) for each in self._linter.documents.values() for buffer in each.buffers)
+        return next((each for each, buffer in holders if buffer.is_code and unquote(buffer.uri) == unquote(uri)), None)
 
     def _initialize(self, params: types.InitializeParams) -> None:
         folders, self._can = self._folders(), capabilities_of(params.capabilities)

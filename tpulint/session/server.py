@@ -312,6 +312,8 @@ def _last_frames(scratch: Path, job: Job) -> tuple[Frame, ...]:
     """The project's frames in the stack that the worker wrote as it hung or crashed."""
     output = scratch / "output"
     stack = output.read_text(errors="replace") if output.exists() else ""
+    # faulthandler writes only ASCII.
+    stack = re.sub(r"\\(x[0-9a-f]{2}|u[0-9a-f]{4}|U[0-9a-f]{8})", lambda escape: chr(int(escape[1][1:], 16)), stack)
     frames = (Frame(path, int(line)) for path, line in re.findall(r'File "(.+)", line (\d+)', stack))
     ours = str(_BOOT.parents[1])
     return tuple(

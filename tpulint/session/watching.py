@@ -23,7 +23,7 @@ from tpulint.session.tracing import Tracing, prepared
 from tpulint.session.workers import WorkerPool
 
 POLL_SECONDS = 0.25
-_MOST_ENTRIES = 10_000
+_MOST_ENTRIES, _MOST_CPU_SHARE = 10_000, 0.05
 _FILES, _FOLDERS = ("content", "status", "presence"), ("listing", "entries")
 _ANOTHER_PROCESS: tuple[Kind, str] = ("presence", os.sep)
 
@@ -38,6 +38,7 @@ class Inputs:
         self._listings: dict[str, list[str]] = {}
         self._trees: dict[Path, tuple[str, ...]] = {}
         self._touched: set[str] = set()
+        self._next_walk = 0.0
         self.ignored: set[str] = set()
         """What the run itself writes."""
 
@@ -81,16 +82,24 @@ class Inputs:
 
     def add_files_read(self, paths: Iterable[Path]) -> None:
         """For those whose state at the time is not known."""
-        self.add_read({("content", str(path)): "" for path in paths})
+        self.add_read({("content", str(path)): "" for path in paths if not path.is_dir()})
 
     def have_changed(self, saved: Collection[str] = ()) -> bool:
         """`saved` are files that count for this once."""
-        trees = (path for folder, suffixes in self._trees.items() for path in _walk(folder, suffixes))
         return (
             any(map(self._differs, self._states))
             or any(_listing(folder) != names for folder, names in self._listings.items())
-            or any(self._is_touched(path) for paths in (saved, self._touched, trees) for path in paths)
+            or any(map(self._is_touched, (*saved, *self._touched)))
+            or self._has_tree_changed()
         )
+
+    def _has_tree_changed(self) -> bool:
+        if (start := time.monotonic()) < self._next_walk:
+            return False
+        if any(self._is_touched(path) for top, suffixes in self._trees.items() for path in _walk(top, suffixes)):
+            return True
+        self._next_walk = start + (time.monotonic() - start) / _MOST_CPU_SHARE
+        return False
 
     def _differs(self, key: tuple[Kind, str]) -> bool:
         stamp = state_of("stamp", key[1])
