@@ -157,10 +157,10 @@ def test_a_mesh_is_laid_out_on_each_slices_own_chips(project):
         from jax.experimental.mesh_utils import create_device_mesh
         from jax.sharding import Mesh, NamedSharding, PartitionSpec
         def tpulint_targets():
-            split = NamedSharding(Mesh(create_device_mesh((2, 32)), ("a", "b")), PartitionSpec("a", "b"))
+            split = NamedSharding(Mesh(create_device_mesh((4, 16)), ("a", "b")), PartitionSpec("a", "b"))
             return {"f": (jnp.tanh, (jax.ShapeDtypeStruct((256, 4096), "float32", sharding=split),))}
     """)
-    _, report = plan(project, "model.py --vary tpu=v5e-64,v5p-128")
+    _, report = plan(project, "model.py --vary tpu=v5p-128,v5e-64")
     assert [each["status"] for each in report["candidates"]] == ["traced", "rejected"]
 
 

@@ -182,11 +182,8 @@ def _show(plan: Plan, options: argparse.Namespace) -> None:
     else:
         console = Console(soft_wrap=True)
         # A pipe has no width, and a table needs more than the 80 columns that rich assumes.
-        console.print(
-            terminal.render(
-                plan, console.width if console.is_terminal else _FILE_WIDTH, options.top, verbose=options.verbose
-            )
-        )
+        width = console.width if console.is_terminal else _FILE_WIDTH
+        console.print(terminal.render(plan, width, options.top, verbose=options.verbose))
         return
     if not options.output_file:
         sys.stdout.write(text)

@@ -22,6 +22,8 @@ from tpulint.session.settings import Settings
 from tpulint.session.target import Target
 from tpulint.session.workers import TraceResult
 
+_NO_BATCH = "the batch stays as it is, since tpulint cannot tell where it is set: --vary names it"
+
 
 @dataclass(frozen=True)
 class Request:
@@ -84,9 +86,7 @@ class _Planner:
             if batch := find_batch(self._template, {TPU: Value(own, own)}, self._try):
                 self._template, axes = batch.template, [batch.axis(self._aim)]
             else:
-                self._notes["the batch stays as it is, since tpulint cannot tell where it is set: --vary names it"] = (
-                    None
-                )
+                self._notes[_NO_BATCH] = None
             self._template.check([axis.name for axis in axes])
         self._check_prices(slices, chips)
         return Grid(tuple(axes), slices, chips)
@@ -238,6 +238,8 @@ def _traceable(target: Target) -> Settings:
 
 def _nearest_rejection(point: Point, found: Search) -> Rejection:
     rejections = {other: each for other, each in found.outcomes.items() if isinstance(each, Rejection)}
-    return rejections[
-        min(rejections, key=lambda other: (sum(a != b for a, b in zip(point, other)), math.dist(point, other)))
-    ]
+
+    def distance(other: Point) -> tuple[int, float]:
+        return sum(own != theirs for own, theirs in zip(point, other)), math.dist(point, other)
+
+    return rejections[min(rejections, key=distance)]

@@ -4,6 +4,7 @@ Each round traces those with the greatest expected improvement on the best so fa
 times the chance that the code accepts the candidate, that it fits, and that it keeps the limits.
 """
 
+import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
@@ -20,6 +21,7 @@ from tpulint.commands.plan.regression import Estimate, Floats, chance_positive, 
 MOST_TRACES = 40
 _SWEPT = 8
 """A grid this small is traced whole, since a search would need most of it."""
+_SWEPT_AT_ONCE = 32
 _ROUND = 4
 """Traces that may run at once. It is not the number of cores, so that every machine finds the same plan."""
 _LEAST_GAIN = 0.0005
@@ -75,8 +77,11 @@ def search(
 def sweep(grid: Grid, evaluate: Evaluate) -> Search:
     outcomes: dict[Point, Outcome] = {}
     try:
-        for point, outcome in evaluate(list(grid.points())):
-            outcomes[point] = outcome
+        # In parts, so that the traces of a large grid are not all in memory at once.
+        left = (point for point in grid.points() if point not in outcomes)
+        while chosen := list(itertools.islice(left, _SWEPT_AT_ONCE)):
+            for point, outcome in evaluate(chosen):
+                outcomes[point] = outcome
     except KeyboardInterrupt:
         return Search(outcomes, {}, is_interrupted=True)
     return Search(outcomes, {})
