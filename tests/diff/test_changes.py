@@ -131,6 +131,24 @@ def test_a_target_that_no_longer_traces_exits_with_2(repo, file, old, new):
     assert result.findings("TPU00", "error")[0]["path"] == file
 
 
+def test_a_listed_target_with_another_name_and_size_is_another_target(repo):
+    lengthen(repo)
+    repo.edit("model.py", '"step"', '"long"')
+    assert [each["status"] for each in repo.diff().targets.values()] == ["added", "removed"]
+
+
+def test_a_file_that_is_moved_and_broken_is_not_taken_for_removed(repo):
+    refactor(repo)
+    repo.edit("lm.py", "import json", "1 / 0")
+    assert [each["verdict"] for each in repo.diff().targets.values()] == ["no longer traces"]
+
+
+def test_a_named_call_that_the_base_lacks_is_added(repo):
+    repo.edit("layers.py", "def attend", "def square(x):\n    return x @ x\n\n\ndef attend")
+    (target,) = repo.diff("layers.py", "--target", "square(bf16[512, 512])").targets.values()
+    assert (target["status"], target["before"]) == ("added", None)
+
+
 def test_mending_a_target_passes_but_comparing_nothing_does_not(repo):
     repo.edit("layers.py", "nn.relu", "nn.rulu")
     repo.commit()

@@ -1,14 +1,17 @@
 """Gives a target's change its causes, each with the edit behind it."""
 
+import math
 import os
 from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import replace
 
+from tpulint.commands.diff.batches import is_only_larger
 from tpulint.commands.diff.blame import Blame
 from tpulint.commands.diff.causes import LineChange, changes_by_line
 from tpulint.commands.diff.edits import Edits, tokens_of
 from tpulint.commands.diff.records import Behind, Cause, Change, Edit
+from tpulint.commands.diff.verdicts import NOISE, is_slower, no_longer_fits
 from tpulint.diagnostics.itemised import Itemised
 from tpulint.ir.program import Frame
 from tpulint.source.files import Sources
@@ -19,13 +22,15 @@ _ROUNDING = 1e-12
 
 
 def explained(
-    change: Change, edits: Edits, settings_files: Collection[str], sources: Sources, by_memory: bool
+    change: Change, edits: Edits, settings_files: Collection[str], sources: Sources, max_slowdown: float
 ) -> Change:
     assert change.before and change.before.itemised and change.after and change.after.itemised
     before, after = change.before.itemised, change.after.itemised
-    is_slower = (change.slowdown or 0) > 0 and not by_memory
+    slower = is_slower(change, max_slowdown) and not is_only_larger(change.before, change.after, change.growth)
+    is_as_long = math.isclose(change.before.seconds or 0, change.after.seconds or 0, rel_tol=NOISE)
+    by_memory = not slower and (is_as_long or no_longer_fits(change))
     # A larger batch costs more on every line, and is no part of a slowdown.
-    growth = change.growth if is_slower else 1.0
+    growth = change.growth if slower else 1.0
 
     def size(line: LineChange) -> float:
         return line.peak_bytes if by_memory else line.seconds - (growth - 1) * line.seconds_before

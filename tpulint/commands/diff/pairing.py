@@ -60,17 +60,24 @@ def _details(target: TargetSummary) -> Hashable:
 
 def _likeness(before: TargetSummary, after: TargetSummary, edits: Edits) -> float:
     """The share of the lines that ran which still do. A layer that two models share does not make them one."""
-    if not (before.itemised and after.itemised) or (before.origin, before.role) != (after.origin, after.role):
+    if not (before.itemised and after.itemised) or before.origin != after.origin:
         return 0
     if not (before.itemised.items and after.itemised.items):
         return float(edits.line_now(before.itemised.anchor) == after.itemised.anchor and after.itemised.anchor[1] > 1)
+    has_same_inputs = Counter(before.itemised.inputs) == Counter(after.itemised.inputs)
+    # A list of targets often has one function at several sizes, under a name for each.
+    is_another = (
+        before.origin == "declared" and not has_same_inputs and edits.renames.get(_stem(before)) != _stem(after)
+    )
+    if before.role != after.role or is_another:
+        return 0
     was = {
         edits.line_now(line) or ("", -n) for n, line in enumerate({item.chain[-1] for item in before.itemised.items})
     }
     now = {item.chain[-1] for item in after.itemised.items}
     rewritten = {edit.line for edit in edits.all if not edit.is_cosmetic}
     # With every line edited, only the arguments and the kind of work still say that it is the same function.
-    is_alike = Counter(before.itemised.inputs) == Counter(after.itemised.inputs) and bool(
+    is_alike = has_same_inputs and bool(
         {item.operation for item in before.itemised.items if item.seconds}
         & {item.operation for item in after.itemised.items}
     )

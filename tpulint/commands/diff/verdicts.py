@@ -13,7 +13,7 @@ from tpulint.ir.program import Frame
 from tpulint.session.settings import Acceptance, Settings
 from tpulint.source.files import Sources
 
-_NOISE = 0.001
+NOISE = 0.001
 _MINOR_CALL = 0.03
 """Of a run's time."""
 _MOST_RELATED = 3
@@ -23,7 +23,7 @@ def compared(before: TargetSummary, after: TargetSummary) -> Change:
     """Of two that traced."""
     growth = batch_growth(before, after)
     figures = [(each.seconds or 0, each.peak_bytes or 0, each.dollars_per_hour or 0) for each in (before, after)]
-    is_close = all(math.isclose(old, new, rel_tol=_NOISE) for old, new in zip(*figures))
+    is_close = all(math.isclose(old, new, rel_tol=NOISE) for old, new in zip(*figures))
     is_same = (
         is_close and growth == 1 and (before.fit, before.slice, before.chip) == (after.fit, after.slice, after.chip)
     )
@@ -37,7 +37,7 @@ def no_longer_fits(change: Change) -> bool:
 
 def is_slower(change: Change, limit: float) -> bool:
     before, after = change.before, change.after
-    if not (before and after and before.seconds and after.seconds) or (change.slowdown or 0) <= max(limit, _NOISE):
+    if not (before and after and before.seconds and after.seconds) or (change.slowdown or 0) <= max(limit, NOISE):
         return False
     # Fewer and longer sequences: each takes longer, but neither the step nor a token does.
     tokens = after.tokens / before.tokens if before.tokens and after.tokens else None
