@@ -1,23 +1,23 @@
 """Estimates where a step's time and memory would go on a TPU, by source line and by module."""
 
 import argparse
-import os
 import sys
 from pathlib import Path
 
 from rich.console import Console
 
-from tpulint.base.errors import UsageError
 from tpulint.base.text import printable
 from tpulint.cli import CLEAN, TROUBLE, complain
 from tpulint.cli.options import (
     add_config_arguments,
     add_target_argument,
     add_tracing_arguments,
+    check_destinations,
+    chips_named,
     selection_in,
     settings_in,
 )
-from tpulint.cli.output import check_destination, progress_display, write_file
+from tpulint.cli.output import progress_display, write_file
 from tpulint.commands.profile import Profile, profile_of
 from tpulint.report.profile import json, terminal
 from tpulint.session.config import Config
@@ -44,7 +44,7 @@ def run(options: argparse.Namespace) -> int:
     selection = selection_in(options, "tpulint profile")
     folder = selection.folder
     configs = _config_for_each_chip(options, folder)
-    _check_destinations(options.html, options.output_file)
+    check_destinations(options.html, options.output_file)
     with progress_display() as progress, Session(configs[0], progress) as session:
         profile = profile_of(session, selection, configs)
     for problem in profile.problems:
@@ -59,31 +59,9 @@ def run(options: argparse.Namespace) -> int:
 
 def _config_for_each_chip(options: argparse.Namespace, folder: Path) -> list[Config]:
     shared = settings_in(options, ("tpu", "html", "output_file"))
-    # A chip file may have a comma in its path.
-    lists = ([text] if os.path.isfile(text) else text.split(",") for text in options.tpu or ())
-    names = [name.strip() for listed in lists for name in listed if name.strip()]
-    if options.tpu and not names:
-        raise UsageError("--tpu: expected a chip, or several as in v5e,v6e. `tpulint chips` lists them.")
-    choices = [shared | {"tpu": name} for name in names] or [shared]
+    choices = [shared | {"tpu": name} for name in chips_named(options)] or [shared]
     configs = [Config(choice, options.config, options.isolated) for choice in choices]
     return list({config.settings_for(folder).tpu: config for config in configs}.values())
-
-
-def _check_destinations(page: Path | None, output: Path | None) -> None:
-    """Before the trace, which can take a while."""
-    if page and output and os.path.realpath(page) == os.path.realpath(output):
-        raise UsageError(f"--html and -o both name {page}. Give each its own file.")
-    for option, file in (("--html", page), ("-o", output)):
-        if file is None:
-            continue
-        check_destination(option, file)
-        nearest = next(path for path in (file, *file.absolute().parents) if os.path.exists(path))
-        if os.path.isdir(file):
-            raise UsageError(f"cannot write {file}: it is a folder. Give {option} a file name.")
-        if nearest != file and not nearest.is_dir():
-            raise UsageError(f"cannot write {file}: {nearest} is not a folder.")
-        if not os.access(nearest, os.W_OK):
-            raise UsageError(f"cannot write {file}: {nearest} is read-only.")
 
 
 def _show(profile: Profile, file: Path | None, *, as_json: bool, verbose: bool) -> None:
