@@ -54,7 +54,7 @@ def answer_shell() -> None:
 
 
 def _takes_file(action: argparse.Action) -> bool:
-    return action.metavar in ("FILE", "PATH", "PATTERNS") or action.dest in ("command", "python")
+    return action.metavar in ("FILE", "FOLDER", "PATH", "PATTERNS") or action.dest in ("command", "python")
 
 
 def _plain(words: Iterable[str]) -> Offers:
