@@ -27,7 +27,7 @@ _DEFINED = re.compile(
 _EVERYWHERE = frozenset(
     {"self", "jax", "jnp", "np", "nn", "nnx", "lax", "int", "str", "float", "bool", "default", "type"}
 )
-_MOST_STEPS = 6
+_MOST_STEPS, _LONGEST_LINE = 6, 300
 # The weights of the evidence.
 _SAME_VALUE, _OWN_STATEMENT, _CALLER, _USED_NAME, _SAME_RATIO, _HINT, _SAME_FUNCTION = 6, 4, 3, 3, 3, 2, 1
 
@@ -148,7 +148,12 @@ def _words(text: str) -> set[str]:
 
 
 def _defined(text: str) -> set[str]:
-    names = (name for match in _DEFINED.findall(text) for name in match if name and not keyword.iskeyword(name))
+    names = (
+        name
+        for match in _DEFINED.findall(text[:_LONGEST_LINE])
+        for name in match
+        if name and not keyword.iskeyword(name)
+    )
     return {name.lower().replace("-", "_") for name in names} - _EVERYWHERE
 
 

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable, Iterator
 
+from tpulint.base.dependencies import SETTINGS_SUFFIXES
 from tpulint.commands.diff.edits import Edits
 from tpulint.commands.diff.records import BaseSide
 from tpulint.commands.diff.repository import Base
@@ -18,7 +19,9 @@ def edits_since(base: Base, before: BaseSide, after: Report, settings_files: Ite
     then = {*_files_of(before.targets), *(known.line[0] for known in before.findings), *before.settings_files}
     now = {*_files_of(after.targets), *(os.path.realpath(each.path) for each in after.findings), *settings_files}
     is_unsure = any(each.itemised and each.itemised.files is None for each in (*before.targets, *after.targets))
-    paths = sorted(then | now | set(base.changed_paths() if is_unsure else ()))
+    paths = sorted(
+        then | now | {path for path in (base.changed_paths() if is_unsure else ()) if path.endswith(SETTINGS_SUFFIXES)}
+    )
     paths = [path for path in paths if path.startswith(f"{base.root}{os.sep}") and not _is_data(path)]
     contents, old, new = base.contents(paths), dict[str, SourceText](), dict[str, SourceText]()
     for path in paths:

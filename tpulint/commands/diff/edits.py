@@ -43,7 +43,7 @@ def _code_in(path: str, source: SourceText) -> list[_Code]:
 
 
 def _likeness(one: Sequence[object], other: Sequence[object]) -> float:
-    return difflib.SequenceMatcher(None, one, other, autojunk=False).ratio()
+    return difflib.SequenceMatcher(None, one, other).ratio()
 
 
 class Edits:

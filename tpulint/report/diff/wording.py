@@ -103,24 +103,19 @@ def amounts(cause: Cause) -> tuple[str, str]:
 
 
 def closing_line(comparison: Comparison) -> str:
-    statuses, report = Counter(change.status for change in comparison.changes), comparison.report
+    changes, report = comparison.changes, comparison.report
+    statuses, severities = Counter(each.status for each in changes), Counter(f.severity for f in report.findings)
     compared = statuses["same"] + statuses["changed"]
-    if not comparison.changes:
-        return f"Found no model to compare with {comparison.base.label}." + _tally(comparison, " ")
-    others = "".join(
-        f", {statuses[each]} {each}" for each in ("changed", "added", "removed", "failed") if statuses[each]
-    )
-    looked = f"Compared {compared} of {plural(len(comparison.changes), 'target')} with {comparison.base.label}"
-    looked += f": {others[2:]}." if others else "."
-    if report.findings or report.incomplete:
-        return looked + _tally(comparison, " ")
-    return f"{looked} {'No regression' if comparison.has_moved else 'Nothing moved'}." if compared else looked
-
-
-def _tally(comparison: Comparison, space: str) -> str:
-    counts = Counter(finding.severity for finding in comparison.report.findings)
-    tally = ", ".join(plural(counts[severity], severity) for severity in reversed(SEVERITIES) if counts[severity])
-    return tally and f"{space}{tally}."
+    looked = f"Compared {compared} of {plural(len(changes), 'target')}" if changes else "Found no model to compare"
+    looked += f" with {comparison.base.label}"
+    if moved := [f"{statuses[each]} {each}" for each in ("changed", "added", "removed", "failed") if statuses[each]]:
+        left_out = len(changes) - statuses["same"] - len(worth_showing(comparison))
+        looked += f": {', '.join(moved)}" + f" ({left_out} of them only creating state)" * bool(left_out)
+    if tally := ", ".join(plural(severities[each], each) for each in reversed(SEVERITIES) if severities[each]):
+        return f"{looked}. {tally}."
+    if report.incomplete or not compared:
+        return f"{looked}."
+    return f"{looked}. {'No regression' if comparison.has_moved else 'Nothing moved'}."
 
 
 def edits_behind(change: Change, causes: Iterable[Cause]) -> list[Behind]:
