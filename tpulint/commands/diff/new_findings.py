@@ -13,7 +13,7 @@ from tpulint.diagnostics.itemised import Line
 from tpulint.source.files import Sources
 from tpulint.source.span import Span
 
-_OUT_OF_MEMORY = "TPU501"
+_OUT_OF_MEMORY, _COMPILES = "TPU501", "TPU2"
 
 
 def each_alone(findings: Iterable[Finding]) -> Iterator[Finding]:
@@ -121,7 +121,9 @@ class NewFindings:
         if rise or not is_costlier:
             return None
         # The step's own verdict already covers what a known fault costs in time or memory.
-        is_priced = finding.saving and subject_of(finding) == old.subject
+        is_in_the_step = finding.seconds and finding.basis in ("estimate", "compiler") and finding.severity != "error"
+        is_priced = is_in_the_step and not finding.code.startswith(_COMPILES)
+        is_priced = is_priced and ("size" not in finding.cost or subject_of(finding) == old.subject)
         severity = "note" if is_priced else finding.severity
         return replace(finding, severity=severity, message=f"{finding.message}; worse than at the base")
 
