@@ -6,12 +6,15 @@ from pathlib import Path
 
 import pytest
 
-from tpulint.diagnostics.findings import Finding, Related
+from tpulint.cost.breakdown import Line
+from tpulint.diagnostics.findings import Finding, Related, TargetSummary
 from tpulint.lsp import suppressing
 from tpulint.lsp.documents import Buffer, Document
 from tpulint.lsp.moving import moved_findings
 from tpulint.lsp.options import Layer, Options, editor_layer
+from tpulint.lsp.outcomes import Outcome, joined
 from tpulint.lsp.planning import make_plan
+from tpulint.session.results import TargetResult
 from tpulint.source.span import Span
 from tpulint.source.suppressions import Suppressions, read_directives
 from tpulint.source.text import SourceText
@@ -120,6 +123,26 @@ def test_only_trusted_folders_run(project, monkeypatch):
     monkeypatch.chdir(theirs.parent)
     assert options.why_not_run(mine) == f"{theirs.parent} is not in a trusted folder"
     assert Options(Layer(), folders=(mine.parent,)).why_not_run(theirs) == "it is outside the editor's workspace"
+
+
+def test_guesses_and_failures_give_way_to_a_target_that_runs_their_lines(project):
+    layers, model = project.write("layers.py", MODEL), project.write("model.py", MODEL)
+    plan = make_plan([opened(layers), opened(model)], Options(Layer()))
+
+    def outcome(wanted, origin, lines, findings=()):
+        calls = [TargetSummary(name, "", "traced", None, origin, "v5e", guessed=("x",)) for name in lines]
+        lines = {name: {Line(str(layers), number)} for name, number in lines.items()}
+        return Outcome(wanted, plan.inputs, TargetResult(calls, list(findings)), lines=lines)
+
+    def shown(*outcomes):
+        return {each.target: each.severity for each in joined(outcomes, is_settled=True).findings}
+
+    codes = {"run": "TPU101", "other": "TPU101", "failed": "TPU001"}
+    found = [Finding(code, "", "warning", "", "", Span("layers.py"), name, cause=name) for name, code in codes.items()]
+    first, second = plan.wanted.values()
+    discovered = outcome(first, "discovered", {"run": 1, "other": 2}, found)
+    assert shown(discovered) == dict.fromkeys(codes, "warning")
+    assert shown(discovered, outcome(second, "declared", {"net": 1})) == {"other": "warning", "failed": "note"}
 
 
 def test_what_is_linted_for_the_open_files(project):

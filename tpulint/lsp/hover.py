@@ -46,6 +46,7 @@ def hover_text(document: Document, number: int, calls: Sequence[Traced], *, as_m
     """Empty for a line that no call ran, or that was edited since."""
     lines = ((call, Line(document.real, same_line(number, document.source, text) or 0)) for call, text in calls)
     running = [(call, line) for call, line in lines if call.runs(line)]
+    running = [(c, line) for c, line in running if c.summary.role != "init" and not c.summary.guessed] or running
     sections = [_section(call.summary, call.at(line), as_markdown) for call, line in running[:_MOST_CALLS]]
     if more := len(running[_MOST_CALLS:]):
         sections.append(f"It also runs in {more} more, which `tpulint profile` shows.")

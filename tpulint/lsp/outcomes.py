@@ -3,16 +3,18 @@
 import functools
 import os
 import time
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from tpulint.base.dependencies import SETTINGS_SUFFIXES
 from tpulint.base.errors import UsageError, own_fault
 from tpulint.commands.lines import CallLines
+from tpulint.cost.breakdown import Line
 from tpulint.diagnostics.baseline import read_baseline, without_known
 from tpulint.diagnostics.findings import Finding
 from tpulint.diagnostics.report import Report
+from tpulint.ir.program import Program
 from tpulint.ir.traversal import every_op
 from tpulint.lsp.moving import Texts, moved_findings, saved_texts
 from tpulint.lsp.planning import Wanted, unchecked
@@ -41,9 +43,13 @@ class Outcome:
     inputs: Inputs
     result: TargetResult
     traced: TraceResult | None = None
-    ran: set[str] = field(default_factory=set)
-    """The real paths of the files in which its ops were made."""
+    lines: Mapping[str, set[Line]] = field(default_factory=dict)
+    """For each call that traced, by name, those that made its ops. Their paths are real."""
     texts: Texts = field(default_factory=dict)
+
+    @functools.cached_property
+    def ran(self) -> set[str]:
+        return {line.path for lines in self.lines.values() for line in lines}
 
     @functools.cached_property
     def calls(self) -> list[CallLines]:
@@ -61,11 +67,17 @@ def lint_target(wanted: Wanted, session: Session, linted: Collection[str]) -> Ou
         inputs.add_tree(target.settings.root, SETTINGS_SUFFIXES)
     inputs.add_results(session)
     traced = session.tracings[0].traced if session.tracings and not result.problems else None
-    programs = (trace.program for trace in (traced.traces if traced else ()) if trace.program)
-    ran = {frame.path for program in programs for op in every_op(program.body) for frame in op.frames}
+    lines = {trace.name: _lines_of(trace.program) for trace in (traced.traces if traced else ()) if trace.program}
+    ran = {line.path for each in lines.values() for line in each}
     shown = {span.path for finding in (*result.findings, *result.from_source) for span in finding.spans}
     texts = saved_texts([str(target.path), *ran, *shown])
-    return Outcome(wanted, inputs, result, traced, set(map(os.path.realpath, ran)), texts)
+    return Outcome(wanted, inputs, result, traced, lines, texts)
+
+
+def _lines_of(program: Program) -> set[Line]:
+    places = {frame[:2] for op in every_op(program.body) for frame in op.frames}
+    real = functools.cache(os.path.realpath)
+    return {Line(real(path), number) for path, number in places}
 
 
 def joined(outcomes: Sequence[Outcome], *, is_settled: bool) -> Findings:
@@ -106,12 +118,21 @@ def _in_context(outcome: Outcome, outcomes: Sequence[Outcome]) -> Iterator[Findi
     real = os.path.realpath(outcome.wanted.target.path)
     is_run = any(real in other.ran for other in outcomes if other is not outcome)
     is_discovered = all(each.origin == "discovered" for each in outcome.result.targets)
-    for finding in outcome.result.findings:
+    redundant = _needless_guesses(outcome, outcomes)
+    for finding in (each for each in outcome.result.findings if each.target not in redundant):
         is_empty = finding.cost.get("reason") == NOTHING_FOUND
         if finding.code != "TPU001" or not is_discovered or not (is_run or is_empty):
             yield finding
         elif not (is_run and is_empty):
             yield replace(finding, severity="note")
+
+
+def _needless_guesses(outcome: Outcome, outcomes: Sequence[Outcome]) -> set[str]:
+    """The calls with guessed sizes, all of whose lines another target runs at the real ones."""
+    guesses = {call.name for call in outcome.result.targets if call.guessed and call.origin == "discovered"}
+    declared = (each for each in outcomes if any(call.origin != "discovered" for call in each.result.targets))
+    known = {line for each in declared if guesses for lines in each.lines.values() for line in lines}
+    return {name for name in guesses if known and name in outcome.lines and outcome.lines[name] <= known}
 
 
 def _gaps(outcome: Outcome) -> Iterator[Finding]:

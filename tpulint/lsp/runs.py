@@ -42,7 +42,7 @@ class Runs:
     def __init__(self, progress: Progress, on_outcome: Callable[[Run], Awaitable[None]]) -> None:
         self.all: dict[object, Run] = {}
         self._progress, self._on_outcome = progress, on_outcome
-        self._pool, self._threads = WorkerPool(_OPEN_AT_ONCE + 1), ThreadPoolExecutor(_MOST_THREADS)
+        self._pool, self._threads = WorkerPool(_OPEN_AT_ONCE + _DECLARED_AT_ONCE), ThreadPoolExecutor(_MOST_THREADS)
         self._turns = {True: asyncio.Semaphore(_OPEN_AT_ONCE), False: asyncio.Semaphore(_DECLARED_AT_ONCE)}
         self._working: set[Future[Any]] = set()
         self._linted: frozenset[str] = frozenset()

@@ -33,7 +33,7 @@ class TpulintServer(LanguageServer):
         notebooks = types.NotebookDocumentSyncOptions([types.NotebookDocumentFilterWithNotebook("*")], save=True)
         super().__init__("tpulint", __version__, notebook_document_sync=notebooks)
         self._options = options
-        self._published: dict[str, list[types.Diagnostic]] = {}
+        self._published: dict[str, types.PublishDiagnosticsParams] = {}
         self._is_running = self.was_shut_down = False
         self._handle(self._initialize, types.INITIALIZE)
         self._handle(self._shut_down, types.SHUTDOWN)
@@ -120,11 +120,13 @@ class TpulintServer(LanguageServer):
         # An empty list says that the file is clean, so the first must wait until it has been looked at.
         looked_at = (uri for uri, (real, _) in buffers.items() if not linter.is_waiting(real))
         for uri in dict.fromkeys([*found, *self._published, *looked_at]):
-            diagnostics, (real, version) = found.get(uri, []), buffers.get(uri, ("", None))
-            if diagnostics != self._published.get(uri) or (real in again and not linter.is_waiting(real)):
-                self.text_document_publish_diagnostics(types.PublishDiagnosticsParams(uri, diagnostics, version))
-            self._published[uri] = diagnostics
-        self._published = {uri: each for uri, each in self._published.items() if each or uri in buffers}
+            real, version = buffers.get(uri, ("", None))
+            now, last = types.PublishDiagnosticsParams(uri, found.get(uri, []), version), self._published.pop(uri, None)
+            has_changed = not last or last.diagnostics != now.diagnostics
+            if has_changed or ((real in again or now != last) and not linter.is_waiting(real)):
+                self.text_document_publish_diagnostics(last := now)
+            if last and (now.diagnostics or uri in buffers):
+                self._published[uri] = last
         self._progress.update()
         if again and self._can.hint_refresh:
             self.workspace_inlay_hint_refresh(None)
