@@ -31,11 +31,17 @@ TRAINING = """
     for _ in range(3):
         params, state = step(params, state, tokens)
 """
+LAYER = """import jax
+def tpulint_targets():
+    x, w = (jax.ShapeDtypeStruct(shape, "bfloat16") for shape in ((8192, 300), (300, 8192)))
+    return {"layer": (jax.jit(lambda x, w: jax.nn.gelu(x @ w).max()), (x, w))}
+"""
 ENCODER = (FIXTURES / "linen_encoder.py").read_text()
 # For each case, its file, with a width of 300 that each save changes, and its settings.
 CASES = {
+    "One jitted layer": (LAYER, ""),
     "A Linen encoder": (ENCODER, ""),
-    "An NNX decoder": ((FIXTURES / "nnx_llama.py").read_text().replace("14336", "300"), ""),
+    "An NNX decoder of 32 unrolled layers": ((FIXTURES / "nnx_llama.py").read_text().replace("14336", "300"), ""),
     "The encoder's training command": (ENCODER + TRAINING, '[[tool.tpulint.targets]]\ncommand = "model.py"\n'),
 }
 MODEL = Path("model.py")
@@ -101,8 +107,9 @@ def main():
         os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
         for name, (text, settings) in CASES.items():
             Path("pyproject.toml").write_text(settings)
-            for where, start in (("the server", in_the_editor), ("--watch", in_a_terminal)):
-                asyncio.run(compare(f"{name}, a save under {where} against a new run", text, start, runs))
+            asyncio.run(compare(f"{name}, a save in the editor against a new run", text, in_the_editor, runs))
+            if text == ENCODER:
+                asyncio.run(compare(f"{name}, a save under --watch against a new run", text, in_a_terminal, runs))
 
 
 if __name__ == "__main__":

@@ -8,6 +8,8 @@ import re
 import subprocess
 import sys
 import threading
+import time
+from pathlib import Path
 
 import pytest
 
@@ -114,6 +116,22 @@ class Client:
         self.ask("shutdown")
         self._send(method="exit")
         return self.process.wait(LONGEST_WAIT)
+
+
+@pytest.fixture
+def assert_ended():
+    def is_alive(pid):
+        with contextlib.suppress(OSError):
+            return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] != "Z"
+
+    def wait(pids):
+        assert pids
+        deadline = time.monotonic() + 30
+        while left := list(filter(is_alive, pids)):
+            assert time.monotonic() < deadline, left
+            time.sleep(0.05)
+
+    return wait
 
 
 @pytest.fixture

@@ -6,7 +6,6 @@ import re
 import shutil
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import pytest
@@ -26,15 +25,8 @@ def is_recent():
     return version and tuple(map(int, re.findall(r"\d+", version)[:2])) >= (0, 10)
 
 
-def is_alive(pid):
-    try:
-        return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] != "Z"
-    except OSError:
-        return False
-
-
 @pytest.mark.skipif(not is_recent(), reason="needs Neovim 0.10 or later")
-def test_a_session_in_neovim(project, checkout, tmp_path_factory):
+def test_a_session_in_neovim(project, checkout, tmp_path_factory, assert_ended):
     home = tmp_path_factory.mktemp("home")
     (set_up,) = re.findall(r"(?s)```lua\n(.*?)```", (checkout / "docs/editor.md").read_text())
     (home / "init.lua").write_text(set_up)
@@ -58,8 +50,5 @@ def test_a_session_in_neovim(project, checkout, tmp_path_factory):
     assert "bf16[8192,300] @ bf16[300,8192] runs as [8192,384] @ [384,8192]" in seen["hover"]
     added = "@jax.jit\ndef positive(x):\n    return x[x > 0]  # tpulint: ignore[TPU201]\n"
     assert layer.read_bytes().decode().endswith((LAYER.replace("300", "256") + added).replace("\n", "\r\n"))
-    assert seen["workers"]
-    deadline = time.monotonic() + 30
-    while left := list(filter(is_alive, [seen["server"], *seen["workers"]])):
-        assert time.monotonic() < deadline, left
-        time.sleep(0.05)
+    assert_ended(seen["workers"])
+    assert_ended([seen["server"]])

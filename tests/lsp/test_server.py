@@ -2,7 +2,6 @@
 
 import json
 import signal
-from pathlib import Path
 
 EVERYTHING = {
     "window": {"workDoneProgress": True},
@@ -42,11 +41,7 @@ def start_of(diagnostic):
     return tuple(diagnostic["range"]["start"].values())
 
 
-def has_ended(pids):
-    return not any(Path(f"/proc/{pid}").exists() for pid in pids)
-
-
-def test_findings_follow_the_files_through_edits_hangs_and_crashes(project, editor):
+def test_findings_follow_the_files_through_edits_hangs_and_crashes(project, editor, assert_ended):
     project.write("model.py", MODEL)
     project.write("layers.py", LAYERS)
     project.write("config.json", '{"width": 300}')
@@ -91,10 +86,10 @@ def test_findings_follow_the_files_through_edits_hangs_and_crashes(project, edit
 
     assert not any("method" in message and "id" in message for message in client.received)
     assert client.stop() == 0
-    assert has_ended(warm)
+    assert_ended(warm)
 
 
-def test_a_declared_command_gives_shardings_and_a_proved_fix(project, editor):
+def test_a_declared_command_gives_shardings_and_a_proved_fix(project, editor, assert_ended):
     project.write("train.py", TRAIN)
     project.write("pyproject.toml", "[[tool.tpulint.targets]]\ncommand = 'train.py'\ntpu = 'v5e-8'\n")
     client = editor(capabilities=EVERYTHING)
@@ -119,7 +114,7 @@ def test_a_declared_command_gives_shardings_and_a_proved_fix(project, editor):
     workers = client.workers()
     client.process.send_signal(signal.SIGTERM)
     client.process.wait(60)
-    assert has_ended(workers)
+    assert_ended(workers)
 
 
 def test_an_untrusted_folder_has_only_the_source_rules_and_cannot_change_that(project, editor):
@@ -152,7 +147,7 @@ def test_an_untrusted_folder_has_only_the_source_rules_and_cannot_change_that(pr
     assert client.stop() == 0
 
 
-def test_a_notebook_has_findings_in_its_cells(project, editor):
+def test_a_notebook_has_findings_in_its_cells(project, editor, assert_ended):
     texts = [
         "# Notes",
         "%matplotlib inline\nimport jax",
@@ -191,4 +186,4 @@ def test_a_notebook_has_findings_in_its_cells(project, editor):
     workers = client.workers()
     client.process.stdin.close()
     assert client.process.wait(60) == 1
-    assert has_ended(workers)
+    assert_ended(workers)

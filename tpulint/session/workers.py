@@ -72,18 +72,8 @@ class WorkerPool:
 
     @contextlib.contextmanager
     def server_for(self, request: TraceRequest, warm: Warm | None) -> Iterator[Server]:
-        """The one that was used last, which has imported the most."""
-        kind = _kind_of(request)
         with self._lock:
-            if self._is_closed:
-                raise Cancelled
-            server = next((each for each in reversed(self._idle) if self._kinds[each] == kind), None)
-            if server:
-                self._idle.remove(server)
-            else:
-                preload = {*self._preload, *(request.libraries if warm else ())}
-                server = Server(request.interpreters, preload, expects_one_job=self._expects_one_job)
-                self._kinds[server] = kind
+            self._idle.remove(server := self._idle_server(request, warm))
         try:
             yield server
         finally:
@@ -97,10 +87,20 @@ class WorkerPool:
     def warm_up(self, request: TraceRequest, warm: Warm) -> None:
         """Starts a server in the background, if the cache or a timeout has left none for the request's next time."""
         with self._lock:
-            if any(kind == _kind_of(request) and each not in self._idle for each, kind in self._kinds.items()):
-                return
-        with self.server_for(request, warm) as server:
-            self._pool.submit(server.start, request.job)
+            if not any(kind == _kind_of(request) and each not in self._idle for each, kind in self._kinds.items()):
+                server = self._idle_server(request, warm)
+                self._pool.submit(server.start, request.job)
+
+    def _idle_server(self, request: TraceRequest, warm: Warm | None) -> Server:
+        """The one that was used last, which has imported the most, or else a new one."""
+        if self._is_closed:
+            raise Cancelled
+        kind = _kind_of(request)
+        if not (server := next((each for each in reversed(self._idle) if self._kinds[each] == kind), None)):
+            preload = {*self._preload, *(request.libraries if warm else ())}
+            self._idle.append(server := Server(request.interpreters, preload, expects_one_job=self._expects_one_job))
+            self._kinds[server] = kind
+        return server
 
     def submit(
         self, requests: Sequence[TraceRequest], progress: Progress, warm: Warm | None = None
