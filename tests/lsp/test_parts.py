@@ -11,7 +11,7 @@ from tpulint.diagnostics.findings import Finding, Related, TargetSummary
 from tpulint.lsp import suppressing
 from tpulint.lsp.documents import Buffer, Document
 from tpulint.lsp.moving import moved_findings
-from tpulint.lsp.options import Layer, Options, editor_layer
+from tpulint.lsp.options import Layer, Options, editor_layer, own_part
 from tpulint.lsp.outcomes import Outcome, joined
 from tpulint.lsp.planning import make_plan
 from tpulint.session.results import TargetResult
@@ -110,6 +110,11 @@ def test_a_mistake_in_the_editors_settings_runs_nothing(given, tmp_path):
 @pytest.mark.parametrize("given", [None, [], {}, {"python": None, "tpu": "v6e", "maxMemory": 4}])
 def test_other_settings_let_it_run(given, tmp_path):
     assert Options(Layer(), at_start=editor_layer(given)).why_not_run(tmp_path / "m.py") is None
+
+
+def test_other_servers_settings_are_left_alone():
+    sent = [None, {"python": {}}, {"python": {}, "noTrace": True}, {"tpulint": {"tpu": "v4"}, "trusted": []}]
+    assert list(map(own_part, sent)) == [None, None, {"noTrace": True}, {"tpu": "v4", "trusted": []}]
 
 
 def test_only_trusted_folders_run(project, monkeypatch):

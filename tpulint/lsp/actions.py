@@ -13,14 +13,14 @@ from collections.abc import Callable, Iterator, Sequence
 from lsprotocol import types
 
 from tpulint.base.errors import UsageError
-from tpulint.commands.fix.single import FIXED_CODES, ProvedFix, all_safe_fixes, fixes_for
+from tpulint.commands.fix.single import ProvedFix, all_safe_fixes, fixes_for
 from tpulint.diagnostics.findings import Finding
 from tpulint.lsp import suppressing
 from tpulint.lsp.capabilities import Capabilities
 from tpulint.lsp.documents import Buffer, Document, split_lines
 from tpulint.lsp.linter import Linter
 from tpulint.lsp.places import Places
-from tpulint.rules import rule_codes
+from tpulint.rules import all_rules, rule_codes
 from tpulint.session.server import Cancelled
 from tpulint.session.session import Session
 from tpulint.session.target import Target
@@ -95,7 +95,8 @@ class Actions:
 
         wants_fixes = not params.context.only or is_asked(_QUICK_FIX)
         findings = [each for each in self._linter.findings() if wants_fixes and any(map(is_here, each.spans))]
-        wanted: list[Finding | None] = [each for each in findings if each.code in FIXED_CODES]
+        fixable = {rule.code for rule in all_rules() if rule.fix}
+        wanted: list[Finding | None] = [each for each in findings if each.code in fixable]
         is_unasked = params.context.trigger_kind == types.CodeActionTriggerKind.Automatic and not is_asked(FIX_ALL)
         fixes = await self._fixes(document, wanted + [None] * is_asked(FIX_ALL), is_unasked)
         comments = (action for each in findings if is_here(each.span) for action in self._suppressions(each, document))

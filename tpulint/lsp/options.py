@@ -30,13 +30,25 @@ def editor_layer(given: Any) -> Layer:
     try:
         if given and not isinstance(given, dict):
             raise UsageError(f"the editor's settings for tpulint are {given!r}, and must be a table")
-        values = {re.sub("_|(?=[A-Z])", "-", key).lower(): value for key, value in (given or {}).items()}
-        values = {key: value for key, value in values.items() if value is not None}
+        values = {_spelled(key): value for key, value in (given or {}).items() if value is not None}
         trusted = values.pop("trusted", None)
         Settings().updated(values, Path.cwd(), lambda key: f"{key!r} in the editor's settings")
         return Layer(values, None if trusted is None else _folders(trusted))
     except UsageError as error:
         return Layer(fault=str(error))
+
+
+def own_part(configuration: Any) -> Any:
+    """An editor may send every server's settings to each. A ban on running code counts even outside `tpulint`."""
+    if not isinstance(configuration, dict):
+        return None
+    bans = {key: value for key, value in configuration.items() if _spelled(key) in ("no-trace", "trusted")}
+    own = configuration.get("tpulint")
+    return (own | bans if isinstance(own, dict) else own or bans) if bans else own
+
+
+def _spelled(key: str) -> str:
+    return re.sub("_|(?=[A-Z])", "-", key).lower()
 
 
 def _folders(given: Any) -> tuple[str, ...]:

@@ -19,7 +19,7 @@ from tpulint.lsp.actions import FIX_ALL, Actions, Proofs
 from tpulint.lsp.capabilities import capabilities_of
 from tpulint.lsp.documents import Document, open_documents, split_lines
 from tpulint.lsp.linter import Linter
-from tpulint.lsp.options import Layer, Options, editor_layer
+from tpulint.lsp.options import Layer, Options, editor_layer, own_part
 from tpulint.lsp.places import Places
 from tpulint.lsp.progress import EditorProgress
 from tpulint.session.progress import Progress
@@ -82,9 +82,8 @@ class TpulintServer(LanguageServer):
         return layer
 
     def _configured(self, params: types.DidChangeConfigurationParams) -> None:
-        # An editor may send every server's settings to each.
-        if isinstance(params.settings, dict) and "tpulint" in params.settings:
-            self._set(changed=self._layer(params.settings["tpulint"]))
+        if (own := own_part(params.settings)) is not None:
+            self._set(changed=self._layer(own))
 
     def _set(self, **changes: Any) -> None:
         self._linter.options = replace(self._linter.options, **changes)

@@ -12,7 +12,7 @@ from tpulint.protocol.observations import OLD_FLAX, Compile, Tally
 from tpulint.session.compiling import CUT_SHORT, UNREACHED, outcomes_of
 from tpulint.session.observation import Observation
 from tpulint.session.progress import Progress
-from tpulint.session.server import Attempt, Server, Warm
+from tpulint.session.server import Attempt, Warm
 from tpulint.session.workers import TraceRequest, TraceResult, WorkerPool, read_by
 
 _NO_NETWORK = re.compile(r"over the network|Connection refused|Network is unreachable|name resolution")
@@ -24,7 +24,6 @@ def observe(request: TraceRequest, progress: Progress, pool: WorkerPool, warm: W
     job = request.job
     progress.running(display_path(job.path))
     attempts: list[Attempt] = []
-    server: Server
     while True:
         with pool.server_for(request._replace(job=job), warm) as server:
             attempts.append(attempt := server.run(job, progress.compiling, warm))

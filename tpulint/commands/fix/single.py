@@ -13,8 +13,6 @@ from tpulint.diagnostics.findings import Finding
 from tpulint.session.session import Session
 from tpulint.session.target import Target
 
-FIXED_CODES = ("TPU003", "TPU403", "TPU502", *RESIZED_CODES)
-
 
 class ProvedFix(NamedTuple):
     title: str
