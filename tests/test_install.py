@@ -120,11 +120,12 @@ def test_the_hook_traces_under_the_projects_environment(repository, project, tmp
     result = run(sys.executable, "-m", "pre_commit", "run", "tpulint", "-a", env=os.environ | options | active)
     assert "warning[TPU101]: matmul contracts over 300" in result.stdout
 
-    # A commit of the config alone.
+    # A commit of the config alone, with no environment active. The Python that runs pre-commit has jax.
     project.write("model.py", MODEL.format(imports="WIDTH = int(open('width.yaml').read())"))
     project.write("width.yaml", "330")
+    options["PATH"] = os.path.dirname(shutil.which("git"))
     result = run(
-        sys.executable, "-m", "pre_commit", "run", "tpulint", "--files", "width.yaml", env=os.environ | options | active
+        sys.executable, "-m", "pre_commit", "run", "tpulint", "--files", "width.yaml", env=os.environ | options
     )
     assert "warning[TPU101]: matmul contracts over 330" in result.stdout
 

@@ -122,12 +122,14 @@ def test_a_hang_is_stopped_at_its_line(project):
     assert result.targets["fine(f32[8])"]["status"] == "traced"
 
 
-def test_an_interpreter_without_jax_is_an_error_if_chosen_and_passed_over_if_found(project):
+def test_an_interpreter_without_jax_is_an_error_if_chosen_and_passed_over_if_found(project, monkeypatch):
     project.model(GOOD)
     venv.create(project.root / ".venv", symlinks=True)
     chosen = project.run("--python", ".venv")
     assert (chosen.status, "it has no jax" in chosen.err) == (2, True)
     assert "Passed over:" in project.run().out
+    monkeypatch.setenv("PRE_COMMIT", "1")
+    assert "additional_dependencies: [flax]" in project.run("--python", ".venv").err
 
 
 def test_huge_deep_and_endless_files_are_refused_at_a_stated_limit(project):
