@@ -163,7 +163,7 @@ def test_the_figures_are_those_of_real_rounding():
     assert (merged.cost["largest"], merged.detail) == (4095, f"at the far end, {shared:.0f} neighbours share one value")
     (magnified,) = findings(*MAGNIFIED["cast time"])
     times = np.linspace(0, 1, 100_001)
-    assert magnified.cost["error"] == pytest.approx(
+    assert magnified.cost["off_by"] == pytest.approx(
         1000 * abs(times.astype(BF16).astype(float) - times).max(), rel=0.03
     )
 

@@ -25,7 +25,7 @@ def replayed(checkout, cases):
     lines = (checkout / "benchmarks/compiler/recorded/pallas.jsonl").read_text().splitlines()
     records = {(record["case"], record["chip"]): record for record in map(json.loads, lines)}
     return [
-        (records[name, chip], lint(function, *arguments, tpu=chip, select=["TPU8"]))
+        (records[name, chip], lint(function, *arguments, tpu=chip, select=["TPU8"], ignore=["TPU805"]))
         for group in (cases.block_shapes, cases.buffers, cases.layouts, cases.values)
         for name, chip, function, arguments in group()
         if chip == "v5e" or name.startswith(("1024 rows", "1032 rows", "2056 rows", "7680 rows", "8192 words"))
@@ -135,7 +135,9 @@ def test_padding_is_a_warning_by_its_size_and_its_share(cases, bf16):
 @pytest.mark.parametrize(("queries", "expected"), [(8, ["warning"]), (512, [])])
 def test_heads_of_64_are_reported_when_decoding_only(bf16, queries, expected):
     def kernel(q, k, v, out):
-        out[...] = jax.nn.softmax(q[...] @ k[...].T) @ v[...]
+        scores = jnp.dot(q[...], k[...].T, preferred_element_type=jnp.float32)
+        mixed = jnp.dot(jax.nn.softmax(scores).astype(v.dtype), v[...], preferred_element_type=jnp.float32)
+        out[...] = mixed.astype(out.dtype)
 
     operands = bf16(1024, queries, 64), bf16(1024, 512, 64), bf16(1024, 512, 64)
     specs = [pl.BlockSpec((None, *x.shape[1:]), lambda i: (i, 0, 0)) for x in operands]

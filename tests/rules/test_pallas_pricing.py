@@ -161,7 +161,7 @@ def test_an_unknown_op_in_a_kernel_is_listed():
 def test_what_would_be_a_fault_in_xla_is_not_reported_inside_a_kernel(bf16):
     def body(x, w):
         y = jnp.dot(x.astype(jnp.float32) * 2, w.astype(jnp.float32), precision="highest")
-        return jnp.concatenate([y[:, 1::2], y[:, ::2]], axis=1).astype(x.dtype)
+        return jnp.concatenate([y[:, 64:], y[:, :64]], axis=1).astype(x.dtype)
 
     def kernel(x, w, out):
         out[...] = body(x[...], w[...])
@@ -185,10 +185,12 @@ def test_the_kernels_in_jax_are_priced_and_quiet(bf16):
         return jax.ShapeDtypeStruct(shape, jnp.int32)
 
     paged = functools.partial(paged_attention.paged_attention, pages_per_compute_block=1)
+    blocks = flash_attention.BlockSizes(block_q=512, block_k_major=512, block_k=512, block_b=1)
+    flash = functools.partial(flash_attention.flash_attention, block_sizes=blocks)
     pages = bf16(8, 512, 128, 128)
     for function, arguments, flops in [
         (splash_gradients, [bf16(32, 16, 1024, 64)] * 3, 9 * 2 * 32 * 16 * 3 * 512**2 * 64),
-        (flash_attention.flash_attention, [bf16(4, 8, 1024, 128)] * 3, 2 * 2 * 32 * 1024**2 * 128),
+        (flash, [bf16(4, 8, 1024, 128)] * 3, 2 * 2 * 32 * 1024**2 * 128),
         (functools.partial(matmul.matmul, block_shape=(512, 512)), [bf16(4096, 4096)] * 2, 2 * 4096**3),
         (megablox.gmm, [bf16(4096, 1024), bf16(8, 1024, 2048), i32(8)], 2 * 4096 * 1024 * 2048),
         (paged, [bf16(16, 32, 128), pages, pages, i32(16), i32(16, 8)], 2 * 2 * 16 * 32 * 128 * 128),

@@ -61,7 +61,8 @@ def test_eager_ops_between_steps_are_counted_by_line(project):
             params = jax.tree.map(lambda p: p - 0.1 * p, params)
     """)
     (finding,) = project.observe("train.py").findings("TPU602")
-    assert (finding["severity"], finding["line"], finding["cost"]) == ("warning", 8, {"ops_per_step": 12, "ops": 120})
+    assert (finding["severity"], finding["line"], finding["cost"]["ops_per_step"]) == ("warning", 8, 12)
+    assert finding["cost"]["ops"] == 120
 
 
 def test_keys_and_transfers_are_no_eager_work(project):

@@ -5,7 +5,11 @@ import json
 from collections import defaultdict
 from collections.abc import Iterator
 
+from tpulint.ir.pallas import REFUSAL
 from tpulint.ir.program import Block, Frame, Op, Program
+
+_NO_WORK = ("length", REFUSAL)
+"""Parameters that say nothing more of the work. Baselines store digests, so a new one must not change them."""
 
 
 def readers_in(block: Block) -> dict[int, list[Op]]:
@@ -40,7 +44,7 @@ def digest_of(program: Program) -> str:
 def _without_places(value: object) -> object:
     """A kernel's parameters hold its ops and their lines."""
     if isinstance(value, dict):
-        return {key: _without_places(each) for key, each in value.items()}
+        return {key: _without_places(each) for key, each in value.items() if key not in _NO_WORK}
     if isinstance(value, tuple):
         return [_without_places(each) for each in value if not isinstance(each, Frame)]
     return value

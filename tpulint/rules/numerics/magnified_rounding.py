@@ -28,7 +28,7 @@ def check(subject: Subject) -> Iterator[Problem]:
             WrongResult(),
             label=rounded_array(subject, rounding),
             detail=f"the value {size} {rounding.range.size:,.4g}, where {dtype} is {rounding.spacing:.2g} apart",
-            cost={"dtype": rounding.dtype, "error": harm.error, "use": harm.use},
+            cost={"dtype": rounding.dtype, "off_by": harm.error, "use": harm.use},
             related=where_it_shows(subject, harm),
             measures=[measure(_LISTED_FROM, angle_error=harm.error)],
         )

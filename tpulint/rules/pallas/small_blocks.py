@@ -4,14 +4,16 @@ from dataclasses import replace
 from tpulint.cost.waste import Waste
 from tpulint.diagnostics.impact import Saves
 from tpulint.diagnostics.problem import Problem
-from tpulint.ir.pallas import PallasKernel, kernel_of
+from tpulint.ir.pallas import REFUSAL, PallasKernel, kernel_of
 from tpulint.rules.base import Rule, Subject
 from tpulint.rules.pallas.kernel_places import related_lines
 from tpulint.rules.pallas.resizing import Resized, best_blocks
 from tpulint.rules.starvation.step_share import THRESHOLDS, Wording, line_problem, worst_lines
 
-_LEAST_GAIN = 0.3
+_LEAST_GAIN = 0.5
 """Of the kernel's own time. Less is within the error of its price."""
+_LEAST_SECONDS = 20e-6
+"""Of one call of the kernel."""
 _MOST_NAMED = 3
 
 
@@ -20,7 +22,9 @@ def check(subject: Subject) -> Iterator[Problem]:
     searched: dict[object, Resized | None] = {}
     for priced, times in subject.timeline.kernels():
         call = priced.ops[0] if priced.ops else None
-        if not call or not (kernel := kernel_of(call)) or priced.mxu_seconds >= (1 - _LEAST_GAIN) * priced.seconds:
+        if not call or REFUSAL in call.params or not (kernel := kernel_of(call)):
+            continue
+        if priced.seconds < max(_LEAST_SECONDS, priced.mxu_seconds / (1 - _LEAST_GAIN)):
             continue
         if (key := (kernel.name, kernel.grid, kernel.windows)) not in searched:
             searched[key] = best_blocks(call, kernel, subject.chip)
