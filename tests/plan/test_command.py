@@ -164,6 +164,17 @@ def test_a_mesh_is_laid_out_on_each_slices_own_chips(project):
     assert [each["status"] for each in report["candidates"]] == ["traced", "rejected"]
 
 
+def test_what_is_offloaded_must_fit_on_the_host(project):
+    project.model("""
+        def tpulint_targets(rows):
+            on_host = jax.sharding.SingleDeviceSharding(jax.devices()[0], memory_kind="pinned_host")
+            table = jax.ShapeDtypeStruct((rows, 2**14, 2**14), "float32", sharding=on_host)
+            return {"f": (lambda table, x: (table, x @ x), (table, jnp.ones((128, 128))))}
+    """)
+    _, report = plan(project, "model.py --vary rows=8,64")
+    assert [(each["values"]["rows"], each["over"]) for each in report["candidates"]] == [(8, []), (64, ["host"])]
+
+
 def test_devices_that_the_code_takes_beyond_a_bare_chip_are_paid_for(project):
     project.model("def f(x):\n    return jax.pmap(lambda x: x @ x)(x)\n")
     best = plan(project, "model.py --target 'f(f32[{n}, 8, 8])' --vary n=4")[1]["best"]

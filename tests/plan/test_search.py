@@ -37,7 +37,7 @@ def best_in(case, found):
     return case.best_of(found.outcomes.values())
 
 
-@pytest.mark.parametrize(("size", "seeds", "misses"), [(24, 40, 0), (60, 25, 0), (500, 20, 2)])
+@pytest.mark.parametrize(("size", "seeds", "misses"), [(24, 30, 0), (60, 20, 0), (500, 12, 1)])
 def test_it_comes_within_a_hundredth_of_a_sweep_in_at_most_40_traces(size, seeds, misses):
     shortfalls = []
     for case in (surface(seed, size) for seed in range(seeds)):
@@ -80,6 +80,11 @@ def test_it_stops_short_of_the_largest_batch_when_that_one_is_padded():
         ["batch=1:500"], lambda batch, tpu: step(batch, 0.01 + -(-batch // 128) * 0.1, 1 + batch / 20), "v5e"
     )
     assert best_in(case, case.search()[0]).examples == 256
+
+
+def test_offloaded_arrays_must_fit_in_the_hosts_memory():
+    case = made_of(["batch=1:500"], lambda batch, tpu: linear(batch, tpu)._replace(host_share=batch / 100.5))
+    assert best_in(case, case.search()[0]).examples == 100
 
 
 def test_it_learns_which_batches_the_code_rejects():

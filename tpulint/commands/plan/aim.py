@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 Goal = Literal["cost", "speed"]
-Limit = Literal["memory", "seconds", "batch", "chips"]
+Limit = Literal["memory", "host", "seconds", "batch", "chips"]
 
 
 class Sample(NamedTuple):
@@ -22,6 +22,8 @@ class Sample(NamedTuple):
     hbm_bytes: float
     chips: int
     dollars_per_hour: float | None
+    host_share: float = 0
+    """Of the host's memory, what the offloaded arrays take."""
 
 
 class Rejection(NamedTuple):
@@ -66,6 +68,7 @@ class Aim:
         examples = sample.examples
         factors: dict[Limit, float] = {
             "memory": sample.needed_bytes / self.room(sample.hbm_bytes),
+            "host": sample.host_share,
             "seconds": sample.seconds / self.most_seconds,
             "batch": max(self.least_batch / examples, examples / self.most_batch) if examples else 0,
             "chips": sample.chips / self.most_chips,

@@ -1,7 +1,7 @@
 """Estimates the time and memory of the candidates that were not traced, from those that were."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -15,6 +15,7 @@ _TILES = (1, 8, 16, 128, 256)
 _PADDING_COST = 0.1
 """The share of the time that is first taken to grow with each padding."""
 _BENDS = 8
+_NO_SHARE = 1e-12
 
 
 class Forecast:
@@ -40,6 +41,7 @@ class Forecast:
         """Of the work in a second."""
         self.log_bytes = self._log_bytes()
         """Of the HBM that one device needs."""
+        self.log_host_share = self._log_host_share()
 
     def _figure(self, name: str) -> Floats:
         return np.array([getattr(sample, name) or 1 for sample in self._samples], float)
@@ -101,13 +103,31 @@ class Forecast:
         parts = np.exp(fixed.mean), np.exp(each.mean) * self._share
         mean = parts[0] + parts[1]
         deviation = np.hypot(parts[0] * fixed.deviation, parts[1] * each.deviation) / mean
-        for line in np.unique(space.line[known]):
-            if (is_own := space.line[known] == line).sum() > 1:
-                rows, order = np.flatnonzero(space.line == line), np.argsort(space.batch[known[is_own]])
-                mean[rows], deviation[rows] = _linear(
-                    space.batch[rows], space.batch[known[is_own]][order], needed[is_own][order]
-                )
+        for rows, batches, sizes in self._lines(needed):
+            if len(batches) > 1:
+                mean[rows], deviation[rows] = _linear(space.batch[rows], batches, sizes)
         return Estimate(np.log(mean), deviation)
+
+    def _log_host_share(self) -> Estimate:
+        """Nothing is taken to be offloaded until a trace of the line shows it."""
+        batch, shares = self._space.batch, np.array([max(sample.host_share, _NO_SHARE) for sample in self._samples])
+        mean, deviation = np.full(len(batch), _NO_SHARE), np.full(len(batch), 1e-9)
+        for rows, batches, sizes in self._lines(shares):
+            if sizes.max() == _NO_SHARE:
+                continue
+            if len(batches) > 1:
+                mean[rows], deviation[rows] = _linear(batch[rows], batches, sizes)
+            else:
+                growth = batch[rows] / batches[0]
+                mean[rows], deviation[rows] = sizes[0] * growth, 0.01 + 0.3 * np.abs(np.log(growth))
+        return Estimate(np.log(mean), deviation)
+
+    def _lines(self, figures: Floats) -> Iterator[tuple[Rows, Floats, Floats]]:
+        """For each line with a trace: its candidates, its traced batches in order, and their figures."""
+        lines, batches = self._space.line[self._known], self._space.batch[self._known]
+        for line in np.unique(lines):
+            own = sorted(np.flatnonzero(lines == line), key=batches.__getitem__)
+            yield np.flatnonzero(self._space.line == line), batches[own], figures[own]
 
     def sample_at(self, row: int) -> Sample:
         slice_index = self._space.indices[-1, row]
@@ -120,6 +140,7 @@ class Forecast:
             hbm_bytes=float(self.hbm_bytes[row]),
             chips=self.chips[slice_index],
             dollars_per_hour=self.prices[slice_index],
+            host_share=math.exp(self.log_host_share.mean[row]),
         )
 
 

@@ -15,6 +15,7 @@ from tpulint.commands.plan.search import MOST_TRACES, Search, search, sweep
 from tpulint.commands.plan.slices import slices_to_search
 from tpulint.commands.plan.template import Template, Values
 from tpulint.hardware.chips import Chip
+from tpulint.hardware.hosts import host_bytes_of
 from tpulint.hardware.prices import price_of
 from tpulint.session.progress import Progress
 from tpulint.session.session import Session
@@ -180,6 +181,7 @@ class _Planner:
             chips=chips_in(chip, priced.devices),
             # With a bare chip, the code is given the devices that it asks for, and they must be paid for.
             dollars_per_hour=self._price(replace(chip, devices=priced.devices)),
+            host_share=(summary.host_bytes or 0) / (host_bytes_of(chip) or math.inf),
         )
         self._priced[point] = priced, sample
         return sample

@@ -29,8 +29,8 @@ class Candidate:
 
     @property
     def fits(self) -> bool | None:
-        """In HBM, with the headroom. None if that is not known."""
-        return "memory" not in self.overruns if self.sample else False if self.rejection else None
+        """In HBM with the headroom, and in the host's memory. None if that is not known."""
+        return {"memory", "host"}.isdisjoint(self.overruns) if self.sample else False if self.rejection else None
 
     @property
     def is_eligible(self) -> bool:

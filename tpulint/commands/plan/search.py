@@ -121,12 +121,13 @@ class _Belief:
         return np.asarray((1 + 0.06 * twos) / (1 + 0.1 * away))
 
     def _margins(self, forecast: Forecast) -> list[Estimate]:
-        """For each limit, the logarithm of the factor by which a candidate is within it."""
+        """The logarithm of the factor by which a candidate is within each limit. HBM and the host come first."""
         aim, space, rate = self._aim, self._space, forecast.log_rate
         exact = np.full(space.count, 1e-9)
         margins = [
             Estimate(np.log(aim.room(1) * forecast.hbm_bytes) - forecast.log_bytes.mean, forecast.log_bytes.deviation)
         ]
+        margins.append(Estimate(-forecast.log_host_share.mean, forecast.log_host_share.deviation))
         if aim.most_seconds < math.inf:
             margins.append(Estimate(np.log(aim.most_seconds / forecast.work) + rate.mean, rate.deviation))
         if aim.limits_batch:
@@ -186,7 +187,7 @@ class _Belief:
 
     def estimates(self) -> Iterator[tuple[Point, Sample]]:
         if forecast := self._forecast:
-            fits = chance_positive(self._margins(forecast)[0])
+            fits = np.prod([chance_positive(margin) for margin in self._margins(forecast)[:2]], 0)
             is_sure = (np.abs(fits - 0.5) > _SURE - 0.5) & (forecast.log_rate.deviation < _WIDEST_ERROR)
             is_sure |= fits < 1 - _SURE
             for row in np.flatnonzero(self._is_open & forecast.is_visited & (self._accepted > _SURE) & is_sure):

@@ -66,6 +66,7 @@ def _candidate(plan: Plan, candidate: Candidate) -> dict[str, Any]:
         "peak_bytes": summary.peak_bytes if summary else sample and round(sample.needed_bytes),
         "hbm_bytes": sample and int(sample.hbm_bytes),
         "memory": priced and priced.memory,
+        "host_bytes": summary and summary.host_bytes,
         "chips": sample and sample.chips,
         "examples": sample and sample.examples,
         "tokens": summary and summary.tokens,

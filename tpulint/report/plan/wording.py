@@ -215,6 +215,8 @@ def _overruns(aim: Aim, candidate: Candidate, sample: Sample) -> Iterator[str]:
         )
         if candidate.priced and candidate.priced.is_tight and sample.needed_bytes > sample.hbm_bytes:
             yield "the compiler might still fit it by rematerialising, at a cost in time"
+    if "host" in candidate.overruns:
+        yield f"does not fit: its offloaded arrays need {percent(sample.host_share)} of the host's memory"
     if "seconds" in candidate.overruns:
         yield f"its step of {duration(sample.seconds)} is over the limit of {duration(aim.most_seconds)}"
     if "batch" in candidate.overruns:
@@ -278,7 +280,7 @@ def _about_closest(plan: Plan, closest: Candidate) -> Iterator[Entry]:
     assert closest.priced
     yield "Why not:", f"{reason(plan, closest)}."
     yield "Memory:", f"{_memory_text(closest)}."
-    if closest.fits:
+    if "memory" not in closest.overruns:
         return
     if arrays := closest.priced.largest_arrays:
         yield "Largest arrays:", f"{'; '.join(arrays)}."
