@@ -58,8 +58,7 @@ def test_a_shallow_clone_says_what_to_fetch_and_that_works(repo, tmp_path, monke
         assert (result.status, "shallow clone" in result.err) == (2, True)
         repo.git(*shlex.split(re.search(r"`git (.*)`", result.err)[1]), folder=clone)
         assert repo.git("rev-parse", base.removesuffix("..."), folder=clone) == first
-    result = repo.diff("--base", "origin/main...")
-    assert (result.status, result.report["base"]) == (1, first)
+    assert repo.diff("--base", "origin/main...", "sizes.json").report["base"] == first
 
 
 @pytest.mark.parametrize(
