@@ -97,7 +97,7 @@ def sweeps(only):
 
 
 def published(only):
-    row("Run", "Published", "Its HBM", "The plan's best", "Traces", "Published is behind by")
+    row("Run", "Published", "Its HBM", "The plan's best", "Published is behind by")
     for case, (tpu, batch, policy) in PUBLISHED.items():
         if only in case:
             fixed = f"benchmarks/plan/llama.py --goal speed --tpu {tpu} --vary case={case}"
@@ -108,7 +108,7 @@ def published(only):
             used = f"{theirs['peak_bytes'] / theirs['hbm_bytes']:.0%}" + ", does not fit" * (not theirs["fits"])
             chosen = f"{best['values']['per_device_batch']}, {best['values']['policy']}"
             behind = 1 - theirs["examples_per_second"] / best["examples_per_second"]
-            row(case, f"{batch}, {policy}", used, chosen, searched["traces"], f"{behind:.1%}")
+            row(case, f"{batch}, {policy}", used, chosen, f"{behind:.1%}")
 
 
 def main():
