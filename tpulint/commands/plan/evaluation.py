@@ -159,9 +159,8 @@ def _rejection(trace: Trace) -> Rejection:
     is_fault = bool(_FAULT.match(failure.reason) or failure.lacks or failure.dynamic or trace.origin == "discovered")
     if failure.uneven or not is_fault:
         return Rejection(failure.reason + place, advice=failure.advice * _is_about_wiring(failure))
-    advice = (
-        way_out(trace).replace(": tpulint ", ": tpulint plan ", 1) if trace.origin == "discovered" else failure.advice
-    )
+    advice = way_out(trace) if trace.origin == "discovered" else failure.advice
+    advice = advice.replace(": tpulint ", ": tpulint plan ", 1).replace("; -v shows", "; `tpulint run -v` shows")
     return Rejection(failure.reason + place, is_fault=True, advice=advice)
 
 
