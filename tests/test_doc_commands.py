@@ -113,6 +113,8 @@ def make_project(project, commands):
             project.script(SCRIPT, name)
         else:
             project.model(TARGETS if "targets" in name else MODEL, name)
+    for module in re.findall(r"-m (\w+\.[\w.]+)", text):
+        project.script(SCRIPT, f"{module.replace('.', '/')}.py")
     if "fixtures/" in text:
         # As a link, which spares the commands that walk the folder from tracing these too.
         (project.root / "fixtures").symlink_to(".fixtures")
@@ -160,7 +162,8 @@ def test_the_commands_run(commands, project):
         elif "--watch" in words:
             watch(words)
         else:
-            result = project.run(*words)
+            # A whole search takes a minute.
+            result = project.run(*words, *["--max-traces", "2"] * (words[:1] == ["plan"]))
             lacks_libtpu = "--compile" in words and "needs libtpu" in result.err
             assert result.status in (0, 1) or lacks_libtpu, (words, result.out, result.err)
             assert "[TPU001]" not in result.out, (words, result.out)
@@ -171,6 +174,10 @@ def test_the_commands_that_a_sentence_only_names_have_those_options():
     for words in {words for span in spans for words in commands_in(span) if words and not is_whole(words)}:
         options = {word.partition("=")[0] for word in words if word.startswith("--")}
         assert options <= set(parser_of(words)._option_string_actions), words
+
+
+def test_every_command_is_in_the_manual():
+    assert set(COMMANDS) <= {words[0] for commands in commands_by_page().values() for words in commands if words}
 
 
 def test_the_other_commands_name_real_extras_and_files():
