@@ -3,12 +3,13 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
 import pytest
 from jax import lax
+from jax.ad_checkpoint import checkpoint_name
 
 from tpulint import lint
 
+optax = pytest.importorskip("optax")
 BF16, F32 = jnp.bfloat16, jnp.float32
 
 
@@ -104,6 +105,7 @@ AVERAGES = {
 FAULTS = {"TPU901": MERGED, "TPU902": MAGNIFIED, "TPU903": SUMS, "TPU905": VARIANCES, "TPU906": AVERAGES}
 
 
+@pytest.mark.jaxes
 @pytest.mark.parametrize(
     ("code", "call"),
     [pytest.param(code, call, id=f"{code}-{name}") for code, calls in FAULTS.items() for name, call in calls.items()],
@@ -112,8 +114,8 @@ def test_a_fault(code, call):
     assert warned(*call) == [code]
 
 
-def layers(x, ws):
-    return lax.scan(lambda x, w: (x + jnp.tanh(x @ w), None), x, ws)[0]
+def layers(x, ws, first=lambda x: x):
+    return lax.scan(lambda x, w: ((y := first(x)) + jnp.tanh(y @ w), None), x, ws)[0]
 
 
 SOUND = {
@@ -138,6 +140,7 @@ SOUND = {
     "a short counter": (counted(BF16, 200), bf(8)),
     "jnp's reductions": (lambda x: (x.sum(), x.mean(), x.var(), jnp.linalg.norm(x), jax.nn.softmax(x)), bf(65536)),
     "a residual stream": (layers, bf(8, 128), bf(96, 128, 128)),
+    "a named stream": (lambda x, ws: layers(x, ws, lambda x: checkpoint_name(x, "x")), bf(8, 128), bf(96, 128, 128)),
     "its gradient": (jax.grad(lambda ws, x: layers(x, ws).astype(F32).sum()), bf(96, 128, 128), bf(8, 128)),
     "an f32 total": (lambda xs: lax.scan(lambda total, x: (total + x, None), jnp.zeros(8), xs)[0], bf(4096, 8)),
     "a few terms": (lambda xs: lax.scan(lambda total, x: (total + x, None), xs[0], xs)[0], bf(8, 128)),
@@ -152,6 +155,7 @@ SOUND = {
 }
 
 
+@pytest.mark.jaxes
 @pytest.mark.parametrize("call", SOUND.values(), ids=SOUND)
 def test_sound_code_draws_not_even_a_note(call):
     assert [finding.message for finding in findings(*call)] == []

@@ -112,12 +112,20 @@ class _Block:
         if all(self._flow.value(tensor).range.is_point for tensor in terms if tensor != state):
             is_counter = terms[state] == 1 and len(state.shape) <= 1 and (trips is None or trips > limit)
             return "counter" if is_counter else None
-        own = {id(op) for op in ops}
-        # A residual stream is read by what is added to it.
-        is_read = any(id(op) not in own and op.primitive != "cond" for op in self._readers.get(state.id, ()))
+        is_read = self._feeds_others(state, ops)
         if added * limit <= 2 * _SLOWEST_SOUND and (trips is None or (trips > limit and added * trips > 2)):
             return "average"
         return "sum" if terms[state] == 1 and (not is_read or (trips and added * limit <= 2)) else None
+
+    def _feeds_others(self, state: Tensor, update: list[Op]) -> bool:
+        """A residual stream is read by the layers that add to it, at any point on its way through the update."""
+        own, versions = {id(op) for op in update}, [state]
+        for version in versions:
+            for op in self._readers.get(version.id, ()):
+                if id(op) not in own and op.primitive != "cond":
+                    return True
+                versions += [] if op is update[0] or op.primitive == "cond" else op.outputs
+        return False
 
     def _expanded(self, tensor: Tensor, budget: int) -> _Sum:
         op = self._makers.get(tensor.id)

@@ -5,6 +5,7 @@ import traceback
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
+import jax
 from jax._src.state.types import TransformedRef
 
 from tpulint.ir.pallas import Space
@@ -100,7 +101,8 @@ def compiled_params(equation: Any) -> dict[str, Any]:
 
 def mesh_around(equation: Any) -> Any:
     """The abstract mesh that it was traced under. Inside a `shard_map`, that has manual axes."""
-    return equation.ctx.cur_abstract_mesh
+    with equation.ctx.manager:
+        return jax.sharding.get_abstract_mesh()
 
 
 def is_raised_by_mosaic(error: Exception) -> bool:
