@@ -7,6 +7,7 @@ from typing import Any
 
 import jax
 from jax._src import core
+from jax._src.interpreters import partial_eval
 
 Wrapper = Callable[[Any], Any]
 """Given the real function, it returns the replacement."""
@@ -64,6 +65,11 @@ def allow_uneven_device_put(is_uneven: Callable[[Exception], object]) -> None:
             raise
 
     jax.device_put = put
+
+
+def skip_tracer_origins() -> None:
+    """jax walks the whole trace to word each error about a tracer, even for a `hasattr`. No report shows that part."""
+    wrap(partial_eval.DynamicJaxprTracer, "_origin_msg", lambda _: lambda tracer: "")
 
 
 def freeze_options(names: Collection[str]) -> None:

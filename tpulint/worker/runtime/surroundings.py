@@ -14,7 +14,12 @@ from tpulint.hardware.chips import published_chip
 from tpulint.protocol.messages import Job
 from tpulint.worker.compat.compiler_options import allow_compiler_options
 from tpulint.worker.compat.devices import fake_tpu
-from tpulint.worker.compat.patches import allow_set_mesh_in_trace, allow_uneven_device_put, freeze_options
+from tpulint.worker.compat.patches import (
+    allow_set_mesh_in_trace,
+    allow_uneven_device_put,
+    freeze_options,
+    skip_tracer_origins,
+)
 from tpulint.worker.compat.pmap import modernise_pmap
 from tpulint.worker.compat.services import disable_services
 from tpulint.worker.compat.stacks import needs_real_devices
@@ -47,6 +52,7 @@ def present_chip(job: Job) -> None:
     # Without a slice the wiring is made up, so no mesh may be refused for it.
     fake_tpu(published_chip(job.chip), sees_tpu, lays_out_meshes=job.on_slice, slices=job.slices)
     modernise_pmap()
+    skip_tracer_origins()
     allow_compiler_options(is_user_file)
     disable_services(is_user_file)
     freeze_options(_FROZEN_OPTIONS)
