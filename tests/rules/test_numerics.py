@@ -233,8 +233,12 @@ def test_the_step_of_a_schedule_is_its_peak():
     assert finding.cost["step"] == pytest.approx(2e-5, rel=0.02)
 
 
+@pytest.mark.jaxes
 def test_a_loss_in_bf16_is_a_warning_only_in_training():
     assert warned(*training(optax.adam(1e-3), F32, logits_dtype=BF16)) == ["TPU904"]
+    for transform in (jax.grad, jax.value_and_grad):
+        assert warned(transform(lambda x: jax.nn.logsumexp(x, -1).mean()), bf(8, 1000)) == ["TPU904"]
+        assert warned(transform(lambda s, v: (jax.nn.softmax(s) @ v).sum()), bf(512, 512), bf(512, 64)) == []
     assert [(each.code, each.severity) for each in findings(jax.nn.log_softmax, bf(8, 1000))] == [("TPU904", "note")]
 
 

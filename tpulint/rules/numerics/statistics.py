@@ -6,7 +6,7 @@ from typing import NamedTuple
 from tpulint.cost.numerics.floats import is_narrow
 from tpulint.ir.primitives import is_backward, kind_of, primitive_of
 from tpulint.ir.program import Op, Program, Tensor
-from tpulint.ir.traversal import every_op, readers_in
+from tpulint.ir.traversal import every_op, makers_in, readers_in
 
 
 class Source(NamedTuple):
@@ -18,8 +18,8 @@ class Source(NamedTuple):
 class Statistics:
     def __init__(self, program: Program) -> None:
         self._ops = [op for op in every_op(program.body) if not is_backward(op)]
-        self._makers = {tensor.id: op for op in self._ops for tensor in op.outputs}
-        self._readers = readers_in(program.body._replace(ops=tuple(every_op(program.body))))
+        flat = program.body._replace(ops=tuple(every_op(program.body)))
+        self._readers, self._makers = readers_in(flat), makers_in(flat)
 
     def log_softmaxes(self) -> Iterator[tuple[Op, Tensor, int]]:
         """Each sum of exponentials whose logarithm is taken in 16 bits, with that result and its classes."""
@@ -36,7 +36,19 @@ class Statistics:
         ]
         # Where only the gradient is returned the logarithm is dead code, and its derivative is left.
         derivatives = [read for op, read in uses if op.primitive == "div" and not quotients]
+        derivatives += filter(self._is_only_a_gradient, quotients)
         return list(filter(is_narrow, [*(op.outputs[0] for op in logs), *derivatives * (not logs)]))
+
+    def _is_only_a_gradient(self, softmax: Tensor) -> bool:
+        """Newer versions of jax write that derivative as a softmax, which each row's cotangent then scales."""
+        uses = self._uses(softmax)
+        if [(op.primitive, is_backward(op)) for op, _ in uses] != [("mul", True)]:
+            return False
+        ((op, read),) = uses
+        factor = op.inputs[op.inputs[0] == read]
+        while (maker := self._makers.get(factor.id)) and maker.primitive == "convert_element_type":
+            factor = maker.inputs[0]
+        return bool(maker and maker.primitive == "broadcast_in_dim")
 
     def _uses(self, tensor: Tensor) -> list[tuple[Op, Tensor]]:
         readers = [op for op in self._readers.get(tensor.id, ()) if op.outputs]
