@@ -35,7 +35,8 @@ class Statistics:
             op for op, _ in [*uses, *(use for each in quotients for use in self._uses(each))] if op.primitive == "log"
         ]
         # Where only the gradient is returned the logarithm is dead code, and its derivative is left.
-        derivatives = [read for op, read in uses if op.primitive == "div" and not quotients]
+        is_softmax = quotients or any(op.primitive in ("integer_pow", "square") for op, _ in uses)
+        derivatives = [read for op, read in uses if op.primitive == "div" and not is_softmax]
         derivatives += filter(self._is_only_a_gradient, quotients)
         return list(filter(is_narrow, [*(op.outputs[0] for op in logs), *derivatives * (not logs)]))
 
