@@ -54,6 +54,8 @@ MERGED = {
     "drawn": (lambda key: jnp.sin(jax.random.randint(key, (64, 1), 0, 1000).astype(BF16) * rates()), KEY),
     "offset": (lambda start: jnp.sin((start + jnp.arange(16)).astype(BF16)), i32()),
     "from a mask": (lambda x: jnp.cumsum((x > 0).astype(BF16), -1), bf(8, 512)),
+    "from an integer mask": (lambda mask: jnp.sin(jnp.cumsum(mask, -1).astype(BF16)), i32(8, 512)),
+    "complex": (lambda: jnp.exp(1j * jnp.outer(jnp.arange(4096, dtype=BF16), rates())),),
     "distances": (lambda: distances(1024, BF16),),
     "causal mask": (lambda: (lambda p: p[:, None] >= p)(jnp.arange(512, dtype=BF16)),),
     "alibi": (lambda s: jax.nn.softmax(s + (0.5 * jnp.arange(2048)).astype(s.dtype)), bf(8, 2048, 2048)),
@@ -92,6 +94,7 @@ VARIANCES = {
 }
 AVERAGES = {
     "blend": (lambda ema, w: 0.999 * ema + 0.001 * w, bf(512, 512), bf(512, 512)),
+    "0.99": (lambda ema, w: 0.99 * ema + 0.01 * w, bf(512), bf(512)),
     "difference": (lambda ema, w: ema + 0.001 * (w - ema), bf(512, 512), bf(512, 512)),
     "stored narrow": (lambda ema, w: (0.999 * ema.astype(F32) + 0.001 * w).astype(BF16), bf(512), f32(512)),
     "optax": (lambda target, w: optax.incremental_update(w, target, 0.005), bf(512), bf(512)),
@@ -218,6 +221,7 @@ WARM_UP = optax.warmup_cosine_decay_schedule(0, 2e-5, 100, 1000)
         (training(optax.adam(1e-3), BF16), [("average", "warning"), ("weights", "note")]),
         (training(optax.adam(1e-3, b2=0.95), BF16), [("weights", "note")]),
         (training(optax.sgd(0.1), BF16), [("weights", "note")]),
+        (training(optax.lion(1e-4, mu_dtype=BF16), F32), [("average", "note")]),
         (training(optax.adamw(WARM_UP), F32), []),
         (training(optax.adam(1e-5, mu_dtype=BF16), F32), []),
         (training(optax.sgd(1e-5), BF16, kahan), []),

@@ -181,3 +181,20 @@ def test_rounding_outside_jit(project):
         8: ("TPU902", "warning"),
         15: ("TPU903", "warning"),
     }
+
+
+def test_a_total_between_calls_is_a_warning_once_it_has_many_terms(project):
+    project.script("""
+        long = jax.jit(lambda total, x: total + (x @ x).astype(total.dtype))
+        short = jax.jit(lambda total, x: total + (x @ x).astype(total.dtype))
+        epoch = zeros = jnp.zeros((128, 128), jnp.bfloat16)
+        for i in range(16):
+            batch = zeros
+            for j in range(4):
+                epoch, batch = long(epoch, x), short(batch, x)
+    """)
+    found = project.observe("train.py").findings("TPU903")
+    assert [(each["line"], each["severity"], each["cost"]["terms"]) for each in found] == [
+        (5, "warning", 64),
+        (6, "note", None),
+    ]

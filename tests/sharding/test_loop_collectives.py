@@ -52,5 +52,5 @@ def test_only_the_collectives_that_can_be_avoided_are_reported(project):
         "summed_each_time": ("summed", "warning"),
         "over_the_split_axis": ("split", "warning"),
         "split_recurrence": ("latency", "warning"),
-        "implied_sum": ("summed", "note"),
+        "implied_sum": ("summed", "warning"),
     }

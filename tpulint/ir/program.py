@@ -175,6 +175,8 @@ class Program(NamedTuple):
     axis_devices: Mapping[str, tuple[int, ...]] = {}
     """For each axis of a mesh of real devices, the ids of those along it."""
     workload: Workload = Workload()
+    called_at: tuple[Frame, ...] = ()
+    """The user's stack, for a call that a script made."""
     contents: Mapping[int, Contents] = {}
     """By id, for literals, small constants, and the small arguments that a run had real values for."""
 

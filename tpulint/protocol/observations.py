@@ -193,6 +193,15 @@ class EagerRounding(NamedTuple):
     """The largest position or angle, or the terms."""
 
 
+class Streak(NamedTuple):
+    """A 16-bit argument that was the last call's result for many calls in a row."""
+
+    site: Site
+    argument: str
+    calls: int
+    is_unbroken: bool
+
+
 class Held(NamedTuple):
     """The most that arrays made outside jit held at once, and the line that had made most of them."""
 
@@ -229,6 +238,7 @@ class Tally:
     transfers: tuple[Transfer, ...] = ()
     kept: tuple[Kept, ...] = ()
     roundings: tuple[EagerRounding, ...] = ()
+    streaks: tuple[Streak, ...] = ()
 
     @property
     def is_cut_short(self) -> bool:

@@ -168,6 +168,8 @@ def _remainder(op: Op, a: Range, b: Range) -> Range:
 def _running_sum(op: Op, a: Range) -> Range:
     """That of a mask gives positions."""
     length = op.inputs[0].shape[op.params["axis"]]
+    if a.step and not a.is_bounded:
+        return Range(size=length, step=1)
     is_count = a.is_bounded and (a.step or (a.is_point and a.low % 1 == 0))
     return between(min(0, a.low * length), max(0, a.high * length), 1) if is_count else UNKNOWN
 
@@ -215,6 +217,7 @@ _RULES: dict[str, Callable[..., Range]] = {
     "clamp": lambda _, low, a, high: _extreme(min, _extreme(max, a, low), high),
     "select_n": lambda _, __, *cases: union(cases),
     "concatenate": lambda _, *parts: union(parts),
+    "complex": lambda _, *parts: union(parts),
     "stack": lambda _, *parts: union(parts),
     "pad": lambda _, *parts: union(parts),
     "dynamic_update_slice": lambda _, old, new, *__: union([old, new]),

@@ -19,7 +19,7 @@ _POSITION = re.compile(r"(?i)(?<![a-z])pos")
 USUAL_STEPS = 1000
 """Of a diffusion model or a decoder, for an integer argument whose shape does not bound it."""
 _COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
-_ADDING = ("add", "add_any", "sub", "max", "min", "clamp", "select_n", "concatenate", "stack", "pad")
+_ADDING = ("add", "add_any", "sub", "max", "min", "clamp", "select_n", "concatenate", "stack", "pad", "complex")
 _PASSING = ("neg", "abs", "rem", "floor", "ceil", "round", "dynamic_update_slice")
 _RELATIVE = ("div", "log", "log1p", "rsqrt", "sqrt", "pow", "integer_pow", "square", "exp", "exp2", "mul")
 """What these give needs only relative precision of an operand."""
@@ -138,7 +138,7 @@ class RoundingFlow:
             if not (rounding := value.rounding):
                 continue
             others = [each.range for other, each in enumerate(given) if other != place]
-            if name in ("sin", "cos", "tan"):
+            if name in ("sin", "cos", "tan") or (name == "exp" and op.outputs[0].dtype[0] == "c"):
                 self.harms.append(Harm(rounding, "angle", op, value.error))
             elif name in _COMPARISONS and others[0].step:
                 self._note_id(value, others[0].size + 1, "comparison", op)

@@ -6,7 +6,7 @@ from tpulint.base.units import duration
 from tpulint.diagnostics.problem import Measure, measure
 from tpulint.rules.base import Run
 
-FEWEST_STEPS = 4
+_FEWEST_STEPS = 4
 _LISTED_FROM = 0.25
 
 
@@ -41,4 +41,4 @@ def iteration_of(run: Run) -> Iteration:
 
 
 def is_on_most_steps(steps: int, run: Run) -> bool:
-    return steps >= max(FEWEST_STEPS, (run.steps - 1) / 2)
+    return steps >= max(_FEWEST_STEPS, (run.steps - 1) / 2)

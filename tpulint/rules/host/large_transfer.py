@@ -5,7 +5,7 @@ from tpulint.diagnostics.impact import Stalls
 from tpulint.diagnostics.problem import Problem
 from tpulint.ir.program import Frame
 from tpulint.rules.base import Rule, Run
-from tpulint.rules.host.iteration import FEWEST_STEPS, is_on_most_steps, iteration_of
+from tpulint.rules.host.iteration import is_on_most_steps, iteration_of
 
 _WORDS = {
     "fetch": (
@@ -32,10 +32,9 @@ def _transfers(run: Run) -> Iterator[tuple[Frame, str, float, str]]:
     for program, calls in run.programs:
         given = ((tensor, program.arguments.get(tensor.id)) for tensor in program.body.inputs)
         weights = [(t, a) for t, a in given if a and a.on_host and t.id in program.workload.parameter_ids]
-        sites = [each.site for each in run.tally.calls if each.total == calls]
-        if weights and sites and calls >= FEWEST_STEPS and is_on_most_steps(calls, run):
+        if weights and is_on_most_steps(calls, run):
             tensor, argument = max(weights, key=lambda each: each[0].size)
-            yield sites[0].frames[0], "weights", sum(t.data_bytes for t, _ in weights), f"`{argument.name}`, {tensor}"
+            yield program.called_at[0], "weights", sum(t.data_bytes for t, _ in weights), f"`{argument.name}`, {tensor}"
 
 
 def check_run(run: Run) -> Iterator[Problem]:

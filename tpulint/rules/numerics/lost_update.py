@@ -7,6 +7,7 @@ from tpulint.diagnostics.impact import WrongResult
 from tpulint.diagnostics.problem import Problem
 from tpulint.ir.frames import frame_of
 from tpulint.ir.program import Program, Tensor
+from tpulint.ir.workload.flow import Flow
 from tpulint.rules.base import Rule, Subject
 from tpulint.rules.numerics.recurrences import Recurrence, recurrences
 
@@ -27,7 +28,11 @@ def check(subject: Subject) -> Iterator[Problem]:
         yield (problem := _of_weights(line, subject.program))
         frozen.update(each.state.shape for each in line if not problem.caveat)
     # An optimizer's state and an averaged copy take their dtype from the weights, so one change mends all.
-    yield from (_of_averages(line) for line in averages if not frozen.issuperset(each.state.shape for each in line))
+    yield from (
+        _of_averages(line, subject.program)
+        for line in averages
+        if not frozen.issuperset(each.state.shape for each in line)
+    )
 
 
 def _usual_weight(tensor: Tensor, program: Program) -> float:
@@ -63,7 +68,13 @@ def _of_weights(line: list[Recurrence], program: Program) -> Problem:
     )
 
 
-def _of_averages(line: list[Recurrence]) -> Problem:
+def _follows_gradients(average: Recurrence, program: Program) -> bool:
+    """Each gradient is far larger than their average, so its share is not so soon lost."""
+    ids = {tensor.id for tensor in average.terms}
+    return ids.isdisjoint(program.workload.parameter_ids) and not ids.isdisjoint(Flow(program.body).after_gradients)
+
+
+def _of_averages(line: list[Recurrence], program: Program) -> Problem:
     worst = min(line, key=lambda each: (each.added, -each.state.size))
     dtype, last_place = worst.state.dtype, 2 / exact_up_to(worst.state.dtype)
     return Problem(
@@ -76,7 +87,8 @@ def _of_averages(line: list[Recurrence]) -> Problem:
         label=worst.name + f" and {plural(len(line) - 1, 'more array')}" * (len(line) > 1),
         detail="it stalls far from the true average, and its decay is rounded too",
         cost={"reason": "average", "dtype": dtype, "step": worst.added, "spacing": last_place},
-        caveat="it still moves, coarsely" * (worst.added >= last_place),
+        caveat="it still moves, coarsely"
+        * (worst.added >= last_place * (1 if _follows_gradients(worst, program) else 2)),
         holds_at_any_size=True,
     )
 

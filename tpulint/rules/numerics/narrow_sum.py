@@ -1,12 +1,13 @@
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 from tpulint.cost.numerics.floats import exact_up_to, is_narrow
 from tpulint.cost.numerics.rounding import RoundingFlow
 from tpulint.diagnostics.impact import WrongResult
 from tpulint.diagnostics.problem import Problem, measure
-from tpulint.ir.frames import frame_of
+from tpulint.ir.frames import frame_of, line_of
 from tpulint.ir.indexing import row_length
 from tpulint.ir.primitives import is_backward
 from tpulint.ir.program import Op, Program
@@ -66,28 +67,43 @@ def loop_terms(found: NarrowSum) -> float:
     """Its terms, as those of a loop in bf16 that would be as far off."""
     terms = found.terms or (math.inf if found.op.outputs[0].size == 1 else 0)
     finer = exact_up_to(found.op.outputs[0].dtype) / exact_up_to("bf16")
-    return terms / finer / (1 if found.how in ("loop", "scatter") else _AT_ONCE)
+    return terms / finer / (1 if found.how in ("loop", "calls", "scatter") else _AT_ONCE)
 
 
 def check(subject: Subject) -> Iterator[Problem]:
     for line in subject.by_line(RULE.code, narrow_sums(subject.program, subject.rounding), lambda each: each.op):
         worst = max(line, key=loop_terms)
-        op, total, (message, remedy) = worst.op, worst.op.outputs[0], _WORDS[worst.how]
-        yield Problem(
-            frame_of(op),
-            message.format(terms=f"{worst.terms or 0:,}", dtype=total.dtype, name=op.primitive),
-            remedy,
-            WrongResult(),
-            occurrences=len(line),
-            label=str(total),
-            detail=f"a term under 1/{2 * exact_up_to(total.dtype)} of the total is lost whole, and larger ones in part",
-            cost={"reason": worst.how, "dtype": total.dtype, "terms": worst.terms},
-            caveat="it is harmless over a few calls" * (not worst.terms and total.size > 1),
-            measures=[measure(_LISTED_FROM, summed_terms=loop_terms(worst))] if worst.terms else (),
-        )
+        caveat = "it is harmless over a few calls" * (not worst.terms and worst.op.outputs[0].size > 1)
+        measures = [measure(_LISTED_FROM, summed_terms=loop_terms(worst))] if worst.terms else ()
+        yield replace(_problem(worst), occurrences=len(line), caveat=caveat, measures=measures)
+
+
+def _problem(found: NarrowSum) -> Problem:
+    op, total, (message, remedy) = found.op, found.op.outputs[0], _WORDS[found.how]
+    return Problem(
+        frame_of(op),
+        message.format(terms=f"{found.terms or 0:,}", dtype=total.dtype, name=op.primitive),
+        remedy,
+        WrongResult(),
+        label=str(total),
+        detail=f"a term under 1/{2 * exact_up_to(total.dtype)} of the total is lost whole, and larger ones in part",
+        cost={"reason": found.how, "dtype": total.dtype, "terms": found.terms},
+    )
+
+
+def _long_totals(run: Run) -> Iterator[NarrowSum]:
+    """Only a run shows for how many calls a total goes on before it is reset."""
+    for program, _ in run.programs:
+        streaks = {f"`{each.argument}`": each for each in run.tally.streaks if each.site.frames == program.called_at}
+        for each in recurrences(program, RoundingFlow(program)) if streaks else ():
+            if each.kind == "sum" and not each.trips and each.op.frames and (streak := streaks.get(each.name)):
+                found = NarrowSum(each.op, "calls", streak.calls)
+                if (streak.is_unbroken and run.tally.ending) or loop_terms(found) >= run.thresholds.summed_terms:
+                    yield found
 
 
 def check_run(run: Run) -> Iterator[Problem]:
+    yield from map(_problem, {line_of(each.op): each for each in _long_totals(run)}.values())
     for seen in eager_roundings(run, "sum"):
         # A total that was still growing when the run was stopped would go on.
         goes_on = run.tally.ending and seen.size >= run.steps - 1

@@ -35,6 +35,8 @@ class Recurrence(NamedTuple):
     """None if it is state between calls, or the data decides."""
     is_normalised: bool
     """The change is divided by its own size, as Adam's is, so `added` is its real size."""
+    terms: tuple[Tensor, ...]
+    """What is added."""
 
 
 class _Sum(NamedTuple):
@@ -95,7 +97,9 @@ class _Block:
             inner = {op.primitive for tensor in others for op in self._elementwise_makers(tensor)}
             if added and "random_bits" not in inner and (kind := self._kind(state, terms, ops, added, states, trips)):
                 name = names.get(state.id, str(state))
-                yield Recurrence(kind, additions[0], state, name, added, trips, not inner.isdisjoint(_NORMALISING))
+                yield Recurrence(
+                    kind, additions[0], state, name, added, trips, not inner.isdisjoint(_NORMALISING), tuple(others)
+                )
 
     def _kind(
         self,

@@ -138,11 +138,13 @@ def check(subject: Subject) -> Iterator[Problem]:
         loop, (message, remedy) = loops[op.outputs], _WORDS[how]
         name = primitive_of(op).collective
         is_implied = how in ("same", "summed") and bool(op.params.get("implied"))
+        # A loop that autodiff wrote is out of the user's reach.
+        is_doubtful = is_implied and (how == "same" or is_backward(loop))
         wording = Wording(
             message.format(trips=f"{loop.trips:,}", name=name),
             remedy + " (with `jax.shard_map`, or a sharding constraint outside it)" * is_implied,
             f"{name} of {max(op.inputs + op.outputs, key=lambda tensor: tensor.size)}",
-            "the shardings imply it, and the compiler may move it out of the loop" * is_implied,
+            "the shardings imply it, and the compiler may move it out of the loop" * is_doubtful,
         )
         problem = line_problem(subject, line, wording, Saves(line.seconds), reason=how, trips=loop.trips)
         yield replace(

@@ -32,6 +32,7 @@ from tpulint.worker.observe.residents import Residents
 from tpulint.worker.observe.standins import StandIns
 from tpulint.worker.observe.standins.call_site import tree_of
 from tpulint.worker.observe.standins.ledger import LEDGER
+from tpulint.worker.observe.streaks import Streaks
 from tpulint.worker.observe.transfers import Transfers
 from tpulint.worker.observe.tree_walks import TreeWalks
 
@@ -62,6 +63,7 @@ class Recorder:
         )
         self._residents = Residents(published_chip(job.chip).usable_hbm_bytes)
         self._walks, self._kept, self._roundings = TreeWalks(), KeptArrays(), EagerRoundings()
+        self._streaks = Streaks()
         self.steps = self._ops = self._steady_steps = self._steady_arrays = 0
         self._calls: dict[object, int] = {}
         self._last_news = time.monotonic(), 0, 0
@@ -105,6 +107,7 @@ class Recorder:
             walks=tuple(self._walks.found.values()),
             transfers=self.transfers.tally(),
             kept=self._kept.tally(),
+            streaks=self._streaks.tally(),
             roundings=tuple(self._roundings.found.values()),
         )
 
@@ -129,6 +132,7 @@ class Recorder:
 
     def _note_surroundings(self, dispatch: Dispatch, site: Site, key: object) -> None:
         self._walks.step(key, self._calls[key])
+        self._streaks.step(dispatch, site, self._calls[key])
         self._kept.step(dispatch, site, self._calls[key])
         # A batch that is stood in for lies where tpulint put it.
         if not self._stand_ins.settler.state.sources and spans_devices(dispatch):

@@ -104,6 +104,7 @@ def to_program(
         frozenset(tensor.id for tensor in embedded if embeds_constants()),
         {tensor.id: argument for tensor, argument in zip(inputs, arguments)},
         jitted=bool(jitted_at),
+        called_at=jitted_at,
         axis_devices=shardings.axis_devices,
         contents={key: contents for key, contents in flattener.contents.items() if contents},
         made_at={
