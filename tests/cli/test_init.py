@@ -109,3 +109,23 @@ def test_only_a_command_that_reaches_its_step_is_declared(project):
     assert '# command = "python pretrain.py"' in text
     assert [each["calls"] for each in project.check().report["targets"] if each["origin"] == "observed"] == [3]
     assert ("unchanged" in project.run("init").out, (project.root / "pyproject.toml").read_text()) == (True, text)
+
+
+def test_what_the_command_checks_gets_no_draft_and_no_remark(project):
+    project.write("layers.py", "import jax\ndef double(x): return jax.numpy.add(x, x)\n")
+    project.model(
+        """
+        import sys
+        from layers import double
+        @jax.jit
+        def train_step(state, x):
+            return jax.grad(lambda w: double(x @ w).sum())(state["w"] / int(sys.argv[1]))
+        if __name__ == "__main__":
+            train_step({"w": jnp.ones((128, 128))}, jnp.ones((128, 128)))
+        """,
+        "train.py",
+    )
+    project.write("README.md", "```sh\npython train.py 4\n```\n")
+    assert project.run("init").status == 0
+    assert "Did not trace" not in (project.root / "pyproject.toml").read_text()
+    assert "No model in" not in project.run(".").out

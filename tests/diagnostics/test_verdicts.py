@@ -59,10 +59,10 @@ def test_the_saving_of_a_width_is_that_of_a_new_trace(width, bf16):
 @pytest.mark.parametrize(
     ("shapes", "size", "why"),
     [
-        ([(784, 4096), (4096, 1024)], 784, "the data fixes this size"),
-        ([(784, 4096), (4096, 784)], 784, "the data fixes this size"),
-        ([(1030, 4096), (4096, 1024)], 1030, "the data fixes this size"),
-        ([(1024, 1024), (1024, 130)], 130, "the task fixes this size"),
+        ([(784, 4096), (4096, 1024)], 784, "the data sets this size"),
+        ([(784, 4096), (4096, 784)], 784, "the data sets this size"),
+        ([(1030, 4096), (4096, 1024)], 1030, "the data sets this size"),
+        ([(1024, 1024), (1024, 130)], 130, "the task sets this size"),
         ([(1024, 200), (200, 1024)], 200, "no aligned size near it is quicker"),
         ([(4096, 2040), (2040, 4096)], 2040, "removing the padding saves 0."),
     ],
@@ -81,7 +81,7 @@ def test_pixels_are_the_datas_when_no_name_says_so(bf16):
         return jax.grad(lambda a: layers(a, c).sum())(a)
 
     report = lint(step, [bf16(784, 4096), bf16(4096, 128)], bf16(8192, 784))
-    assert "the data fixes this size" in only(report, "TPU101").message
+    assert "the data sets this size" in only(report, "TPU101").message
 
 
 def test_a_width_that_is_a_small_part_of_the_step_is_a_note(bf16):

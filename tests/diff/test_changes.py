@@ -2,6 +2,7 @@
 
 import importlib.metadata
 import re
+import subprocess
 
 import pytest
 from markdown_it import MarkdownIt
@@ -229,3 +230,12 @@ def test_the_users_text_stays_text(repo):
         text = repo.run("diff", "--output-format", output).out
         assert "TPU007" in text
         assert "\x1b" not in text
+
+
+def test_a_change_that_is_not_priced_is_listed_and_passes(project):
+    project.model("def total(xs): return jax.lax.scan(lambda a, x: (a * x, None), xs[0], xs, unroll=1)[0]")
+    commit = "git init -q && git add . && git -c user.name=a -c user.email=a@example.com commit -qm start"
+    subprocess.run(commit, shell=True, check=True)
+    project.write("model.py", (project.root / "model.py").read_text().replace("unroll=1", "unroll=8"))
+    result = project.run("diff", "model.py", "--target", "total(f32[64, 128])")
+    assert (result.status, "changed, not priced: scan's unroll=8" in result.out) == (0, True)

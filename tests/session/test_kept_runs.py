@@ -75,13 +75,19 @@ def test_a_run_that_is_cut_short_is_not_kept(project):
 
 @pytest.mark.parametrize("guard", ["namespace"], indirect=True)
 def test_git_is_asked_again(guard, project, runs):
-    ask = "subprocess.check_output(['git', 'rev-parse', '--abbrev-ref', 'HEAD'])"
-    project.script(f"import subprocess\nn = 128 * len({ask}.strip())\n{STEP}")
+    ask = "subprocess.check_output(['git', 'rev-parse', '--abbrev-ref', 'HEAD'], env=os.environ | {'LANG': 'C'})"
+    project.script(f"import os, subprocess\nn = 128 * len({ask}.strip())\n{STEP}")
     git("init", "-b", "a")
     git("commit", "--allow-empty", "-m", "first")
     assert (size_in(project.observe("train.py")), size_in(project.observe("train.py")), len(runs)) == (128, 128, 1)
     git("switch", "-c", "bb")
     assert size_in(project.observe("train.py")) == 256
+
+
+@pytest.mark.parametrize("guard", ["namespace"], indirect=True)
+def test_git_in_another_repository_is_another_process_and_the_report_says_so(guard, project):
+    project.script("import subprocess\nsubprocess.run(['git', 'status'], env={'GIT_DIR': 'other'})\nstep(x)")
+    assert "Not cached, since it starts another process: train.py" in project.run("run", "train.py").out
 
 
 @pytest.mark.parametrize(

@@ -19,6 +19,8 @@ CONFIG_SUFFIXES = (".json", ".yaml", ".yml", ".toml", ".gin", ".ini", ".cfg")
 SETTINGS_SUFFIXES = (".py", ".ipynb", *CONFIG_SUFFIXES)
 _LARGEST_SETTINGS, _LARGEST_DATA = 16 * 2**20, 2**18
 """That is read to prove it unchanged. For a larger file, its size and times do."""
+ANOTHER_PROCESS: tuple[Kind, str] = "presence", os.sep
+"""Its state is unknown once a job has started one, since nothing tells what that reads."""
 
 
 def state_of(kind: Kind, name: str) -> str:

@@ -165,8 +165,9 @@ class Timeline:
 
     @cached_property
     def unpriced(self) -> tuple[str, ...]:
-        """The primitives that the figures leave out."""
+        """The primitives, and the options of loops, that the figures leave out."""
         names = {op.primitive for op, _ in self._unpriced_ops()}
+        names.update(f"scan's unroll={op.params['unroll'] or True}" for op, _ in self.ops() if "unroll" in op.params)
         return tuple(sorted(names.union(*(kernel.unpriced for _, kernel, _ in self.pallas_calls))))
 
     @cached_property

@@ -10,7 +10,7 @@ class Saves:
     seconds: float = 0.0
     peak_bytes: int = 0
     obstacle: str = ""
-    """Why the user cannot have the saving, such as "the data fixes this size"."""
+    """Why the user cannot have the saving, such as "the data sets this size"."""
     by: str = "the remedy"
     """What was priced, if that is only a part of what the remedy would change."""
 

@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from tpulint.ir.pallas import REFUSAL
 from tpulint.ir.program import Block, Frame, Op, Program
 
-_NO_WORK = ("length", REFUSAL)
-"""Parameters that say nothing more of the work. Baselines store digests, so a new one must not change them."""
+_NO_WORK = ("length", "unroll", REFUSAL)
+"""Parameters that change no price. Baselines store digests, so a new one must not change them."""
 
 
 def readers_in(block: Block) -> dict[int, list[Op]]:

@@ -17,7 +17,7 @@ _BAR_CELLS = 10
 _EIGHTHS = " ▏▎▍▌▋▊▉"
 _LONGEST_TITLE = 100
 _GUARDS = {
-    "namespace": "the kernel's namespaces, with a scratch copy of the files",
+    "namespace": "Linux namespaces, with a scratch copy of the files",
     "landlock": "the kernel's Landlock, which denies writes",
     "python": "Python's hooks alone, which native code goes past",
 }

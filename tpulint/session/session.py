@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from tpulint.base.dependencies import Dependencies, state_of
 from tpulint.base.errors import UsageError
+from tpulint.base.paths import display_path
 from tpulint.diagnostics.findings import Finding
 from tpulint.diagnostics.merging import across_targets, distinct, with_source_findings
 from tpulint.diagnostics.report import FileRemark, Report
@@ -157,6 +158,8 @@ class Session:
         if any(target.script for target in targets):
             # The user has said how the project is run.
             remarks = [remark for remark in remarks if remark.kind != "not applied"]
+            imported = {display_path(path) for result in results for path in result.imported}
+            remarks = [remark for remark in remarks if remark.kind != "no model in" or remark.path not in imported]
         from_source = distinct(each for result in results for each in result.from_source)
         return Report(
             chip=settings.tpu.name,

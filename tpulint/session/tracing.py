@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
-from tpulint.base.dependencies import Dependencies
+from tpulint.base.dependencies import ANOTHER_PROCESS, UNKNOWN, Dependencies
 from tpulint.base.paths import display_path
 from tpulint.base.processes import usable_cores
 from tpulint.diagnostics.report import FileRemark
@@ -55,6 +55,8 @@ class Tracing:
         self.remarks += (FileRemark("", "passed over", text) for text in result.passed_over)
         self.remarks += (FileRemark(shown, remark.kind, remark.text) for remark in result.remarks)
         self.remarks += result.run.remarks() if result.run else ()
+        if result.run and (result.read or {}).get(ANOTHER_PROCESS) == UNKNOWN:
+            self.remarks.append(FileRemark(shown, "not cached, since it starts another process", shown))
         self.remarks += [FileRemark(shown, "no model in", shown)] * (
             not (result.traces or self.target.named or self.target.skip)
         )

@@ -24,6 +24,8 @@ def compared(before: TargetSummary, after: TargetSummary) -> Change:
     growth = batch_growth(before, after)
     figures = [(each.seconds or 0, each.peak_bytes or 0, each.dollars_per_hour or 0) for each in (before, after)]
     is_close = all(math.isclose(old, new, rel_tol=NOISE) for old, new in zip(*figures))
+    # Equal figures say nothing of what they leave out.
+    is_close &= before.unpriced == after.unpriced and (not after.unpriced or before.digest == after.digest)
     is_same = (
         is_close and growth == 1 and (before.fit, before.slice, before.chip) == (after.fit, after.slice, after.chip)
     )

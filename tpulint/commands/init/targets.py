@@ -52,11 +52,14 @@ def write_targets(session: Session, selection: Selection, given: Sequence[str], 
     # A call that holds a size from the code would go on passing after that size has changed.
     guesses = [target for found in by_file.values() for target in found if target.guessed and not target.found]
     verified = _trace_as_declared(guesses, session, settings)
+    # A command that reaches its step checks the models with their real arguments.
+    is_run = any(not each.fault for each in tried)
     entries = [
         entry
         for path, models in by_file.items()
         for entry in _entries(path, models, verified)
-        if not (entry.is_draft and entry.target and file.has_draft("call", entry.target.call or ""))
+        if not (is_run and entry.target and entry.target.status == "failed")
+        and not (entry.is_draft and entry.target and file.has_draft("call", entry.target.call or ""))
     ]
     tables = [_table_of_command(each, more) for each in commands] + [_table_of(each, settings.root) for each in entries]
     if tables:

@@ -68,6 +68,8 @@ def outcome(change: Change) -> str:
     remarks = [f"on {chips[-1]}, was on {chips[0]}"] * (chips[0] != chips[-1])
     remarks += [f"{change.growth:.3g} times the batch"] * (change.growth != 1)
     remarks += ["guessed sizes"] * bool(change.latest.guessed)
+    if unpriced := sorted({name for each in (before, after) if each for name in each.unpriced}):
+        remarks.append(f"not priced: {', '.join(unpriced)}")
     return ", ".join([change.verdict or change.status, *remarks])
 
 

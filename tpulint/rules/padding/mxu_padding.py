@@ -148,7 +148,7 @@ def _good_sizes(cause: Cause, origin: SizeOrigin | None) -> str:
     options.append(f"{above.size} is {growth} for {_work(above)}")
     if cause.role != "k" and cause.size < cause.padded_size < above.size and cause.padded_size % 8 == 0:
         options.append(f"{cause.padded_size} is enough here, for {_work(cause.resize(cause.padded_size))}")
-    fixed = f"{origin.fixed_by} seems to fix this size; if not, " if origin and origin.fixed_by else ""
+    fixed = f"{origin.fixed_by} seems to set this size; if not, " if origin and origin.fixed_by else ""
     return fixed + "; ".join(options)
 
 

@@ -42,7 +42,7 @@ def best_remedy(causes: list[Cause], subject: Subject) -> Remedy:
     if not cause.split and origins.is_batch(cause.worst.use.op, cause.role):
         return unhidden
     if not cause.split and (fixed_by := origins.surely_fixed_by(cause.worst.use.op, cause.role)):
-        return Remedy(Saves(obstacle=f"{fixed_by} fixes this size"))
+        return Remedy(Saves(obstacle=f"{fixed_by} sets this size"))
     causes = [each for each in causes if each.split or not origins.surely_fixed_by(each.worst.use.op, each.role)]
     padding = sum(each.mxu_seconds for each in causes)
     if padding < subject.thresholds.saving_share * subject.timeline.seconds:

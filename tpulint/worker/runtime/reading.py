@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from tpulint.base.dependencies import SETTINGS_SUFFIXES, UNKNOWN, Dependencies, Kind, state_of
+from tpulint.base.dependencies import ANOTHER_PROCESS, SETTINGS_SUFFIXES, UNKNOWN, Dependencies, Kind, state_of
 from tpulint.base.git_queries import query_of
 from tpulint.worker.runtime.frames import is_library_file, is_tool_file, is_user_file, module_files
 from tpulint.worker.runtime.opened_files import OpenedFiles
@@ -20,6 +20,7 @@ from tpulint.worker.runtime.opened_files import OpenedFiles
 _EVENTS: dict[str, Kind] = {"open": "content", "os.listdir": "listing", "os.scandir": "entries", "os.mkdir": "presence"}
 STARTS_PROGRAM = {"subprocess.Popen", "os.system", "os.exec", "os.posix_spawn", "os.spawn", "os.forkpty"}
 _FILE_NAME = re.compile(r"""(?:["']|: )([\w./~-]+\.\w+)(?=["']|\s*$)""", re.MULTILINE)
+_STEERS_GIT = re.compile(r"PATH|HOME|XDG_CONFIG_HOME|GIT_(?!TERMINAL_PROMPT|OPTIONAL_LOCKS).*")
 _LONGEST_SEARCHED = 2**20
 
 
@@ -102,8 +103,7 @@ class Reads:
 
     def _note_program(self, query: str | None) -> None:
         if not query:
-            # Nothing tells what another process reads.
-            self._states["presence", os.sep] = UNKNOWN
+            self._states[ANOTHER_PROCESS] = UNKNOWN
         elif ("git", query) not in self._states:
             self._noting.is_on = True
             try:
@@ -173,13 +173,21 @@ def _is_importing_library() -> bool:
 
 def _git_query(event: str, args: tuple[Any, ...]) -> str | None:
     match event, args:
-        case ("subprocess.Popen", (_, list(words), folder, None)):
+        case ("subprocess.Popen", (_, list(words), folder, environment)) if _gives_the_same_git(environment):
             return query_of(list(map(os.fsdecode, words)), os.fsdecode(folder or "."))
-        case ("os.posix_spawn", (_, list(words), environment)) if environment is None or environment is os.environ:
+        case ("os.posix_spawn", (_, list(words), environment)) if _gives_the_same_git(environment):
             return query_of(list(map(os.fsdecode, words)), ".")
         case ("os.system", (command,)):
             return query_of(["sh", "-c", os.fsdecode(command)], ".")
     return None
+
+
+def _gives_the_same_git(environment: Any) -> bool:
+    """Loggers such as wandb pass a copy of the environment, with a locale or a prompt turned off."""
+    if environment is None or environment is os.environ:
+        return True
+    names = (name for name in {*environment, *os.environ} if _STEERS_GIT.fullmatch(os.fsdecode(name)))
+    return all(environment.get(name) == os.environ.get(name) for name in map(os.fsdecode, names))
 
 
 def _named_in(path: str) -> Iterator[str]:

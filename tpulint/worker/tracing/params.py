@@ -38,6 +38,8 @@ def plain_params(equation: Any) -> dict[str, Any]:
     elif name == "iota":
         # A device may hold only a shard of it.
         plain["length"] = int(params["shape"][params["dimension"]])
+    elif name == "scan" and params["unroll"] != 1 and params["length"] > 1:
+        plain["unroll"] = int(params["unroll"])
     elif name == "svd":
         plain["vectors"] = bool(params["compute_uv"])
     elif name == "ffi_call":
