@@ -6,6 +6,7 @@ import json
 import os
 import re
 import shlex
+import signal
 import subprocess
 import sys
 import textwrap
@@ -22,6 +23,8 @@ from tpulint.session.server import Server
 
 # Tests that import jax themselves must never start a TPU backend, should libtpu be installed.
 os.environ.update(OFFLINE)
+# A shell has its background jobs ignore Ctrl-C, and the processes that the tests interrupt would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 # Otherwise every worker compiles tpulint anew.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 # As the command line does.

@@ -212,9 +212,7 @@ def test_ctrl_c_gives_the_best_so_far_and_stops_the_scripts(project):
     terminal, display = os.openpty()
     command = [sys.executable, "-m", "tpulint", *arguments]
     environment = os.environ | {"COLUMNS": "200", "TERM": "xterm"}
-    with subprocess.Popen(
-        command, stdout=subprocess.PIPE, stderr=display, env=environment, preexec_fn=default_ctrl_c
-    ) as process:
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=display, env=environment) as process:
         os.close(display)
         shown, deadline = b"", time.monotonic() + 100
         while b"best so far batch=8" not in shown and time.monotonic() < deadline:
@@ -223,8 +221,3 @@ def test_ctrl_c_gives_the_best_so_far_and_stops_the_scripts(project):
         report = json.loads(process.communicate(timeout=60)[0])
     os.close(terminal)
     assert (process.returncode, report["interrupted"], report["best"]["values"]["batch"]) == (130, True, 8)
-
-
-def default_ctrl_c():
-    """A test run in the background inherits it as ignored."""
-    signal.signal(signal.SIGINT, signal.SIG_DFL)

@@ -108,7 +108,6 @@ def test_ctrl_c_gives_the_report_so_far(project):
         process = subprocess.Popen(
             [sys.executable, "-m", "tpulint", *command],
             stdout=subprocess.PIPE,
-            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
         )
         with ready.accept()[0]:
             process.send_signal(signal.SIGINT)

@@ -94,8 +94,6 @@ def test_a_signal_ends_every_process_and_keeps_the_old_files(project, name, sent
         [sys.executable, "-m", "tpulint", *options],
         env=os.environ | {"TMPDIR": str(scratch)},
         stderr=subprocess.PIPE,
-        # A shell has its background jobs ignore this signal.
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     ) as process:
         wait_until(lambda: len(named(name)) > 1)
         process.send_signal(sent)

@@ -28,6 +28,8 @@ _COSTS = (
     *("compiles", "passes", "over_budget"),
 )
 """The first of these that a finding has is its cost. Failing all, its estimated time or its count is."""
+_FIRST_RULES = {"1": 3, "2": 7, "3": 11, "4": 6, "5": 3, "6": 3, "7": 5, "8": 3}
+"""How many rules each family had in the first release."""
 _ABOUT_LOOKING = ("TPU001", "TPU002")
 """They tell what could not be checked, so a run that still cannot check it reports them again."""
 
@@ -148,7 +150,10 @@ def without_known(report: Report, accepted: Accepted, folder: Path) -> Report:
             return replace(finding, message=f"{finding.message}; worse than in the baseline")
         if accepted.graded_by:
             return finding
-        # The first release had no entry for what it did not list.
+        # The first release had no entry for what it did not list, nor for the rules that came after it.
+        family, number = finding.code[3], int(finding.code[4:])
+        if family != "0" and number > _FIRST_RULES.get(family, 0):
+            return None
         then = finding.severity_by_thresholds
         return then and replace(finding, severity=min(then, finding.severity, key=SEVERITIES.index))
 

@@ -76,6 +76,18 @@ def intercept_device_put(is_wanted: Callable[[Any], bool], move: Callable[[Any, 
     jax.device_put = put
 
 
+def watch_device_put(note: Callable[[Any, Any], None]) -> None:
+    """`note(value, device)` is called before each `jax.device_put`."""
+    real = jax.device_put
+
+    @functools.wraps(real)
+    def put(x: Any, device: Any = None, **options: Any) -> Any:
+        note(x, device)
+        return real(x, device, **options)
+
+    jax.device_put = put
+
+
 def intercept_gathers(gather: Callable[[Any], Any]) -> None:
     """`gather(array)` gives the whole of it as a NumPy array, or None to have its shards joined."""
 

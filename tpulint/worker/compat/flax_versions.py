@@ -1,9 +1,18 @@
 """Says which versions of jax and Flax work together. `benchmarks/flax_versions.py` writes the table."""
 
+import importlib.metadata
 import itertools
 import json
+import sys
 from collections.abc import Collection, Iterable
 from pathlib import Path
+
+
+def advice_for_installed_pair() -> str:
+    try:
+        return pair_advice(importlib.metadata.version("flax"), importlib.metadata.version("jax"), sys.executable)
+    except importlib.metadata.PackageNotFoundError:
+        return ""
 
 
 def pair_advice(flax: str, jax: str, python: str) -> str:

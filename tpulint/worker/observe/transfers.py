@@ -1,7 +1,6 @@
 """Adds up the large arrays that each line fetches to the host, or hands from one device to many."""
 
-import functools
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -9,7 +8,7 @@ import jax
 
 from tpulint.ir.program import Frame
 from tpulint.protocol.observations import Transfer
-from tpulint.worker.compat.patches import wrap
+from tpulint.worker.compat.arrays import watch_device_put
 from tpulint.worker.observe.callers import find_callers
 from tpulint.worker.observe.placeholders import bytes_on_a_device, is_on_one_device
 from tpulint.worker.tracing.flatten import short_dtype
@@ -32,16 +31,11 @@ class Transfers:
         self._lines: dict[tuple[Frame, _How], _Line] = {}
 
     def watch(self) -> None:
-        def watching(device_put: Callable[..., Any]) -> Callable[..., Any]:
-            @functools.wraps(device_put)
-            def put(x: Any, device: Any = None, **options: Any) -> Any:
-                if any(getattr(each, "num_devices", 1) > 1 for each in jax.tree.leaves(device)):
-                    self.spread(jax.tree.leaves(x))
-                return device_put(x, device, **options)
+        def note(value: Any, device: Any) -> None:
+            if any(getattr(each, "num_devices", 1) > 1 for each in jax.tree.leaves(device)):
+                self.spread(jax.tree.leaves(value))
 
-            return put
-
-        wrap(jax, "device_put", watching)
+        watch_device_put(note)
 
     def spread(self, arrays: Iterable[Any]) -> None:
         """They are given to something that spans several devices."""

@@ -1,6 +1,5 @@
 """Explains why a trace stopped."""
 
-import importlib.metadata
 import math
 import re
 import sys
@@ -9,7 +8,7 @@ from types import CodeType
 import jax
 
 from tpulint.protocol.messages import Failure
-from tpulint.worker.compat.flax_versions import pair_advice
+from tpulint.worker.compat.flax_versions import advice_for_installed_pair
 from tpulint.worker.compat.removed_names import removed_name_advice
 from tpulint.worker.compat.stacks import ITEM, PMAP_FILES, is_mesh_builder
 from tpulint.worker.runtime.abstract import needs_values
@@ -72,11 +71,7 @@ def _mismatched_flax(error: BaseException) -> str:
     caller = next(calls, None)
     if not caller or _package_of(caller) != "flax" or not (_JAX_API.search(str(error)) or _is_import(error, caller)):
         return ""
-    try:
-        flax = importlib.metadata.version("flax")
-    except importlib.metadata.PackageNotFoundError:
-        return ""
-    return pair_advice(flax, jax.__version__, sys.executable)
+    return advice_for_installed_pair()
 
 
 def _is_import(error: BaseException, caller: CodeType) -> bool:

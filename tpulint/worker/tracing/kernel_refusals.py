@@ -14,7 +14,7 @@ from tpulint.worker.compat.pallas import compiled_params, is_raised_by_mosaic, m
 from tpulint.worker.runtime.equations import all_equations
 from tpulint.worker.runtime.frames import frames_of_equation
 
-_OF_THIS_MACHINE = re.compile(r"(?i)libtpu|backend|device kind|unbound axis|\bcpu\b|jaxlib")
+_OF_THIS_MACHINE = re.compile(r"(?i)libtpu|backend|device kind|unbound axis|\bcpu\b")
 """A real TPU would not say these."""
 
 
