@@ -6,7 +6,7 @@ from tpulint.ir.program import Input, Program, Tensor
 
 DISPATCH_SECONDS = 100e-6
 """For each op or call that is sent to a TPU. The matmul times in JAX's Pallas guide have about this much left over."""
-PYTHON_CALL_SECONDS = 0.5e-6
+PYTHON_CALL_SECONDS = 1e-6
 """For each Python call in a walk over modules, by `benchmarks/host.py`."""
 _MOST_COLOURS = 4
 
