@@ -7,6 +7,7 @@ from tpulint.diagnostics.problem import Problem
 from tpulint.ir.pallas import REFUSAL, PallasKernel, kernel_of
 from tpulint.rules.base import Rule, Subject
 from tpulint.rules.pallas.kernel_places import related_lines
+from tpulint.rules.pallas.refused_block import refused_blocks
 from tpulint.rules.pallas.resizing import Resized, best_blocks
 from tpulint.rules.starvation.step_share import THRESHOLDS, Wording, line_problem, worst_lines
 
@@ -23,6 +24,8 @@ def check(subject: Subject) -> Iterator[Problem]:
     for priced, times in subject.timeline.kernels():
         call = priced.ops[0] if priced.ops else None
         if not call or REFUSAL in call.params or not (kernel := kernel_of(call)):
+            continue
+        if any(refused_blocks(call, kernel, subject.chip)):
             continue
         if priced.seconds < max(_LEAST_SECONDS, priced.mxu_seconds / (1 - _LEAST_GAIN)):
             continue
